@@ -1,0 +1,5 @@
+import sys
+
+from edgecl.cli.main import main
+
+sys.exit(main())

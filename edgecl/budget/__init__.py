@@ -1,0 +1,1 @@
+"""Limits, device profiles, the cost model, and fitting a step. Nothing here loads torch."""

@@ -1,0 +1,108 @@
+"""Fitting a recipe to the limits: step plans first, then the ladder, then a refusal."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from edgecl.budget.cost import Costs
+from edgecl.budget.limits import Limits
+from edgecl.budget.schedule import step_plans
+from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
+from edgecl.buffer.codecs import make_codec
+from edgecl.buffer.sizing import Sizing, size_buffer, smallest_buffer
+from edgecl.errors import DoesNotFit, InputError
+from edgecl.models.networks import describe
+from edgecl.recipe import Recipe, Settings, Shape, complete
+
+# Best first. A rung changes only the fields that the user left unset; replay and the learning rate follow
+# the batch. docs/results.md has the measurements behind the order.
+LADDER: tuple[Settings, ...] = (
+    {},
+    {"batch": 8},
+    {"batch": 6},
+    {"batch": 5},
+    {"batch": 4},
+    {"batch": 3},
+    {"average": 0},
+    {"batch": 8, "average": 0},
+    {"batch": 6, "average": 0},
+    {"batch": 5, "average": 0},
+    {"batch": 4, "average": 0},
+    {"batch": 3, "average": 0},
+    {"batch": 2, "average": 0},
+    {"batch": 1, "average": 0},
+)
+# A rung is passed over if its recomputing and selecting leave it less than this part of the training that
+# the thriftiest rung could pay for.
+TOLERATED_SHARE = 0.7
+LEAST_SHARE = 0.01
+LARGEST_MODEL_BYTES = 500_000_000
+
+
+def fit(settings: Settings, shape: Shape, classes: int, limits: Limits) -> Costs:
+    """The best recipe and plan within `limits`. Raises DoesNotFit with the smallest values that would do."""
+    options = list(candidates(settings, shape, classes, limits))
+    least_share = settings.get("train_share", LEAST_SHARE)
+    in_ram = [costs for costs in options if limits.ram_bytes is None or costs.ram_bytes <= limits.ram_bytes]
+    shares = [costs.share_within(limits.macs_per_image) for costs in in_ram]
+    if max(shares, default=0) < round(least_share, 3):
+        raise _refusal(options, in_ram, least_share, limits)
+    wanted = round(settings.get("train_share", max(LEAST_SHARE, TOLERATED_SHARE * max(shares))), 3)
+    costs, share = next(pair for pair in zip(in_ram, shares, strict=True) if pair[1] >= wanted)
+    return replace(costs, recipe=replace(costs.recipe, train_share=settings.get("train_share", share)))
+
+
+def candidates(settings: Settings, shape: Shape, classes: int, limits: Limits) -> Iterator[Costs]:
+    """Each rung under each plan, in the order of preference."""
+    # ESS's caches go before the batch does: most of its gain is the class balance.
+    rungs = [{**rung, "select": select} for rung in LADDER for select in ("ess", "balanced")]
+    recipes = list(dict.fromkeys(complete({**rung, **settings}, shape) for rung in rungs))
+    layers = describe(recipes[0].model, recipes[0].width, shape, classes)
+    if (size := sum(layer.stored_bytes for layer in layers)) > LARGEST_MODEL_BYTES:
+        raise InputError(f"a model may have at most {LARGEST_MODEL_BYTES:,} bytes, and this has {size:,}")
+    for recipe in recipes:
+        sizing = buffer_for(recipe, shape, classes, limits)
+        for plan in step_plans(layers):
+            yield Costs(layers, recipe, plan, sizing)
+
+
+def buffer_for(
+    recipe: Recipe, shape: Shape, classes: int, limits: Limits, header: bytes | None = None
+) -> Sizing | None:
+    if not recipe.rehearses:
+        return None
+    codec = make_codec(recipe, shape, header)
+    smallest = smallest_buffer(codec, classes)
+    if limits.buffer_examples == 0:
+        raise DoesNotFit("buffer_examples must be at least 1; finetune needs none", {"buffer_examples": 1})
+    if limits.buffer_bytes is not None and limits.buffer_bytes < smallest:
+        raise DoesNotFit(
+            f"one {recipe.store} example needs a buffer of at least {show(smallest, DECIMAL, round_up=True)} "
+            f"({smallest:,} bytes), and the limit is {show(limits.buffer_bytes, DECIMAL)}",
+            {"buffer": smallest},
+        )
+    return size_buffer(recipe, shape, codec, limits.buffer_bytes, limits.buffer_examples)
+
+
+def _refusal(options: list[Costs], in_ram: list[Costs], share: float, limits: Limits) -> DoesNotFit:
+    """Names each limit that would do if it alone were raised, or both if neither would."""
+    ram, macs = limits.ram_bytes, limits.macs_per_image
+    in_macs = [costs for costs in options if macs is None or costs.macs_at(share) <= macs]
+    needed = {}
+    if in_macs:
+        needed["ram"] = min(costs.ram_bytes for costs in in_macs)
+    if in_ram:
+        needed["macs"] = min(costs.macs_at(share) for costs in in_ram)
+    joint = " or " if needed else " and "
+    if not needed:
+        ram_bytes, least_macs = min((costs.ram_bytes, costs.macs_at(share)) for costs in options)
+        needed = {"ram": ram_bytes, "macs": least_macs}
+    wants = [
+        f"at least {show(needed[name], units, round_up=True)} {what} "
+        f"({needed[name]:,}{unit}; the limit is {show(limit, units)})"
+        for name, limit, units, what, unit in (
+            ("ram", ram, BINARY, "of RAM", " bytes"),
+            ("macs", macs, COUNTS, "MACs an image", ""),
+        )
+        if name in needed and limit is not None
+    ]
+    return DoesNotFit(f"{options[0].recipe.model} needs {joint.join(wants)}", needed)

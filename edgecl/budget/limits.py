@@ -1,0 +1,74 @@
+"""The three limits, and the ledger that keeps the one on MACs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from edgecl.budget.units import parse_bytes, parse_count
+from edgecl.errors import whole_number
+
+DEFAULT_BUFFER_BYTES = 300_000
+
+
+@dataclass(init=False)
+class Limits:
+    """What a learner may use. Each holds at every moment, or the work is refused before it starts.
+
+    `ram` and `buffer` are bytes, and `macs` is per incoming image: numbers, or text such as "32MiB",
+    "300KB" and "330M". RAM and MACs have no limit unless given. The buffer has 300KB, unless
+    `buffer_examples` limits it by count instead.
+    """
+
+    ram_bytes: int | None
+    buffer_bytes: int | None
+    macs_per_image: int | None
+    buffer_examples: int | None
+
+    def __init__(
+        self,
+        *,
+        ram: float | str | None = None,
+        buffer: float | str | None = None,
+        macs: float | str | None = None,
+        buffer_examples: int | None = None,
+    ) -> None:
+        if buffer_examples is not None:
+            buffer_examples = whole_number("buffer_examples", buffer_examples, 0, 10**7)
+        elif buffer is None:
+            buffer = DEFAULT_BUFFER_BYTES
+        self.ram_bytes = None if ram is None else parse_bytes("ram", ram)
+        self.buffer_bytes = None if buffer is None else parse_bytes("buffer", buffer)
+        self.macs_per_image = None if macs is None else parse_count("macs", macs)
+        self.buffer_examples = buffer_examples
+
+    def arguments(self) -> dict[str, Any]:
+        """What makes these limits again: `Limits(**limits.arguments())`."""
+        return {
+            "ram": self.ram_bytes,
+            "buffer": self.buffer_bytes,
+            "macs": self.macs_per_image,
+            "buffer_examples": self.buffer_examples,
+        }
+
+
+@dataclass
+class Ledger:
+    """MAC credit. Each incoming image earns some; it may be saved up, and never borrowed."""
+
+    credit: int = 0
+    spent: int = 0
+
+    def earn(self, macs: int) -> None:
+        self.credit += macs
+
+    def spend(self, macs: int) -> None:
+        """Called before the work, so a miscounted step fails instead of breaking the limit."""
+        if macs > self.credit:
+            raise RuntimeError(f"{macs:,} MACs were about to be spent from a credit of {self.credit:,}")
+        self.credit -= macs
+        self.spent += macs
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"credit": self.credit, "spent": self.spent}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.credit, self.spent = int(state["credit"]), int(state["spent"])

@@ -1,0 +1,1 @@
+"""The rehearsal buffer. Bytes only: nothing here runs a network or loads torch."""

@@ -1,0 +1,85 @@
+"""A memory of real images: a codec, a packed store and a way to choose."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from edgecl.buffer.codecs import Pixels
+from edgecl.buffer.distances import Distances
+from edgecl.buffer.selection import SELECTIONS, Credit, Ess
+from edgecl.buffer.sizing import Sizing
+from edgecl.buffer.store import PackedStore, record
+from edgecl.generator import Generator
+
+
+@dataclass
+class Uncharged:
+    """For rebuilding caches, which repeats work that was paid for when the images came."""
+
+    credit: int = 0
+
+    def spend(self, macs: int) -> None:
+        pass
+
+
+class Exemplars:
+    def __init__(self, sizing: Sizing, select: str, seed: int) -> None:
+        self.codec = sizing.codec
+        self.store = PackedStore(sizing.capacity, sizing.slots, self.codec.header, self.codec.fixed_length)
+        self.generator = Generator(seed, "select")
+        self.selection = (
+            Ess(self.store, self.generator, Distances(sizing.geometry, self.store))
+            if sizing.geometry
+            else SELECTIONS[select](self.store, self.generator)
+        )
+        self.offered = 0
+        self.peak_bytes, self.peak_examples = self.store.used_bytes, 0
+
+    def __len__(self) -> int:
+        return len(self.store)
+
+    def example(self, slot: int) -> tuple[Pixels, int]:
+        """The image (H, W, C) and its class. The caller accounts for `codec.macs`."""
+        return self.codec.decode(self.store.payload(slot)), int(self.store.labels[slot])
+
+    def recode(self, image: Pixels, ledger: Credit) -> bytes | None:
+        """The payload of `image`, which is overwritten with what the payload decodes to.
+
+        If only stored images bore the codec's marks, the network would learn to know old classes by them.
+        """
+        ledger.spend(2 * self.codec.macs)
+        payload = self.codec.encode(image)
+        image[...] = self.codec.decode(payload)
+        return payload if len(payload) <= self.codec.longest else None
+
+    def offer(self, payload: bytes, image: Pixels, label: int, ledger: Credit) -> None:
+        """Stores a recoded image if the selection wants it, evicting as many examples as that takes."""
+        packed = record(label, payload, self.codec.fixed_length)
+        if not self.store.could_hold(len(packed)):
+            return
+        self.offered += 1
+        if not self.selection.admits(label, self.offered, ledger):
+            return
+        while not self.store.has_room(len(packed)):
+            if not self.selection.evict(label, ledger):
+                return
+        self.store.append(packed)
+        self.selection.note(len(self) - 1, image, ledger)
+        self.peak_bytes = max(self.peak_bytes, self.store.used_bytes)
+        self.peak_examples = max(self.peak_examples, len(self))
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.generator.state_dict() | {
+            "packed": self.store.packed(),
+            "header_length": len(self.codec.header),
+            "offered": self.offered,
+            "peak_bytes": self.peak_bytes,
+            "peak_examples": self.peak_examples,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.generator.load_state_dict(state)
+        self.offered = int(state["offered"])
+        self.peak_bytes, self.peak_examples = int(state["peak_bytes"]), int(state["peak_examples"])
+        self.store.restore(state["packed"])
+        for slot in range(len(self)):
+            self.selection.note(slot, self.example(slot)[0], Uncharged())

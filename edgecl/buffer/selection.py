@@ -1,0 +1,130 @@
+"""Which images enter a full buffer, and which leave. None of these looks at the network."""
+
+from typing import Protocol
+
+import numpy as np
+
+from edgecl.buffer.codecs import Pixels
+from edgecl.buffer.distances import Distances
+from edgecl.buffer.store import PackedStore
+from edgecl.generator import Generator
+
+ALONE = np.iinfo(np.int64).max  # the nearest distance of a class's only example
+
+
+class Credit(Protocol):
+    credit: int
+
+    def spend(self, macs: int) -> None: ...
+
+
+class Random:
+    """Every image enters, and any one leaves. It is the base of the others."""
+
+    def __init__(self, store: PackedStore, generator: Generator) -> None:
+        self.store, self.generator = store, generator
+
+    def admits(self, label: int, offered: int, ledger: Credit) -> bool:
+        """`offered` counts the images so far, this one included."""
+        return True
+
+    def victim(self) -> int:
+        return self.generator.below(len(self.store))
+
+    def evict(self, newcomer: int, ledger: Credit) -> bool:
+        """Removes one example for an image of class `newcomer`. False if the MACs for that are lacking."""
+        self.store.remove(self.victim())
+        return True
+
+    def note(self, slot: int, image: Pixels, ledger: Credit) -> None:
+        """Learns of the image that was just stored. Later slots are not looked at."""
+
+
+class Reservoir(Random):
+    """Every image so far is equally likely to be in the buffer, whatever its class."""
+
+    def admits(self, label: int, offered: int, ledger: Credit) -> bool:
+        return self.generator.below(offered) < len(self.store) or offered == len(self.store) + 1
+
+
+class Balanced(Random):
+    """Every image enters, and one of the largest class leaves."""
+
+    def largest_class(self) -> int:
+        sizes = self.store.class_sizes
+        most = max(sizes.values())
+        tied = sorted(label for label, size in sizes.items() if size == most)
+        return tied[self.generator.below(len(tied))]
+
+    def victim(self) -> int:
+        members = self.store.members(self.largest_class())
+        return int(members[self.generator.below(len(members))])
+
+
+class Ess(Balanced):
+    """Entropy-based sample selection (Algorithm 2): of the largest class, a crowded example leaves.
+
+    `nearest` caches each example's squared distance to its nearest classmate. It is always exact, so it
+    can be rebuilt from the buffer alone. A newcomer costs one scan of its class; an eviction costs one,
+    and one more for each example whose nearest classmate left.
+    """
+
+    SCANS_PER_IMAGE = 4  # the MACs set aside, in scans of a full buffer; savings cover a dearer image
+    CACHE_BYTES_PER_SLOT = 8
+    SCRATCH_BYTES_PER_SLOT = 56  # seven arrays of 8 bytes a classmate
+
+    def __init__(self, store: PackedStore, generator: Generator, distances: Distances) -> None:
+        super().__init__(store, generator)
+        self.distances = distances
+        self.distance_macs = distances.geometry.macs
+        self.nearest = np.zeros(len(store.ends), np.int64)
+
+    def admits(self, label: int, offered: int, ledger: Credit) -> bool:
+        return ledger.credit >= self._entry_macs(label)
+
+    def _entry_macs(self, label: int) -> int:
+        return (self.store.class_sizes[label] + 1) * self.distance_macs
+
+    def victim(self) -> int:
+        """Equation 5.10, on distances in sixteenths of a grey level, rounded down."""
+        members = self.store.members(self.largest_class())
+        distances = np.sqrt(self.nearest[members] * 256.0).astype(np.int64)
+        odds = np.cumsum(distances.max() - distances)
+        if odds[-1] == 0:  # all alike, as two examples always are: the equation gives 0 / 0
+            return int(members[self.generator.below(len(members))])
+        return int(members[np.searchsorted(odds, self.generator.below(int(odds[-1])), side="right")])
+
+    def evict(self, newcomer: int, ledger: Credit) -> bool:
+        slot = self.victim()
+        others = self.store.members(int(self.store.labels[slot]))
+        others = others[others != slot]
+        reserve = self._entry_macs(newcomer)
+        if ledger.credit < len(others) * self.distance_macs + reserve:
+            return False
+        ledger.spend(len(others) * self.distance_macs)
+        squared = self.distances.between(slot, others)
+        # A still camera fills a class with copies. While two of them stay, no nearest distance changes.
+        bereft = others[squared == self.nearest[others]] if np.sum(squared == 0) < 2 else others[:0]
+        repair_macs = len(bereft) * (len(others) - 1) * self.distance_macs
+        if ledger.credit < repair_macs + reserve:
+            return False
+        ledger.spend(repair_macs)
+        for member in bereft:
+            self.nearest[member] = self.distances.between(member, others[others != member]).min(initial=ALONE)
+
+        last = len(self.store) - 1
+        self.nearest[slot] = self.nearest[last]
+        self.distances.move(last, slot)
+        self.store.remove(slot)
+        return True
+
+    def note(self, slot: int, image: Pixels, ledger: Credit) -> None:
+        others = np.flatnonzero(self.store.labels[:slot] == self.store.labels[slot])
+        ledger.spend((len(others) + 1) * self.distance_macs)
+        self.distances.note(slot, image)
+        squared = self.distances.between(slot, others)
+        self.nearest[slot] = squared.min(initial=ALONE)
+        self.nearest[others] = np.minimum(self.nearest[others], squared)
+
+
+SELECTIONS = {"random": Random, "reservoir": Reservoir, "balanced": Balanced}

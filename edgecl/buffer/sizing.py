@@ -1,0 +1,68 @@
+"""How large a buffer is, and what keeping it costs, before any of it exists."""
+
+from dataclasses import dataclass
+
+from edgecl.buffer.codecs import Codec
+from edgecl.buffer.distances import Geometry
+from edgecl.buffer.selection import Ess
+from edgecl.buffer.store import INDEX_BYTES_PER_SLOT, varint
+from edgecl.errors import InputError
+from edgecl.recipe import Recipe, Shape
+
+LARGEST_BUFFER_BYTES = 1_000_000_000
+LONGEST_LABEL_BYTES = 2
+
+
+@dataclass(frozen=True)
+class Sizing:
+    codec: Codec
+    capacity: int  # bytes
+    slots: int  # the most examples; the index and the caches are allocated for this many
+    geometry: Geometry | None  # of ESS's vectors
+
+    @property
+    def cache_bytes(self) -> int:
+        ess = self.geometry.cache_bytes + self.slots * Ess.CACHE_BYTES_PER_SLOT if self.geometry else 0
+        return self.slots * INDEX_BYTES_PER_SLOT + ess
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The most that coding, choosing or moving one example needs for a moment."""
+        if self.geometry:
+            choosing = self.geometry.scratch_bytes + self.slots * Ess.SCRATCH_BYTES_PER_SLOT
+        else:
+            choosing = self.slots * 9  # a mask over the labels, and a class's slots
+        return max(self.codec.scratch_bytes, choosing + 2 * self.codec.longest)
+
+    @property
+    def selection_macs(self) -> int:
+        """Set aside for each incoming image."""
+        return Ess.SCANS_PER_IMAGE * self.slots * self.geometry.macs if self.geometry else 0
+
+
+def _record_bytes(codec: Codec, payload: int, label_bytes: int = 1) -> int:
+    return label_bytes + (0 if codec.fixed_length else len(varint(payload))) + payload
+
+
+def smallest_buffer(codec: Codec, classes: int) -> int:
+    """Bytes for the header and one example of any class."""
+    return len(codec.header) + _record_bytes(codec, codec.roomy, len(varint(classes - 1)))
+
+
+def size_buffer(
+    recipe: Recipe, shape: Shape, codec: Codec, limit: int | None, examples: int | None
+) -> Sizing:
+    """`limit` is in bytes. Of it and `examples`, at least one is given."""
+    capacities, counts = [], []
+    if limit is not None:
+        capacities.append(limit)
+        counts.append(max(1, (limit - len(codec.header)) // _record_bytes(codec, codec.lean)))
+    if examples is not None:
+        longest_record = _record_bytes(codec, codec.longest, LONGEST_LABEL_BYTES)
+        capacities.append(len(codec.header) + examples * longest_record)
+        counts.append(examples)
+    capacity, slots = min(capacities), min(counts)
+    if capacity > LARGEST_BUFFER_BYTES:
+        raise InputError(f"the buffer may take at most {LARGEST_BUFFER_BYTES:,} bytes, not {capacity:,}")
+    geometry = Geometry(shape, codec.fixed_length is None, slots) if recipe.select == "ess" else None
+    return Sizing(codec, capacity, slots, geometry)

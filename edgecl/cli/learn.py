@@ -1,0 +1,101 @@
+"""`edgecl learn`"""
+
+from argparse import Namespace
+from dataclasses import asdict
+
+import edgecl
+from edgecl.cli.request import chosen_settings, chosen_shape, make_request, read_data
+from edgecl.cli.text import Result, table
+from edgecl.data.dataset import Dataset
+from edgecl.data.images import show_shape
+from edgecl.data.labels import checked_labels
+from edgecl.errors import InputError
+from edgecl.evaluation.play import progress_bar, stream
+from edgecl.evaluation.summary import gauges, recipe_in_words
+from edgecl.files import blamed_on, check_writable
+from edgecl.learner import Learner
+from edgecl.recipe import complete
+
+SPARE_CLASSES = 10
+
+
+def main(options: Namespace) -> Result:
+    check_writable(options.state)
+    learner, data = _resume(options) if options.state.exists() else _create(options)
+    known = len(learner.classes)
+    with blamed_on(options.data):
+        learner._check_room_for(checked_labels(data.classes, len(data.classes), learner.classes))
+    with progress_bar(len(data.train), shown=True) as bar:
+        stream(learner, data, data.train, bar)
+        learner.flush()
+    learner.save(options.state)
+
+    usage, added = learner.usage(), learner.classes[known:]
+    macs = usage.macs_total / learner._images_received
+    used = gauges(learner._limits, usage.ram_bytes, usage.buffer_bits // 8, usage.buffer_examples, macs)
+    room = "" if learner._limits.ram_bytes is None else f" of at most {learner._trainer.outputs}"
+    names = ", ".join(map(str, added[:10])) + (", ..." if added[10:] else "")
+    rows = [
+        ("learned", f"{len(data.train):,} images"),
+        ("classes", f"{len(learner.classes)}{room}" + (f"; new: {names}" if added else "")),
+        ("recipe", recipe_in_words(learner._trainer.recipe)),
+        *((gauge.name, gauge.text) for gauge in used),
+        ("wrote", str(options.state)),
+    ]
+    result = {
+        "images": len(data.train),
+        "classes": learner.classes,
+        "new_classes": added,
+        "usage": asdict(usage),
+    }
+    return Result(result, table(rows, "<<"))
+
+
+def _create(options: Namespace) -> tuple[Learner, Dataset]:
+    seed, settings = options.seed or 0, chosen_settings(options)
+    data = read_data(options, chosen_shape(options), seed)
+    request = make_request(
+        options, settings, data.shape, options.max_classes or len(data.classes) + SPARE_CLASSES
+    )
+    request.fit()
+    return Learner(seed=seed, **request.learner_arguments()), data
+
+
+def _resume(options: Namespace) -> tuple[Learner, Dataset]:
+    learner = edgecl.load(options.state)
+    _refuse_changes(options, learner)
+    data = read_data(options, learner.input_shape, learner._seed + learner._images_received)
+    if data.shape != learner.input_shape:
+        theirs, ours = show_shape(data.shape), show_shape(learner.input_shape)
+        raise InputError(f"{options.data}: its images are {theirs}, and {options.state} takes {ours}")
+    return learner, data
+
+
+def _refuse_changes(options: Namespace, learner: Learner) -> None:
+    """The options that made a learner may be given again. Others would be ignored, so they are refused."""
+    settings, outputs, limits = dict(chosen_settings(options)), learner._trainer.outputs, learner._limits
+    if "method" in settings:
+        settings["prior"] = complete(settings, learner.input_shape).prior
+    asked = settings | {
+        "--input": options.input,
+        "--seed": options.seed,
+        "--max-classes": options.max_classes,
+    }
+    stored = learner.recipe | {
+        "--input": learner.input_shape,
+        "--seed": learner._seed,
+        "--max-classes": outputs,
+    }
+    if limits.ram_bytes is None and (options.max_classes or 0) <= outputs:
+        del asked["--max-classes"]  # it may have grown since
+
+    # A limit that is not given again stays as it is.
+    again = Namespace(**vars(options))
+    if options.buffer is None and options.buffer_examples is None:
+        again.buffer, again.buffer_examples = limits.buffer_bytes, limits.buffer_examples
+    asked |= asdict(make_request(again, learner.recipe, learner.input_shape, outputs).limits)
+    stored |= asdict(limits)
+    for name, value in asked.items():
+        if value is not None and value != stored[name]:
+            has = "none" if stored[name] is None else stored[name]
+            raise InputError(f"{options.state}: its {name} is {has}, and cannot be changed to {value}")

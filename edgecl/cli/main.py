@@ -1,0 +1,40 @@
+"""Runs a command, and turns its errors into one line and an exit status."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from edgecl.cli.parser import make_parser
+from edgecl.cli.text import Result, printable
+from edgecl.errors import DoesNotFit, ExportMismatch, InputError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        options = make_parser().parse_args(arguments)
+        if getattr(options, "threads", None):
+            import_module("torch").set_num_threads(options.threads)
+        result: Result = import_module(f"edgecl.cli.{options.command}").main(options)
+        print(json.dumps(result.data, indent=2) if options.json else "\n".join(map(printable, result.lines)))
+        sys.stdout.flush()
+        if result.refusal:
+            raise result.refusal
+    except InputError as error:
+        return _fail(str(error), 2)
+    except DoesNotFit as error:
+        return _fail(f"does not fit: {error}", 3)
+    except ExportMismatch as error:
+        return _fail(str(error), 1)
+    except KeyboardInterrupt:
+        return _fail("interrupted", 1)
+    except BrokenPipeError:  # the reader, such as `head`, has left; Python must not flush to it again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return 0
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"edgecl: {printable(message)}", file=sys.stderr)
+    return status

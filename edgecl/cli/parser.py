@@ -1,0 +1,170 @@
+"""Every command and option. It imports nothing heavy, so that `--help` answers at once."""
+
+import argparse
+import re
+from collections.abc import Callable
+from math import inf
+from pathlib import Path
+from typing import NoReturn
+
+from edgecl import __version__
+from edgecl.errors import InputError
+from edgecl.presets import PRESETS
+from edgecl.recipe import FIELDS
+
+RECIPE_FLAGS = ("model", "width", "method", "select", "store")
+DATA_HELP = "an .npz file, a folder with a subfolder for each class, or a folder of IDX or CIFAR-10 files"
+STATE_HELP = "a learner's .ecl file"
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def whole(lowest: int, highest: int = 10**9) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"\s*[0-9]{1,18}\s*", text) or not lowest <= int(text) <= highest:
+            raise argparse.ArgumentTypeError(
+                f"must be a whole number from {lowest} to {highest:,}, not {text!r}"
+            )
+        return int(text)
+
+    return parse
+
+
+def rate(text: str) -> float:
+    if not 1e-9 <= float(text) < inf:
+        raise ValueError(text)
+    return float(text)
+
+
+def shape(text: str) -> tuple[int, ...]:
+    if not (match := re.fullmatch(r"([13])[x,](\d{1,9})[x,](\d{1,9})", text.lower().replace(" ", ""))):
+        raise argparse.ArgumentTypeError(
+            f"must be channels (1 or 3) x height x width, as in 3x32x32, not {text!r}"
+        )
+    return tuple(map(int, match.groups()))
+
+
+def setting(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"must be KEY=VALUE, not {text!r}")
+    return key, value
+
+
+def add_limits(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("limits").add_argument
+    add("--ram", metavar="SIZE", help="the peak of all memory but the buffer, such as 32MiB")
+    add("--buffer", metavar="SIZE", help="everything kept for rehearsal (default: 300KB)")
+    add("--buffer-examples", type=whole(0, 10**7), metavar="N", help="limit the buffer by count instead")
+    add("--macs", metavar="COUNT", help="multiply-accumulates for each incoming image, such as 330M")
+    add(
+        "--device",
+        metavar="NAME",
+        help="take the limits from a profile (see `edgecl devices`) or a TOML file",
+    )
+    add("--reserve", metavar="SIZE", help="RAM to keep back for the firmware")
+    add("--images-per-second", type=rate, metavar="RATE", help="turns the device's MAC rate into a limit")
+
+
+def add_recipe(parser: argparse.ArgumentParser, *class_flags: str, classes: str) -> None:
+    add = parser.add_argument_group(
+        "recipe (flags win over the file, and the file over the preset)"
+    ).add_argument
+    add("--preset", metavar="NAME", help=", ".join(PRESETS))
+    add("--config", type=Path, metavar="FILE", help="a recipe in TOML")
+    for name in RECIPE_FLAGS:
+        about, among = FIELDS[name].metadata["about"], FIELDS[name].metadata["among"]
+        add(
+            f"--{name}",
+            metavar="NAME" if among else "N",
+            help=f"{about}: {', '.join(among)}" if among else about,
+        )
+    others = ", ".join(name for name in FIELDS if name not in RECIPE_FLAGS)
+    add(
+        "--set",
+        type=setting,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help=f"any other field: {others}",
+    )
+    add("--input", type=shape, metavar="CxHxW", help="what photos are fitted to (default: 3x32x32)")
+    add(*class_flags, dest="max_classes", type=whole(1), metavar="N", help=f"classes to plan for ({classes})")
+
+
+def add_stream(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("stream").add_argument
+    add(
+        "--tasks",
+        type=whole(1),
+        metavar="N",
+        help="groups of classes, learned one after another (default: 5)",
+    )
+    add("--class-order", metavar="A,B,...", help="every class, by name or by number from 0")
+    add("--per-class", type=whole(1), metavar="N", help="train on at most this many images of a class")
+    add("--test-per-class", type=whole(1), metavar="N", help="score on at most this many images of a class")
+
+
+def make_parser() -> Parser:
+    # No abbreviations: a script that used one would break when a later option shares its start.
+    parser = Parser(
+        prog="edgecl",
+        description="Continual learning on small devices, within hard RAM, buffer and MAC limits.",
+        epilog="Exit status: 0 done, 2 bad input or usage, 3 does not fit, 1 anything else.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"edgecl {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, about: str, computes: bool = True) -> Parser:
+        sub = commands.add_parser(
+            name, help=about, description=f"{about[0].upper()}{about[1:]}.", allow_abbrev=False
+        )
+        sub.add_argument("--json", action="store_true", help="print the result as JSON")
+        if computes:
+            sub.add_argument(
+                "--threads", type=whole(1, 1024), metavar="N", help="CPU threads (default: all cores)"
+            )
+        return sub
+
+    run = command("run", "play a data set as a stream, score it, and write a report and an ONNX file")
+    run.add_argument(
+        "data", nargs="?", type=Path, metavar="DATA", help=f"{DATA_HELP} (default: the embedded sample)"
+    )
+    run.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder for the results")
+    add_limits(run)
+    add_recipe(run, "--max-classes", classes="default: the data's")
+    add_stream(run)
+
+    profile = command("profile", "show where the bytes and MACs go, and whether they fit", computes=False)
+    add_limits(profile)
+    add_recipe(profile, "--classes", "--max-classes", classes="default: 10")
+
+    command("devices", "list the device profiles", computes=False)
+
+    learn = command("learn", "create a learner, or teach a saved one more")
+    learn.add_argument("state", type=Path, metavar="STATE", help=f"{STATE_HELP}; created if it is not there")
+    learn.add_argument("data", type=Path, metavar="DATA", help=DATA_HELP)
+    add_limits(learn)
+    add_recipe(learn, "--max-classes", classes="default: 10 more than the data's")
+
+    for seeded in (run, learn):
+        seeded.add_argument(
+            "--seed", type=whole(0, 2**32 - 1), metavar="N", help="fixes every random choice (default: 0)"
+        )
+
+    predict = command("predict", "label images")
+    predict.add_argument("state", type=Path, metavar="STATE", help=STATE_HELP)
+    predict.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="photos, or folders of them")
+
+    export = command("export", "write a learner as ONNX, run the file, and compare it with the learner")
+    export.add_argument("state", type=Path, metavar="STATE", help=STATE_HELP)
+    export.add_argument("--to", type=str.lower, choices=["onnx"], default="onnx", help="the format")
+    export.add_argument("--out", type=Path, required=True, metavar="PATH", help="the file to write")
+    export.add_argument(
+        "--batch", type=whole(1), metavar="N", help="fix the batch size, as some converters need"
+    )
+    return parser

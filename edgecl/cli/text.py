@@ -1,0 +1,32 @@
+"""What a command returns, and how it is laid out on a terminal."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from edgecl.errors import DoesNotFit
+
+
+@dataclass(frozen=True)
+class Result:
+    data: Any  # printed with --json
+    lines: list[str]  # printed without
+    refusal: DoesNotFit | None = None  # raised after printing
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that a name cannot add a line or steer the terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def table(rows: Sequence[Sequence[str]], align: str) -> list[str]:
+    """`align` has a "<" or a ">" for each column. An empty row is an empty line."""
+    widths = [
+        max(len(row[column]) for row in rows if column < len(row)) for column in range(max(map(len, rows)))
+    ]
+    return [
+        "  ".join(
+            f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=False)
+        ).rstrip()
+        for row in rows
+    ]

@@ -1,0 +1,110 @@
+"""A data set in memory, and the checks that every reader's arrays go through."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgecl.data.images import show_shape
+from edgecl.data.labels import Label, checked_labels
+from edgecl.errors import InputError
+from edgecl.recipe import Shape
+
+LARGEST_DATA_BYTES = 4_000_000_000
+
+
+@dataclass(frozen=True)
+class Split:
+    images: NDArray[np.uint8]  # (N, H, W, C)
+    labels: NDArray[np.intp]  # (N,): places in `Dataset.classes`
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: NDArray[Any]) -> "Split":
+        return Split(self.images[rows], self.labels[rows])
+
+
+@dataclass(frozen=True)
+class Dataset:
+    classes: list[Label]  # each has training images
+    train: Split
+    test: Split | None
+
+    @property
+    def shape(self) -> Shape:
+        _, height, width, channels = self.train.images.shape
+        return channels, height, width
+
+    def names(self, labels: NDArray[np.intp]) -> list[Label]:
+        return [self.classes[label] for label in labels]
+
+    def hold_out(self, share: float, seed: int) -> "Dataset":
+        """Tests on a seeded share of each class's training images, and trains on the rest."""
+        generator, held = np.random.default_rng(seed), np.zeros(len(self.train), bool)
+        for label in range(len(self.classes)):
+            rows = generator.permutation(np.flatnonzero(self.train.labels == label))
+            held[rows[: min(len(rows) - 1, max(1, round(share * len(rows))))]] = True
+        return replace(self, train=self.train.take(~held), test=self.train.take(held))
+
+
+def check_size(size: int) -> None:
+    """Readers call this with what a file announces, before they unpack it."""
+    if size > LARGEST_DATA_BYTES:
+        raise InputError(f"a data set may take at most {LARGEST_DATA_BYTES:,} bytes, and this takes {size:,}")
+
+
+def make_dataset(
+    parts: dict[str, tuple[NDArray[Any], NDArray[Any]]], names: list[Any] | None = None
+) -> Dataset:
+    """`parts` has images and labels for "train", and perhaps "test". Labels index `names`, if given."""
+    images = {part: _checked_images(part, array) for part, (array, _) in parts.items()}
+    labels = {part: _checked_labels(part, array, len(images[part])) for part, (_, array) in parts.items()}
+    if not labels["train"]:
+        raise InputError("there are no training images")
+    values = sorted(set(labels["train"]))
+    places = {value: place for place, value in enumerate(values)}
+    splits = {}
+    for part in parts:
+        if not labels[part]:
+            continue
+        if images[part].shape[1:] != images["train"].shape[1:]:
+            test, train = (show_shape(images[name].shape[1:]) for name in (part, "train"))
+            raise InputError(f"the test images are {test}, and the training images {train}")
+        if unknown := set(labels[part]) - set(values):
+            raise InputError(f"label {min(unknown)!r} has test images but no training images")
+        splits[part] = Split(images[part], np.array([places[label] for label in labels[part]], np.intp))
+    return Dataset(values if names is None else _named(values, names), splits["train"], splits.get("test"))
+
+
+def _checked_images(part: str, images: NDArray[Any]) -> NDArray[np.uint8]:
+    if images.dtype != np.uint8:
+        raise InputError(f"the {part} images must be uint8 (0 to 255), not {images.dtype}")
+    if images.ndim == 3:
+        return images[..., None]
+    if images.ndim != 4 or images.shape[3] not in (1, 3):
+        raise InputError(
+            f"the {part} images must be N x H x W or N x H x W x 3, not {show_shape(images.shape)}"
+        )
+    return images
+
+
+def _checked_labels(part: str, labels: NDArray[Any], count: int) -> list[Label]:
+    if labels.shape not in ((count,), (count, 1)):
+        raise InputError(f"there are {count} {part} images, and their labels have the shape {labels.shape}")
+    if labels.dtype.kind == "f" and np.all(np.abs(labels) < 2**53) and np.all(labels % 1 == 0):
+        labels = labels.astype(np.int64)
+    return checked_labels(labels.ravel(), count, [])
+
+
+def _named(values: list[Label], names: list[Any]) -> list[Label]:
+    known = checked_labels(names, len(names), [])
+    if len(set(known)) < len(known):
+        raise InputError(f"the class name {max(known, key=known.count)!r} stands twice")
+    if isinstance(values[0], str) and set(values) <= set(known):
+        return values  # the labels are the names already
+    for value in values:
+        if not isinstance(value, int) or not 0 <= value < len(known):
+            raise InputError(f"label {value!r} has no class name: there are {len(known)}, counted from 0")
+    return [known[int(value)] for value in values]

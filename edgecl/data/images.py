@@ -1,0 +1,94 @@
+"""Checking a caller's images, and fitting photos to a network's input."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from edgecl.errors import InputError
+from edgecl.files import blamed_on
+from edgecl.recipe import Shape
+
+LARGEST_PHOTO_PIXELS = 80_000_000
+UNREADABLE = (ValueError, SyntaxError, EOFError, Image.DecompressionBombError)  # Pillow's, beside OSError
+
+
+def show_shape(shape: tuple[int, ...]) -> str:
+    return "x".join(map(str, shape))
+
+
+def fit_photo(photo: Image.Image, shape: Shape) -> NDArray[np.uint8]:
+    """(H, W, C): upright, on white where it is transparent, cropped about its centre, and resized."""
+    channels, height, width = shape
+    if not 0 < photo.width * photo.height <= LARGEST_PHOTO_PIXELS:
+        raise InputError(
+            f"a photo may have from 1 to {LARGEST_PHOTO_PIXELS:,} pixels, not {show_shape(photo.size)}"
+        )
+    if photo.mode in ("F", "I"):
+        raise InputError("its pixels have 32 bits, so their range is unknown; save it with 8 or 16")
+    photo = ImageOps.exif_transpose(photo)
+    if photo.mode.startswith("I;16"):  # `convert` would clip these
+        photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))
+    if photo.has_transparency_data:
+        photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
+    photo = photo.convert("RGB" if channels == 3 else "L")
+    fitted = ImageOps.fit(photo, (width, height), Image.Resampling.BILINEAR)
+    return np.asarray(fitted).reshape(height, width, channels)
+
+
+def read_photo(path: Path, shape: Shape) -> NDArray[np.uint8]:
+    with blamed_on(path, *UNREADABLE):
+        try:
+            with Image.open(path) as photo:
+                return fit_photo(photo, shape)
+        except UnidentifiedImageError as error:
+            raise InputError("not an image, or not in a format that can be read") from error
+
+
+class Images:
+    """A caller's images, all checked before the first is used, and converted one at a time.
+
+    Converting them all at once would make the RAM that a call needs grow with the call.
+    """
+
+    def __init__(self, images: Any, shape: Shape) -> None:
+        if isinstance(images, Image.Image | str | bytes) or not hasattr(images, "__iter__"):
+            raise InputError(f"images must be an array or a list of images, not a {type(images).__name__}")
+        self.shape = shape
+        self.images = np.asarray(images) if hasattr(images, "__array__") else list(images)
+        alike = isinstance(self.images, np.ndarray) and self.images.dtype != object
+        if (
+            isinstance(self.images, np.ndarray)
+            and alike
+            and self.images.ndim < 3
+            and self.images.shape != (0,)
+        ):
+            raise InputError(f"images must be N x H x W or N x H x W x C, not {self.images.shape}")
+        for index, image in enumerate(self.images[:1] if alike else self.images):
+            try:
+                self._convert(image)
+            except (OSError, *UNREADABLE) as error:
+                raise InputError(f"{'images' if alike else f'image {index}'}: {error}") from error
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __iter__(self) -> Iterator[NDArray[np.uint8]]:
+        return map(self._convert, self.images)
+
+    def _convert(self, image: Any) -> NDArray[np.uint8]:
+        if isinstance(image, Image.Image):
+            return fit_photo(image, self.shape)
+        array = np.asarray(image)
+        if array.dtype != np.uint8:
+            raise InputError(f"pixels must be uint8 (0 to 255), not {array.dtype}")
+        channels, height, width = self.shape
+        if array.shape != (height, width, channels) and (channels, *array.shape) != (1, height, width):
+            raise InputError(
+                f"each must be {height}x{width}x{channels} (height, width, channels), "
+                f"not {show_shape(array.shape)}"
+            )
+        return array.reshape(height, width, channels)

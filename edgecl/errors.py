@@ -1,0 +1,30 @@
+"""The errors that edgecl raises on purpose. InputError and DoesNotFit are the public ones."""
+
+from numbers import Integral
+
+
+class InputError(ValueError):
+    """A file, an option or an argument is wrong. Nothing was changed."""
+
+
+class DoesNotFit(RuntimeError):
+    """The work cannot be done within the limits. Nothing was changed.
+
+    `needed` maps each limit at fault (`ram`, `macs`, `buffer`, `flash`, `max_classes`) to the smallest
+    value that would do.
+    """
+
+    def __init__(self, message: str, needed: dict[str, int] | None = None) -> None:
+        super().__init__(message)
+        self.needed = needed or {}
+
+
+class ExportMismatch(RuntimeError):
+    """An exported file does not compute what the learner does, so it was not written."""
+
+
+def whole_number(name: str, value: object, lowest: int, highest: int) -> int:
+    """`value` as an int, or an InputError that names it."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not lowest <= int(value) <= highest:
+        raise InputError(f"{name} must be a whole number from {lowest:,} to {highest:,}, not {value!r}")
+    return int(value)

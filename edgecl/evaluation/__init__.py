@@ -1,0 +1,1 @@
+"""Playing a stream, the metrics, and the reports."""

@@ -1,0 +1,87 @@
+"""What `report.json` holds. docs/formats.md describes each entry."""
+
+from dataclasses import asdict
+from math import prod
+from typing import Any
+
+import torch
+
+from edgecl import __version__
+from edgecl.data.streams import Scenario
+from edgecl.evaluation import metrics
+from edgecl.evaluation.play import Stage
+from edgecl.learner import Learner
+from edgecl.models.layers import pass_macs
+
+Report = dict[str, Any]
+
+EPSILON = 1.0  # CE's scale; figures compare only at equal epsilon
+
+
+def make_report(learner: Learner, scenario: Scenario, stages: list[Stage], stream: dict[str, Any]) -> Report:
+    """For a learner that has learned nothing but `scenario`. `stream` records how that was cut."""
+    trainer, usage = learner._trainer, stages[-1].usage
+    costs, memory = trainer.costs, trainer.memory
+    spent = [0] + [stage.usage.macs_total for stage in stages]
+    tasks = [
+        {
+            "classes": [scenario.data.classes[label] for label in task.classes],
+            "images": len(task.train),
+            "test_images": len(task.test),
+            "model_bits": stage.usage.model_bits,
+            "buffer_bits": stage.usage.buffer_bits,
+            "macs": stage.usage.macs_total - before,
+            "pass_macs": len(task.train) * pass_macs(costs.layers),
+        }
+        for task, stage, before in zip(scenario.tasks, stages, spent, strict=False)
+    ]
+    matrix = [stage.accuracies for stage in stages]
+    dataset_bits = 8 * scenario.images * prod(learner.input_shape)
+    return {
+        "edgecl": __version__,
+        "config": learner.recipe
+        | {
+            "input_shape": learner.input_shape,
+            "max_classes": trainer.outputs,
+            "seed": learner._seed,
+            "threads": torch.get_num_threads(),
+            "stream": stream | {"tasks": len(tasks), "held_out": scenario.held_out},
+        },
+        "plan": asdict(costs.plan),
+        "classes": learner.classes,
+        "accuracy_matrix": matrix,
+        "confusion": [
+            [stages[-1].confusion[true, guess] for guess in learner.classes] for true in learner.classes
+        ],
+        "tasks": tasks,
+        "dataset_bits": dataset_bits,
+        "epsilon": EPSILON,
+        "metrics": all_metrics(matrix, tasks, dataset_bits, EPSILON),
+        "limits": asdict(learner._limits),
+        "used": {
+            "ram_bytes": usage.ram_bytes,
+            "buffer_bits": 0 if memory is None else 8 * memory.peak_bytes,
+            "buffer_examples": 0 if memory is None else memory.peak_examples,
+            "macs_total": usage.macs_total,
+            "macs_per_image": usage.macs_total / scenario.images,
+            "images_trained": trainer.images_trained,
+        },
+        "timing": {"learn_seconds": sum(stage.learn_seconds for stage in stages)},
+    }
+
+
+def all_metrics(
+    matrix: metrics.Matrix, tasks: list[dict[str, Any]], dataset_bits: int, epsilon: float
+) -> dict[str, float | None]:
+    """From the report's own entries, and nothing else."""
+    each = {key: [task[key] for task in tasks] for key in tasks[0]}
+    return {
+        "final_accuracy": metrics.pooled_accuracy(matrix[-1], each["test_images"]),
+        "A": metrics.average_accuracy(matrix),
+        "AIA": metrics.average_incremental_accuracy(matrix, each["test_images"]),
+        "BWT": metrics.backward_transfer(matrix),
+        "FWT": metrics.forward_transfer(matrix),
+        "MS": metrics.model_size(each["model_bits"]),
+        "SSS": metrics.sample_storage_size(each["buffer_bits"], dataset_bits),
+        "CE": metrics.computational_efficiency(each["pass_macs"], each["macs"], epsilon),
+    }

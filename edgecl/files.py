@@ -1,0 +1,76 @@
+"""Reading settings files, and writing results so that a failure loses nothing."""
+
+import os
+import secrets
+import shutil
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from edgecl.errors import InputError
+
+LARGEST_TOML_BYTES = 1_000_000
+
+
+@contextmanager
+def blamed_on(path: Path, *also: type[BaseException]) -> Iterator[None]:
+    """Turns what goes wrong with a file into one InputError that names it."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from error
+    except (InputError, *also) as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    with blamed_on(path, tomllib.TOMLDecodeError):
+        if path.stat().st_size > LARGEST_TOML_BYTES:
+            raise InputError(f"a TOML file may have at most {LARGEST_TOML_BYTES:,} bytes")
+        try:
+            return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        except UnicodeDecodeError as error:
+            raise InputError("not UTF-8 text; save it as UTF-8") from error
+
+
+def field_name(key: object) -> str:
+    """`Learning-Rate` and `learning_rate` are the same field."""
+    return str(key).strip().lower().replace("-", "_")
+
+
+def check_writable(path: Path) -> None:
+    """Fails now, and not after an hour of training, if a file cannot be written at `path`."""
+    with blamed_on(path):
+        if path.is_dir():
+            raise InputError("is a folder, where a file is to be written")
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if not folder.is_dir():
+            raise InputError(f"{folder} is a file, where a folder is needed")
+        if not os.access(folder, os.W_OK):
+            raise InputError(f"no permission to write in {folder}")
+
+
+def write_files(contents: Mapping[Path, bytes]) -> None:
+    """Writes every file beside its place first, and renames them only when all are on disk."""
+    drafts: dict[Path, Path] = {}
+    try:
+        for path, content in contents.items():
+            check_writable(path)
+            with blamed_on(path):
+                target = path.resolve()  # a link keeps pointing at the file
+                target.parent.mkdir(parents=True, exist_ok=True)
+                draft = drafts[target] = target.with_name(f".edgecl-{secrets.token_hex(6)}.tmp")
+                with draft.open("xb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+                if target.exists():
+                    shutil.copymode(target, draft)
+        for target, draft in drafts.items():
+            with blamed_on(target):
+                draft.replace(target)
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)

@@ -1,0 +1,47 @@
+"""How weights move: SGD, and the running average that predicts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from edgecl.models.weights import Weights, as_arrays, copy_arrays
+
+
+@dataclass(frozen=True)
+class Sgd:
+    learning_rate: float
+    weight_decay: float
+
+    def apply(self, name: str, weight: Tensor, gradient: Tensor) -> None:
+        if self.weight_decay:
+            gradient.add_(weight, alpha=self.weight_decay)
+        weight.sub_(gradient, alpha=self.learning_rate)
+
+
+class Average:
+    """An exponential average of the weights and BatchNorm's statistics. Training never reads it.
+
+    Its window starts again at each new class and grows up to `window` images. A fixed one would hide
+    a class that was taught with a few photos, and lag behind any short stream.
+    """
+
+    GROWTH = 0.3  # images of window for each image learned since the last new class
+
+    def __init__(self, weights: Weights, window: int) -> None:
+        self.weights = {name: tensor.clone() for name, tensor in weights.items()}
+        self.window = window
+        self.images_since_new_class = 0
+
+    def follow(self, weights: Weights, images: int) -> None:
+        self.images_since_new_class += images
+        rate = min(1.0, images / min(self.window, self.GROWTH * self.images_since_new_class))
+        for name, tensor in self.weights.items():
+            tensor.lerp_(weights[name], rate)
+
+    def state_dict(self) -> dict[str, Any]:
+        return as_arrays(self.weights) | {"images_since_new_class": self.images_since_new_class}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        copy_arrays(state, self.weights)
+        self.images_since_new_class = int(state["images_since_new_class"])

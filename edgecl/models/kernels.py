@@ -1,0 +1,143 @@
+"""Each kind of layer, forward and backward side by side.
+
+Activations and their gradients are (N, C, H, W) tensors laid out channels-last, which is what makes
+the convolutions fast. A kernel allocates what it returns and nothing else of that size, since
+`budget.schedule` counts on it. With `in_place` it may overwrite its first argument.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from edgecl.models.layers import NORM_EPSILON, Layer
+from edgecl.models.weights import Weights
+
+aten = torch.ops.aten
+
+
+class Kernel:
+    def __init__(self, layer: Layer, weights: Weights) -> None:
+        self.layer = layer
+        self.weights = weights
+
+    def own(self, tensor: str) -> Tensor:
+        return self.weights[f"{self.layer.name}.{tensor}"]
+
+    def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
+        """The output when predicting."""
+        raise NotImplementedError
+
+    def forward(self, *inputs: Tensor, in_place: bool, momentum: float) -> tuple[Tensor, ...]:
+        """The output when training, then any notes that `backward` needs."""
+        return (self.infer(*inputs, in_place=in_place),)
+
+    def recompute(self, *inputs: Tensor, in_place: bool) -> tuple[Tensor, ...]:
+        """`forward` once more, leaving the running statistics alone."""
+        return self.forward(*inputs, in_place=in_place, momentum=0)
+
+    def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
+        """The input's gradient where it is needed, then those of `layer.trained`."""
+        raise NotImplementedError
+
+
+class Conv(Kernel):
+    def arguments(self) -> tuple[Tensor, None, list[int], list[int], list[int], bool, list[int], int]:
+        stride, padding = [self.layer.stride] * 2, [self.layer.kernel // 2] * 2
+        return self.own("weight").permute(0, 3, 1, 2), None, stride, padding, [1, 1], False, [0, 0], 1
+
+    def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
+        return torch.convolution(inputs[0], *self.arguments())
+
+    def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
+        wanted = [self.layer.needs_input_gradient, True, False]
+        of_input, of_weight, _ = aten.convolution_backward(gradient, saved[0], *self.arguments(), wanted)
+        of_weight = of_weight.permute(0, 2, 3, 1)
+        return (of_input, of_weight) if wanted[0] else (of_weight,)
+
+
+class Norm(Kernel):
+    """Its notes are the batch's mean and inverse deviation, (C,) each."""
+
+    def normalise(self, values: Tensor, training: bool, momentum: float) -> tuple[Tensor, ...]:
+        weight, bias, mean, variance = map(self.own, ("weight", "bias", "mean", "variance"))
+        return torch.native_batch_norm(values, weight, bias, mean, variance, training, momentum, NORM_EPSILON)
+
+    def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
+        return self.normalise(inputs[0], training=False, momentum=0)[0]
+
+    def forward(self, *inputs: Tensor, in_place: bool, momentum: float) -> tuple[Tensor, ...]:
+        return self.normalise(inputs[0], training=True, momentum=momentum)
+
+    def recompute(self, *inputs: Tensor, in_place: bool) -> tuple[Tensor, ...]:
+        values, mean, inverse_deviation = inputs
+        scale = self.own("weight") * inverse_deviation
+        shift = torch.addcmul(self.own("bias"), mean, scale, value=-1)
+        return (torch.addcmul(shift.view(-1, 1, 1), values, scale.view(-1, 1, 1)),)
+
+    def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
+        values, *notes = saved
+        arguments = (self.own("weight"), None, None, *notes, True, NORM_EPSILON, [True] * 3)
+        return tuple(aten.native_batch_norm_backward(gradient, values, *arguments))
+
+
+class Relu(Kernel):
+    def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
+        return functional.relu(inputs[0], inplace=in_place)
+
+    def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
+        target = gradient if in_place else torch.empty_like(gradient)
+        return (aten.threshold_backward.grad_input(gradient, saved[0], 0, grad_input=target),)
+
+
+class Pool(Kernel):
+    """Its note is where each maximum stood, so that its input need not be kept."""
+
+    def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
+        return self.forward(*inputs, in_place=in_place, momentum=0)[0]
+
+    def forward(self, *inputs: Tensor, in_place: bool, momentum: float) -> tuple[Tensor, ...]:
+        return tuple(aten.max_pool2d_with_indices(inputs[0], [2, 2]))
+
+    def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
+        return (aten.max_unpool2d(gradient, saved[0], self.layer.input_shape[1:]),)
+
+
+class Add(Kernel):
+    """It has no backward of its own: both inputs get the output's gradient."""
+
+    def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
+        return inputs[0].add_(inputs[1]) if in_place else inputs[0] + inputs[1]
+
+
+class Mean(Kernel):
+    def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
+        return inputs[0].mean(dim=(2, 3), keepdim=True)
+
+    def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
+        channels, height, width = self.layer.input_shape
+        spread = gradient.new_empty(len(gradient), height, width, channels).permute(0, 3, 1, 2)
+        return (spread.copy_(gradient).div_(height * width),)
+
+
+class Dense(Kernel):
+    def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
+        return torch.addmm(self.own("bias"), as_rows(inputs[0]), self.own("weight").T)[:, :, None, None]
+
+    def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
+        rows = as_rows(gradient)
+        of_weights = (rows.T @ as_rows(saved[0]), rows.sum(dim=0))
+        if not self.layer.needs_input_gradient:
+            return of_weights
+        channels, height, width = self.layer.input_shape
+        return (
+            (rows @ self.own("weight")).view(-1, height, width, channels).permute(0, 3, 1, 2),
+            *of_weights,
+        )
+
+
+def as_rows(values: Tensor) -> Tensor:
+    """(N, C, H, W) -> (N, H * W * C), without a copy."""
+    return values.permute(0, 2, 3, 1).view(len(values), -1)
+
+
+KERNELS = {"conv": Conv, "norm": Norm, "relu": Relu, "pool": Pool, "add": Add, "mean": Mean, "dense": Dense}

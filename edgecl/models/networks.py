@@ -1,0 +1,107 @@
+"""The layer lists of the reduced ResNet18, `compact` and the MLP."""
+
+from collections.abc import Callable
+
+from edgecl.errors import InputError, whole_number
+from edgecl.models.layers import IMAGES, Kind, Layer
+from edgecl.recipe import Shape
+
+LONGEST_SIDE = 1024
+MOST_CLASSES = 10_000
+
+
+class Builder:
+    """Appends layers, each reading the one before unless it names its `source`."""
+
+    def __init__(self, input_shape: Shape) -> None:
+        self.layers: list[Layer] = []
+        self.shapes = {IMAGES: input_shape}
+        self.last = IMAGES
+        self.block = 0
+
+    def add(
+        self, name: str, kind: Kind, channels: int = 0, kernel: int = 1, stride: int = 1, source: str = ""
+    ) -> None:
+        inputs = (self.last, source) if kind == "add" else (source or self.last,)
+        depth, height, width = input_shape = self.shapes[inputs[0]]
+        match kind:
+            case "conv":
+                height, width = (height - 1) // stride + 1, (width - 1) // stride + 1
+            case "pool":
+                height, width = height // 2, width // 2
+            case "mean" | "dense":
+                height = width = 1
+        self.shapes[name] = shape = (channels or depth, height, width)
+        self.layers.append(Layer(name, kind, inputs, input_shape, shape, self.block, kernel, stride))
+        self.last = name
+
+
+def reduced_resnet18(net: Builder, width: int) -> None:
+    """Table 3.5 of the thesis, where `width` is 20."""
+    net.add("stem.conv", "conv", width, kernel=3)
+    net.add("stem.norm", "norm")
+    net.add("stem.relu", "relu")
+    # The stem counts as part of block 0: it is cheaper to compute again than to keep.
+    for block in range(8):
+        name, channels = f"block{block}", width * 2 ** (block // 2)
+        stride = 2 if block in (2, 4, 6) else 1
+        entry = shortcut = net.last
+        if stride > 1:
+            net.add(f"{name}.skip_conv", "conv", channels, stride=stride)
+            net.add(f"{name}.skip_norm", "norm")
+            shortcut = net.last
+        net.add(f"{name}.conv1", "conv", channels, kernel=3, stride=stride, source=entry)
+        net.add(f"{name}.norm1", "norm")
+        net.add(f"{name}.relu1", "relu")
+        net.add(f"{name}.conv2", "conv", channels, kernel=3)
+        net.add(f"{name}.norm2", "norm")
+        net.add(f"{name}.add", "add", source=shortcut)
+        net.add(f"{name}.relu2", "relu")
+        net.block += 1
+    net.add("mean", "mean")
+
+
+def compact(net: Builder, width: int) -> None:
+    """Four convolutions. Pooling comes before BatchNorm, which then has a quarter of the values to keep."""
+    for block, factor in enumerate((1, 2, 4, 4)):
+        net.add(f"block{block}.conv", "conv", width * factor, kernel=3)
+        if block < 3:
+            net.add(f"block{block}.pool", "pool")
+        net.add(f"block{block}.norm", "norm")
+        net.add(f"block{block}.relu", "relu")
+        net.block += 1
+    net.add("mean", "mean")
+
+
+def mlp(net: Builder, width: int) -> None:
+    for index in range(2):
+        net.add(f"hidden{index}.dense", "dense", width)
+        net.add(f"hidden{index}.relu", "relu")
+
+
+# The network, and the shortest side that survives its downsampling.
+NETWORKS: dict[str, tuple[Callable[[Builder, int], None], int]] = {
+    "reduced-resnet18": (reduced_resnet18, 8),
+    "compact": (compact, 8),
+    "mlp": (mlp, 1),
+}
+
+
+def describe(model: str, width: int, input_shape: Shape, classes: int) -> tuple[Layer, ...]:
+    build, shortest_side = NETWORKS[model]
+    if min(input_shape[1:]) < shortest_side:
+        raise InputError(
+            f"{model} needs images of at least {shortest_side}x{shortest_side}, "
+            f"not {input_shape[1]}x{input_shape[2]}"
+        )
+    net = Builder(input_shape)
+    build(net, width)
+    net.add("head", "dense", whole_number("max_classes", classes, 1, MOST_CLASSES))
+    return tuple(net.layers)
+
+
+def checked_shape(shape: object) -> Shape:
+    if not isinstance(shape, tuple | list) or len(shape) != 3 or shape[0] not in (1, 3):
+        raise InputError(f"the input shape must be channels (1 or 3), height, width, not {shape!r}")
+    height, width = (whole_number("an image's side", side, 1, LONGEST_SIDE) for side in shape[1:])
+    return int(shape[0]), height, width

@@ -1,0 +1,42 @@
+"""A network's tensors, by name, in the shapes that its layer list gives."""
+
+from math import prod, sqrt
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from edgecl.models.layers import Layer
+
+Weights = dict[str, Tensor]
+
+
+def initial_weights(layers: tuple[Layer, ...], seed: int) -> Weights:
+    """PyTorch's default for convolutions, and Glorot uniform for dense layers."""
+    generator = torch.Generator().manual_seed(seed)
+    weights = {}
+    for layer in layers:
+        for name, shape in (layer.trained | layer.statistics).items():
+            tensor = weights[name] = torch.zeros(shape, dtype=torch.float32)
+            if len(shape) > 1:
+                bound = sqrt(1 / prod(shape[1:]) if layer.kind == "conv" else 6 / sum(shape))
+                tensor.uniform_(-bound, bound, generator=generator)
+            elif name.endswith((".weight", ".variance")):
+                tensor.fill_(1)
+    return weights
+
+
+def add_output(weights: Weights) -> None:
+    """Gives the head one more class, with weights of zero."""
+    for name in ("head.weight", "head.bias"):
+        weights[name] = torch.cat([weights[name], torch.zeros_like(weights[name][:1])])
+
+
+def as_arrays(weights: Weights) -> dict[str, Any]:
+    """Views of the same memory."""
+    return {name: tensor.numpy() for name, tensor in weights.items()}
+
+
+def copy_arrays(arrays: dict[str, Any], into: Weights) -> None:
+    for name, target in as_arrays(into).items():
+        target[...] = arrays[name].reshape(target.shape)

@@ -1,0 +1,82 @@
+"""The ONNX graph, written from the layer list.
+
+`torch.onnx.export` would take seconds, print, and put local paths in the file.
+"""
+
+import json
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from edgecl import __version__
+from edgecl.data.labels import Label
+from edgecl.models.layers import IMAGES, NORM_EPSILON, Layer
+
+# Pinned, and old enough for microcontroller converters. The library's defaults outrun ONNX Runtime.
+OPSET = 13
+IR_VERSION = 7
+LOGITS = "logits"
+
+
+def build_model(
+    layers: tuple[Layer, ...], weights: dict[str, Any], classes: list[Label], batch: int | None
+) -> onnx.ModelProto:
+    """`images` (N, C, H, W) -> `logits` (N, classes). Outputs that no class has yet are left out."""
+    nodes, tensors = [], []
+    for layer in layers:
+        arrays = {name: weights[name] for name in layer.trained | layer.statistics}
+        if layer is layers[-1]:
+            arrays = {name: array[: len(classes)] for name, array in arrays.items()}
+        nodes += _nodes(layer, list(arrays), LOGITS if layer is layers[-1] else layer.name)
+        tensors += [numpy_helper.from_array(_channels_first(layer, a), name) for name, a in arrays.items()]
+    size = batch or "batch"
+    graph = helper.make_graph(
+        nodes,
+        "edgecl",
+        [helper.make_tensor_value_info(IMAGES, TensorProto.FLOAT, [size, *layers[0].input_shape])],
+        [helper.make_tensor_value_info(LOGITS, TensorProto.FLOAT, [size, len(classes)])],
+        tensors,
+    )
+    model = helper.make_model(
+        graph,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="edgecl",
+        producer_version=__version__,
+    )
+    helper.set_model_props(model, {"classes": json.dumps(classes)})
+    return model
+
+
+def _channels_first(layer: Layer, array: Any) -> Any:
+    if array.ndim == 1:
+        return array
+    if layer.kind == "conv":
+        return np.moveaxis(array, 3, 1)
+    channels, height, width = layer.input_shape
+    return np.moveaxis(array.reshape(-1, height, width, channels), 3, 1).reshape(array.shape)
+
+
+def _nodes(layer: Layer, tensors: list[str], output: str) -> list[onnx.NodeProto]:
+    def node(operator: str, inputs: tuple[str, ...] = layer.inputs, **attributes: Any) -> onnx.NodeProto:
+        return helper.make_node(operator, [*inputs, *tensors], [output], layer.name, **attributes)
+
+    match layer.kind:
+        case "conv":
+            kernel, stride = layer.kernel, layer.stride
+            return [node("Conv", kernel_shape=[kernel] * 2, strides=[stride] * 2, pads=[kernel // 2] * 4)]
+        case "norm":
+            return [node("BatchNormalization", epsilon=NORM_EPSILON)]
+        case "relu":
+            return [node("Relu")]
+        case "pool":
+            return [node("MaxPool", kernel_shape=[2, 2], strides=[2, 2])]
+        case "add":
+            return [node("Add")]
+        case "mean":
+            return [node("GlobalAveragePool")]
+        case "dense":
+            rows = f"{layer.name}.rows"
+            return [helper.make_node("Flatten", layer.inputs, [rows], rows), node("Gemm", (rows,), transB=1)]

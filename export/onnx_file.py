@@ -1,0 +1,62 @@
+"""Exporting a learner as one ONNX file, which is run and compared with it before it is written."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from edgecl.export.graph import build_model
+from numpy.typing import NDArray
+
+from edgecl.errors import ExportMismatch, whole_number
+from edgecl.files import check_writable, write_files
+from edgecl.learner import Learner
+from edgecl.models.layers import IMAGES
+from edgecl.models.weights import as_arrays
+
+LARGEST_BATCH = 1024
+PROBES = 8  # stored examples, and as many images of noise
+TOLERANCE = 1e-3  # of the largest logit, or of 1 if that is more
+
+
+def export_onnx(learner: Learner, path: str | os.PathLike[str], *, batch: int | None = None) -> None:
+    """Writes what `learner.predict` computes. The batch size is free unless `batch` fixes it."""
+    check_writable(Path(path))
+    write_files({Path(path): checked_onnx(learner, batch)[0]})
+
+
+def checked_onnx(learner: Learner, batch: int | None = None) -> tuple[bytes, float]:
+    """The file's bytes, and the largest difference between its logits and the learner's."""
+    if batch is not None:
+        batch = whole_number("batch", batch, 1, LARGEST_BATCH)
+    images, trainer = _probe_images(learner), learner._trainer
+    expected = np.concatenate(list(learner._logits(images)))
+    weights = as_arrays(trainer.predicting_weights)
+    content: bytes = build_model(trainer.costs.layers, weights, learner.classes, batch).SerializeToString()
+    difference = float(np.abs(run_onnx(content, images, batch or len(images)) - expected).max())
+    if not difference <= TOLERANCE * max(1.0, float(np.abs(expected).max())):
+        raise ExportMismatch(f"the ONNX model's logits differ from the learner's by {difference:.3g}")
+    return content, difference
+
+
+def run_onnx(content: bytes, images: NDArray[np.uint8], batch: int) -> NDArray[np.float32]:
+    """`images` (N, H, W, C) -> logits (N, classes), in batches of exactly `batch`."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3  # errors only
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    logits: list[Any] = []
+    for start in range(0, len(images), batch):
+        filled = images.take(range(start, start + batch), axis=0, mode="wrap")
+        logits += session.run(None, {IMAGES: filled.transpose(0, 3, 1, 2).astype(np.float32) / 255})
+    return np.concatenate(logits)[: len(images)]
+
+
+def _probe_images(learner: Learner) -> NDArray[np.uint8]:
+    channels, height, width = learner.input_shape
+    images = list(np.random.default_rng(0).integers(0, 256, (PROBES, height, width, channels), np.uint8))
+    if memory := learner._trainer.memory:
+        images += [memory.example(slot)[0] for slot in range(min(len(memory), PROBES))]
+    return np.stack(images)
