@@ -15,13 +15,14 @@ LARGEST_TOML_BYTES = 1_000_000
 
 
 @contextmanager
-def blamed_on(path: Path, *also: type[BaseException]) -> Iterator[None]:
+def blamed_on(path: Path | str, *also: type[BaseException]) -> Iterator[None]:
     """Turns what goes wrong with a file into one InputError that names it."""
+    expected: tuple[type[BaseException], ...] = (InputError, *also)
     try:
         yield
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}") from error
-    except (InputError, *also) as error:
+    except expected as error:
         raise InputError(f"{path}: {error}") from error
 
 

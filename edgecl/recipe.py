@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from math import prod
 from numbers import Real
 from typing import Any
 
@@ -92,23 +93,24 @@ def complete(settings: Settings, input_shape: Shape) -> Recipe:
     replay = settings.get("replay", batch if rehearses else 0)
     # A dense network does not share weights between positions, so moving the image only confuses it.
     convolutional = model != "mlp"
+    full_rate = {"reduced-resnet18": 0.04, "compact": 0.1, "mlp": min(0.05, 50 / prod(input_shape))}[model]
     defaults = {
         "model": model,
         "width": DEFAULT_WIDTHS[model],
         "method": "replay",
         "prior": "method" not in settings,  # a named method brings all of its losses
         "store": "jpeg",
-        "quality": 50,
+        "quality": 35,
         "select": "ess",
         "batch": batch,
         "replay": replay,
         "replay_by": "class",
         "steps": 1,
         "train_share": 1.0,
-        "crop": min(input_shape[1:]) // 8 if convolutional else 0,
+        "crop": min(input_shape[1:]) // 16 if convolutional else 0,
         "flip": convolutional,
-        "learning_rate": round(0.1 * min(1, (batch + replay) / 20) ** 0.75, 3),
-        "weight_decay": 0.0,
+        "learning_rate": float(f"{full_rate * min(1, (batch + replay) / 20) ** 0.75:.2g}"),
+        "weight_decay": 5e-4,
         "average": 3000,
     }
     recipe = Recipe(**defaults | dict(settings))

@@ -56,14 +56,15 @@ class Costs:
 
     @cached_property
     def _passing(self) -> dict[str, int]:
-        """The network and the buffer take turns, so only the larger of their needs counts."""
-        images = self.recipe.batch + self.recipe.replay
-        payloads = self.recipe.batch * self.sizing.codec.longest if self.sizing else 0
-        network = dict(sorted(self.training.peak(images).items()))
+        """Gathering a batch, training on it and storing it take turns, so only the largest need counts."""
+        images, sizing = self.recipe.batch + self.recipe.replay, self.sizing
+        payloads = self.recipe.batch * sizing.codec.longest if sizing else 0
+        batch = {"the step's images": images * self.image_bytes + payloads}
         # Augmenting holds an image as decoded, and after each of its two moves.
-        upkeep = {"scratch": 3 * self.image_bytes + (self.sizing.scratch_bytes if self.sizing else 0)}
-        larger = max(network, upkeep, key=lambda need: sum(need.values()))
-        return {"the step's images": images * self.image_bytes + payloads} | larger
+        gathering = batch | {"scratch": 3 * self.image_bytes + (sizing.codec.scratch_bytes if sizing else 0)}
+        training = batch | dict(sorted(self.training.peak(images).items()))
+        storing = {"the step's images": payloads, "scratch": sizing.scratch_bytes if sizing else 0}
+        return max(gathering, training, storing, key=lambda need: sum(need.values()))
 
     @property
     def ram(self) -> dict[str, int]:

@@ -165,8 +165,11 @@ class Writer:
         of_inputs = (Value("gradients", input_bytes),) if layer.needs_input_gradient else ()
         of_weights = tuple(Value("gradients", 0, FLOAT_BYTES * prod(s)) for s in layer.trained.values())
         reads = (gradient, *self.saved_for(layer))
+        scratch: tuple[Value, ...] = ()
+        if layer.kind == "conv" and layer.kernel == 1:  # the pixels that its stride picks
+            scratch = (Value("scratch", FLOAT_BYTES * layer.input_shape[0] * prod(layer.shape[1:])),)
         self.operations.append(
-            Operation("backward", layer, reads, of_inputs + of_weights, in_place=layer.kind == "relu")
+            Operation("backward", layer, reads, of_inputs + of_weights, scratch, layer.kind == "relu")
         )
         return of_inputs, of_weights
 

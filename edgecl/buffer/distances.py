@@ -75,7 +75,7 @@ class Distances:
         return widened.reshape(len(slots), geometry.pieces, -1)
 
 
-def thumbnail(image: Pixels) -> NDArray[np.uint32]:
+def thumbnail(image: Pixels) -> Pixels:
     """(H, W, C) -> (4, 4, C): the mean of each cell of a grid, rounded down."""
     sums, sizes = image, []
     for axis, side in enumerate(image.shape[:2]):
@@ -83,4 +83,4 @@ def thumbnail(image: Pixels) -> NDArray[np.uint32]:
         edges = np.arange(cells + 1) * side // cells
         sums = np.add.reduceat(sums, edges[:-1], axis=axis, dtype=np.uint32)
         sizes.append(edges[1:] - edges[:-1])
-    return (sums // (sizes[0][:, None] * sizes[1])[:, :, None]).astype(np.uint32)
+    return np.asarray(sums // (sizes[0][:, None] * sizes[1])[:, :, None], np.uint8)

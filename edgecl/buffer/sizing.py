@@ -27,12 +27,12 @@ class Sizing:
 
     @property
     def scratch_bytes(self) -> int:
-        """The most that coding, choosing or moving one example needs for a moment."""
+        """The most that choosing and moving one example needs for a moment."""
         if self.geometry:
             choosing = self.geometry.scratch_bytes + self.slots * Ess.SCRATCH_BYTES_PER_SLOT
         else:
             choosing = self.slots * 9  # a mask over the labels, and a class's slots
-        return max(self.codec.scratch_bytes, choosing + 2 * self.codec.longest)
+        return choosing + 2 * self.codec.longest
 
     @property
     def selection_macs(self) -> int:

@@ -1,6 +1,7 @@
 """`edgecl predict`"""
 
 from argparse import Namespace
+from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
@@ -15,7 +16,7 @@ PHOTOS_PER_CALL = 64
 
 
 def main(options: Namespace) -> Result:
-    paths = []
+    paths: list[Path] = []
     for path in options.paths:
         if not (found := photos_in(path) if path.is_dir() else [path]):
             raise InputError(f"{path}: there are no photos in this folder")

@@ -1,5 +1,6 @@
 """Checking a caller's images, and fitting photos to a network's input."""
 
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,8 @@ def fit_photo(photo: Image.Image, shape: Shape) -> NDArray[np.uint8]:
 
 
 def read_photo(path: Path, shape: Shape) -> NDArray[np.uint8]:
-    with blamed_on(path, *UNREADABLE):
+    # Pillow warns of sizes that `fit_photo` refuses, and of odd metadata that does no harm.
+    with blamed_on(path, *UNREADABLE), warnings.catch_warnings(action="ignore"):
         try:
             with Image.open(path) as photo:
                 return fit_photo(photo, shape)

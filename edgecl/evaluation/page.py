@@ -79,7 +79,7 @@ def _class_row(report: Report, output: int, outputs: list[int]) -> dict[str, Any
 
 def _stored_row(report: Report, output: int, memory: Exemplars) -> dict[str, Any]:
     slots = memory.store.members(output)
-    shown = slots[:PICTURES_PER_CLASS] if output < CLASSES_WITH_PICTURES else []
+    shown = slots[: PICTURES_PER_CLASS if output < CLASSES_WITH_PICTURES else 0]
     return {
         "name": report["classes"][output],
         "examples": len(slots),

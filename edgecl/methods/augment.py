@@ -22,4 +22,5 @@ def augment(pixels: Pixels, crop: int, flip: bool, generator: Generator) -> None
 
 def _padded(side: int, padding: int) -> NDArray[np.intp]:
     """2 1 | 0 1 2 3 | 2 1, for a side of 4 and a padding of 2."""
-    return side - 1 - np.abs(side - 1 - np.abs(np.arange(-padding, side + padding)))
+    places: NDArray[np.intp] = np.abs(np.arange(-padding, side + padding))
+    return side - 1 - np.abs(side - 1 - places)

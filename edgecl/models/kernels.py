@@ -1,8 +1,8 @@
 """Each kind of layer, forward and backward side by side.
 
 Activations and their gradients are (N, C, H, W) tensors laid out channels-last, which is what makes
-the convolutions fast. A kernel allocates what it returns and nothing else of that size, since
-`budget.schedule` counts on it. With `in_place` it may overwrite its first argument.
+the convolutions fast. A kernel allocates what it returns and the scratch that `budget.schedule`
+lists for it, and nothing else. With `in_place` it may overwrite its first argument.
 """
 
 import torch
@@ -49,10 +49,23 @@ class Conv(Kernel):
         return torch.convolution(inputs[0], *self.arguments())
 
     def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
+        if self.layer.kernel == 1:
+            return self._pointwise_backward(gradient.permute(0, 2, 3, 1), saved[0].permute(0, 2, 3, 1))
         wanted = [self.layer.needs_input_gradient, True, False]
         of_input, of_weight, _ = aten.convolution_backward(gradient, saved[0], *self.arguments(), wanted)
         of_weight = of_weight.permute(0, 2, 3, 1)
         return (of_input, of_weight) if wanted[0] else (of_weight,)
+
+    def _pointwise_backward(self, gradient: Tensor, values: Tensor) -> tuple[Tensor, ...]:
+        """On (N, H, W, C), as two matrix products.
+
+        oneDNN's own writes out of bounds for a strided 1x1 kernel with fewer channels than a vector holds.
+        """
+        weight, stride, rows = self.own("weight"), self.layer.stride, gradient.flatten(0, 2)
+        of_weight = rows.T @ values[:, ::stride, ::stride].contiguous().flatten(0, 2)
+        of_input = values.new_zeros(values.shape)
+        of_input[:, ::stride, ::stride] = (rows @ weight.flatten(1)).view(*gradient.shape[:3], -1)
+        return of_input.permute(0, 3, 1, 2), of_weight.view(weight.shape)
 
 
 class Norm(Kernel):

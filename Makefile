@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+STAGE := build/typed
+
+.PHONY: install demo test lint
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/edgecl run --ram 32MiB --buffer 100KB --macs 330M --out out/demo
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest
+
+# export/ installs as edgecl.export. mypy and import-linter do not follow that, so they read a staged copy.
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf $(STAGE) && mkdir -p $(STAGE)
+	cp -R edgecl bench pyproject.toml $(STAGE) && cp -R export $(STAGE)/edgecl/export
+	cd $(STAGE) && ../../$(BIN)/mypy --cache-dir ../../.mypy_cache edgecl bench
+	cd $(STAGE) && ../../$(BIN)/lint-imports --no-cache

@@ -1,0 +1,183 @@
+"""The thesis' step beside a plain PyTorch loop and Avalanche, taking turns in one run on one thread."""
+
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.functional import cross_entropy
+
+import edgecl
+from bench.accuracy import dataset
+from bench.reference import plain_network
+from bench.table import Case, Figures, Measured, Table
+from edgecl.data.dataset import Split
+
+BATCH = 10
+
+Loop = Callable[[Split], None]
+
+
+def as_tensors(split: Split) -> tuple[torch.Tensor, torch.Tensor]:
+    return torch.tensor(split.images).permute(0, 3, 1, 2).contiguous() / 255, torch.tensor(split.labels)
+
+
+def plain_loop(network: torch.nn.Module, first: Split, steps: int, layout: torch.memory_format) -> Loop:
+    """Replay from a tensor, with random replacement: no selection to speak of, and no accounting."""
+    network.to(memory_format=layout)
+    optimiser = torch.optim.SGD(network.parameters(), lr=0.1)
+    stored_images, stored_labels = as_tensors(first)
+
+    def learn(split: Split) -> None:
+        images, labels = as_tensors(split)
+        for new_images, new_labels in zip(
+            torch.split(images, BATCH), torch.split(labels, BATCH), strict=True
+        ):
+            for _ in range(steps):
+                slots = torch.randint(len(first), (BATCH,))
+                batch = torch.cat([new_images, stored_images[slots]]).contiguous(memory_format=layout)
+                optimiser.zero_grad()
+                torch.autograd.backward(
+                    cross_entropy(network(batch), torch.cat([new_labels, stored_labels[slots]]))
+                )
+                optimiser.step()
+            slots = torch.randint(len(first), (BATCH,))
+            stored_images[slots], stored_labels[slots] = new_images, new_labels
+
+    return learn
+
+
+def avalanche_loop(network: torch.nn.Module, first: Split, steps: int) -> Loop:
+    """Its replay plugin, with the buffer updated once a round and not once a batch, which favours it."""
+    from avalanche.benchmarks import benchmark_from_datasets
+    from avalanche.benchmarks.utils import _make_taskaware_tensor_classification_dataset as tensor_dataset
+    from avalanche.training import Naive
+    from avalanche.training.plugins import EvaluationPlugin, ReplayPlugin
+
+    with warnings.catch_warnings(action="ignore"):  # about the lack of loggers
+        strategy = Naive(
+            model=network,
+            optimizer=torch.optim.SGD(network.parameters(), lr=0.1),
+            train_mb_size=BATCH,
+            train_epochs=steps,
+            plugins=[ReplayPlugin(mem_size=len(first), batch_size=BATCH, batch_size_mem=BATCH)],
+            evaluator=EvaluationPlugin(loggers=[]),
+        )
+
+    def learn(split: Split) -> None:
+        before = strategy.clock.train_iterations
+        strategy.train(benchmark_from_datasets(train=[tensor_dataset(*as_tensors(split))]).train_stream[0])
+        assert strategy.clock.train_iterations - before == steps * len(split) // BATCH
+
+    learn(first)
+    return learn
+
+
+def time_loops(path: Path, settings: dict[str, Any], seed: int) -> Figures:
+    """The buffers are full. ESS is dearer the fewer classes share its buffer."""
+    data, examples, per_round = dataset(path), settings["examples"], settings["images_a_round"]
+    torch.manual_seed(seed)
+    rows = np.flatnonzero(data.train.labels < settings["classes"])
+    first, rest = data.train.take(rows[:examples]), rows[examples:]
+    learner = edgecl.Learner(
+        data.shape, preset=settings["preset"], limits=edgecl.Limits(buffer_examples=examples)
+    )
+    learner.learn(first.images, first.labels)
+    recipe = learner.recipe
+
+    def network() -> torch.nn.Module:
+        return plain_network(recipe["model"], recipe["width"], data.shape, len(data.classes))
+
+    loops: dict[str, Loop] = {
+        "edgecl": lambda split: learner.learn(split.images, split.labels),
+        "plain": plain_loop(network(), first, recipe["steps"], torch.contiguous_format),
+        "channels_last": plain_loop(network(), first, recipe["steps"], torch.channels_last),
+    }
+    if find_spec("avalanche"):
+        loops["avalanche"] = avalanche_loop(network(), first, recipe["steps"])
+    seconds: dict[str, list[float]] = {name: [] for name in loops}
+    for start in range(0, settings["rounds"] * per_round, per_round):
+        split = data.train.take(rest[start : start + per_round])
+        for name, loop in loops.items():
+            started = time.perf_counter()
+            loop(split)
+            seconds[name].append(time.perf_counter() - started)
+    ours = seconds.pop("edgecl")
+    ratios = {name: round(float(np.median(np.divide(theirs, ours))), 2) for name, theirs in seconds.items()}
+    return {"milliseconds": round(1000 * median(ours) * BATCH / per_round, 1), **ratios}
+
+
+def lay_out_speed(measured: Measured) -> list[list[str]]:
+    rows = [["", "edgecl, ms a batch", "times a plain loop", "times one in channels-last", "times Avalanche"]]
+    for case, runs in measured:
+        names = ("milliseconds", "plain", "channels_last", "avalanche")
+        rows.append(
+            [case.row, *(str(runs[-1].get(name, "not run")) if runs else "not run" for name in names)]
+        )
+    return rows
+
+
+def speed_case(row: str, preset: str, examples: int, classes: int, per_round: int) -> Case:
+    settings = {"preset": preset, "examples": examples, "classes": classes}
+    return Case(row, settings | {"images_a_round": per_round, "rounds": 15})
+
+
+SPEED = Table(
+    "CIFAR-10: the thesis' step beside a plain PyTorch loop and, if installed, Avalanche",
+    [
+        speed_case("reduced ResNet18, 1,000 examples of 10 classes", "ess-cifar10", 1000, 10, 50),
+        speed_case("reduced ResNet18, 1,000 examples of 2 classes", "ess-cifar10", 1000, 2, 50),
+        speed_case("MLP, 4 steps, 300 examples of 10 classes", "ess-mnist", 300, 10, 500),
+    ],
+    time_loops,
+    lay_out_speed,
+)
+
+
+def time_command(path: Path, settings: dict[str, Any], seed: int) -> Figures:
+    """In a new process each time. A command that prints a number has timed a part of itself."""
+    data, learner, seconds = dataset(path), edgecl.Learner(dataset(path).shape, seed=seed), []
+    learner.learn(data.train.images[:100], data.train.labels[:100])
+    with tempfile.TemporaryDirectory() as folder:
+        learner.save(Path(folder, "learner.ecl"))
+        for _ in range(5):
+            started = time.perf_counter()
+            done = subprocess.run(
+                [sys.executable, *settings["python"]], cwd=folder, check=True, capture_output=True
+            )
+            seconds.append(
+                float(done.stdout) if settings.get("times_itself") else time.perf_counter() - started
+            )
+    return {"seconds": round(median(seconds), 2)}
+
+
+EXPORT_ALONE = (
+    "import time, edgecl; learner = edgecl.load('learner.ecl'); start = time.perf_counter(); "
+    "edgecl.export_onnx(learner, 'model.onnx'); print(time.perf_counter() - start)"
+)
+STARTUP = Table(
+    "CIFAR-10: how long the short commands take",
+    [
+        Case("`edgecl --help`", {"python": ["-m", "edgecl", "--help"]}),
+        Case("`edgecl profile`", {"python": ["-m", "edgecl", "profile", "--ram", "8MiB"]}),
+        Case(
+            "`export_onnx`, its imports and check included",
+            {"python": ["-c", EXPORT_ALONE], "times_itself": True},
+        ),
+        Case("`edgecl export`", {"python": ["-m", "edgecl", "export", "learner.ecl", "--out", "model.onnx"]}),
+        Case("`import torch` alone", {"python": ["-c", "import torch"]}),
+    ],
+    time_command,
+    lambda measured: [
+        ["", "seconds"],
+        *([case.row, str(runs[-1]["seconds"]) if runs else "not run"] for case, runs in measured),
+    ],
+)

@@ -1,0 +1,70 @@
+"""A table of measurements that fills in a run at a time, so that it resumes where it was stopped."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+Figures = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Case:
+    row: str
+    settings: dict[str, Any]  # all that the run depends on; a result counts only while these are the same
+    seeds: int = 1
+    column: str = ""
+    published: float | None = None
+
+
+Measured = list[tuple[Case, list[Figures]]]
+
+
+@dataclass(frozen=True)
+class Table:
+    about: str
+    cases: list[Case]
+    measure: Callable[[Path, dict[str, Any], int], Figures]  # the data set, a case's settings, a seed
+    lay_out: Callable[[Measured], list[list[str]]]
+
+    def results(self, file: Path) -> Measured:
+        runs = [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
+        return [(case, [run for run in runs if run["settings"] == case.settings]) for case in self.cases]
+
+    def fill(self, file: Path, data: Path, only: str = "", seeds: int | None = None) -> Iterator[str]:
+        """Runs what `file` lacks. Each run appends a line, so processes can share a table by its rows."""
+        file.parent.mkdir(parents=True, exist_ok=True)
+        for index, case in enumerate(self.cases):
+            for seed in range((seeds or case.seeds) if only in f"{case.row} {case.column}" else 0):
+                if all(run["seed"] != seed for run in self.results(file)[index][1]):
+                    figures = self.measure(data, case.settings, seed)
+                    with file.open("a") as lines:
+                        lines.write(json.dumps({"settings": case.settings, "seed": seed} | figures) + "\n")
+                    yield f"{case.row} {case.column}, seed {seed}: {figures}"
+
+    def markdown(self, file: Path) -> str:
+        header, *rows = self.lay_out(self.results(file))
+        return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def accuracy_cell(runs: list[Figures]) -> str:
+    """Percent: the mean and the standard deviation over the seeds."""
+    values = [100 * run["accuracy"] for run in runs]
+    if not values:
+        return "not run"
+    return f"{fmean(values):.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
+
+
+def accuracy_grid(measured: Measured) -> list[list[str]]:
+    """With the published figure in brackets, where a case has one."""
+    columns = list(dict.fromkeys(case.column for case, _ in measured))
+    rows: dict[str, dict[str, str]] = {}
+    for case, runs in measured:
+        published = f" ({case.published})" if case.published else ""
+        rows.setdefault(case.row, {})[case.column] = accuracy_cell(runs) + published
+    return [
+        ["", *columns],
+        *([row, *(cells.get(column, "") for column in columns)] for row, cells in rows.items()),
+    ]

@@ -1,0 +1,150 @@
+"""A limit is a promise: measured <= predicted <= limit, under an independent meter."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from meter import Meter
+from streams import patterns
+
+import edgecl
+from edgecl.budget.fit import fit
+
+
+def check_under_meter(shape, classes, limits, recipe, images, labels):
+    arguments = {"input_shape": shape, "max_classes": classes, "limits": limits, "recipe": recipe}
+    warm = edgecl.Learner(**arguments)  # so that imports and caches of Python objects are not measured
+    warm.learn(images[:1], labels[:1])
+    with Meter():
+        warm.flush()
+    del warm
+    with Meter() as meter:
+        learner = edgecl.Learner(**arguments)
+        costs, memory = learner._trainer.costs, learner._trainer.memory
+        meter.macs = 0  # making the JPEG header
+        meter.start_peak()
+        for received in range(1, len(images) + 1):
+            learner.learn(images[received - 1 : received], labels[received - 1 : received])
+            if received == len(images):
+                learner.flush()
+            assert meter.macs <= received * costs.macs_per_image
+            assert meter.macs == learner.usage().macs_total
+            assert learner.usage().buffer_bits <= 8 * (limits.buffer_bytes or np.inf)
+            assert learner.usage().buffer_examples <= (limits.buffer_examples or np.inf)
+        spent = meter.macs
+        learner.predict(images)
+
+    buffer_bytes = 0 if memory is None else memory.store.array.nbytes
+    assert buffer_bytes <= (limits.buffer_bytes or np.inf)
+    measured, predicted = meter.peak_bytes - buffer_bytes, learner.usage().ram_bytes
+    assert measured <= predicted <= (limits.ram_bytes or np.inf)
+    assert predicted <= 1.15 * measured
+    assert costs.macs_per_image <= (limits.macs_per_image or np.inf)
+    return learner, spent
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_seeded_recipes_keep_their_limits(seed):
+    draw = random.Random(seed)
+    model, widths = [("reduced-resnet18", (6, 8)), ("compact", (12, 16)), ("mlp", (60, 100))][seed % 3]
+    shape, classes = (
+        draw.choice([(3, 32, 32), (1, 28, 28), (3, 17, 25), (1, 40, 24)]),
+        draw.choice([4, 10, 150]),
+    )
+    recipe = {
+        "model": model,
+        "width": draw.choice(widths),
+        "method": draw.choice(["replay", "replay", "ace", "ace", "finetune"]),
+        "prior": draw.random() < 0.5,
+        "store": draw.choice(["raw", "jpeg"]),
+        "replay_by": draw.choice(["class", "example"]),
+        "weight_decay": draw.choice([0, 1e-3]),
+        "learning_rate": 0.01,
+    }
+    optional = {
+        "select": ["ess", "reservoir", "random"],
+        "batch": [2, 5],
+        "steps": [2],
+        "crop": [0, 3],
+        "average": [0],
+    }
+    recipe |= {name: draw.choice(values) for name, values in optional.items() if draw.random() < 0.3}
+    buffer = draw.choice(
+        [{"buffer": "4KB" if recipe["store"] == "jpeg" else "20KB"}, {"buffer_examples": 12}]
+    )
+
+    # Anywhere between the least that is accepted and what the whole recipe takes.
+    whole = fit(recipe, shape, classes, edgecl.Limits(**buffer))
+    with pytest.raises(edgecl.DoesNotFit) as refusal:
+        fit(recipe, shape, classes, edgecl.Limits(ram=0, **buffer))
+    least = refusal.value.needed["ram"]
+    ram = least + int((whole.ram_bytes - least) * draw.choice([0, draw.random() ** 2, draw.random(), 1]))
+    macs = draw.choice([None, int(whole.macs_per_image * draw.uniform(0.5, 1.2))])
+    images, labels = patterns(40, shape, seed=seed)
+    limits = edgecl.Limits(ram=ram, macs=macs, **buffer)
+    learner, spent = check_under_meter(shape, classes, limits, recipe, images, labels)
+
+    # The MACs are as predicted, but for the first batch, which has nothing to replay, for a step's worth
+    # that is still being saved up, and for the part of ESS's allowance that these images did not need.
+    costs = learner._trainer.costs
+    unspent = costs.step_macs(costs.recipe.batch, costs.recipe.replay) + len(images) * costs.selection_macs
+    assert len(images) * costs.macs_per_image <= 1.15 * spent + unspent
+    assert learner._trainer.images_trained > 0
+
+
+@pytest.mark.parametrize(
+    ("ram", "macs"),
+    [("8MiB", "330M"), ("13MiB", "330M"), ("13MiB", None), ("32MiB", "330M"), ("32MiB", "120M")],
+)
+def test_the_reduced_resnet18_keeps_its_limits(ram, macs):
+    images, labels = patterns(170 if macs == "120M" else 60, (3, 32, 32))
+    limits = edgecl.Limits(ram=ram, macs=macs)
+    learner, spent = check_under_meter((3, 32, 32), 10, limits, {}, images, labels)
+    assert (learner.recipe["model"], learner.recipe["width"]) == ("reduced-resnet18", 20)
+    assert len(images) * learner._trainer.costs.macs_per_image <= 1.15 * spent
+
+
+@pytest.mark.parametrize(
+    ("ram", "macs"), [("8MiB", "330M"), ("13MiB", "330M"), ("32MiB", "330M"), ("32MiB", "120M")]
+)
+def test_the_reduced_resnet18_learns_within_its_limits(fashion, ram, macs):
+    def padded(split):
+        some = split.take(np.isin(split.labels, (1, 7)))
+        return np.pad(some.images, ((0, 0), (2, 2), (2, 2), (0, 0))).repeat(3, axis=3), some.labels
+
+    learner = edgecl.Learner(limits=edgecl.Limits(ram=ram, macs=macs))
+    images, labels = padded(fashion.train)
+    count = 600 if macs == "120M" else 300
+    learner.learn(images[:count], labels[:count])
+    images, labels = padded(fashion.test)
+    assert np.mean(learner.predict(images) == labels) > 0.85
+    assert (learner._trainer.images_trained < count / 2) == (macs == "120M")
+
+
+def test_ess_on_a_large_raw_buffer_keeps_its_limits():
+    """Here selection, and not the network, sets the peak of RAM and most of the MACs."""
+    images, labels = patterns(260, (1, 28, 28), classes=1)
+    recipe = {"preset": "ess-mnist", "width": 8, "steps": 1}
+    check_under_meter((1, 28, 28), 2, edgecl.Limits(buffer_examples=200), recipe, images, labels)
+
+
+def test_a_head_that_grows_keeps_the_mac_limit():
+    recipe, shape = {"model": "mlp", "width": 8, "store": "raw", "select": "balanced"}, (1, 4, 4)
+    limit = fit(recipe, shape, 1, edgecl.Limits()).macs_per_image
+    learner = edgecl.Learner(shape, 1, limits=edgecl.Limits(macs=limit), recipe=recipe)
+    images, labels = patterns(400, shape, classes=40)
+    with Meter() as meter:
+        learner.learn(images, labels)
+    assert 0.9 * 400 * limit < meter.macs <= 400 * limit
+
+
+def test_the_meter_sees_tensors_arrays_and_products():
+    with Meter() as meter:
+        kept = torch.zeros(100, 250)
+        np.zeros(400_000, np.uint8)
+        kept @ kept.T
+    assert meter.macs == 100 * 250 * 100
+    assert meter.peak_bytes == pytest.approx(500_000, rel=0.02)
+    with pytest.raises(AssertionError, match="does not know"), Meter():
+        torch.dot(kept[0], kept[0])

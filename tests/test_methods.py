@@ -1,0 +1,94 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+
+import edgecl
+from edgecl.buffer.store import PackedStore, record
+from edgecl.data.streams import class_incremental
+from edgecl.evaluation.play import play
+from edgecl.generator import Generator
+from edgecl.methods.augment import augment
+from edgecl.methods.losses import CrossEntropy, Targets
+from edgecl.methods.replay import by_class, by_example
+from edgecl.methods.updates import Average
+from edgecl.recipe import complete
+
+TARGETS = Targets(labels=[2, 3, 3, 0, 1, 2], new=3, classes=4)
+
+
+def check_gradient(loss, expected_loss, targets=TARGETS):
+    logits = torch.randn(6, 5, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    expected_loss(logits[:, :4], torch.tensor(targets.labels)).backward()
+    torch.testing.assert_close(loss.gradient(logits.detach().clone(), targets), logits.grad)
+
+
+def loss_for(**settings):
+    return CrossEntropy(complete(settings, (1, 8, 8)), outputs=5)
+
+
+def test_replay_is_cross_entropy_on_the_classes_seen():
+    check_gradient(loss_for(method="replay"), cross_entropy)
+
+
+def test_ace_hides_absent_classes_from_new_images_only():
+    def expected(logits, labels):
+        return (cross_entropy(logits[:3, 2:], labels[:3] - 2) + cross_entropy(logits[3:], labels[3:])) / 2
+
+    check_gradient(loss_for(method="ace"), expected)
+
+
+def test_the_prior_is_a_running_mean_of_the_label_shares():
+    loss, first = loss_for(), torch.tensor([1, 1, 2, 2]) / 6
+    check_gradient(loss, lambda logits, labels: cross_entropy(logits + first.log(), labels))
+    second = 0.95 * first + torch.tensor([1, 0, 0, 0])
+    check_gradient(
+        loss, lambda logits, labels: cross_entropy(logits + second.log(), labels), Targets([0] * 6, 3, 4)
+    )
+
+
+def test_augmenting_gives_every_crop_of_the_mirrored_image_and_no_other():
+    image = np.arange(5 * 6 * 3, dtype=np.uint8).reshape(5, 6, 3)
+    padded = np.pad(image, ((2, 2), (2, 2), (0, 0)), "reflect")
+    crops = [padded[top : top + 5, left : left + 6] for top in range(5) for left in range(5)]
+    for flip in (False, True):
+        pixels = np.repeat(image[None], 600, axis=0)
+        augment(pixels, 2, flip, Generator(0, "test"))
+        expected = crops + ([crop[:, ::-1] for crop in crops] if flip else [])
+        assert {one.tobytes() for one in pixels} == {crop.tobytes() for crop in expected}
+
+
+def test_replay_draws_classes_or_examples_evenly():
+    store, generator = PackedStore(100, 10, b"", 1), Generator(0, "test")
+    for label in [0] * 9 + [1]:
+        store.append(record(label, b"x", 1))
+    assert by_class(store, 2000, generator).count(9) / 2000 == pytest.approx(0.5, abs=0.04)
+    draws = [by_example(store, 4, generator) for _ in range(2000)]
+    assert all(len(set(draw)) == 4 for draw in draws)
+    counts = Counter(slot for draw in draws for slot in draw)
+    assert [counts[slot] / 2000 for slot in range(10)] == pytest.approx([0.4] * 10, abs=0.04)
+
+
+def test_the_average_starts_short_and_grows_to_its_window():
+    average = Average({"w": torch.zeros(1)}, window=100)
+    average.follow({"w": torch.ones(1)}, images=10)
+    assert average.weights["w"].item() == 1
+    average.images_since_new_class = 10_000
+    average.follow({"w": torch.zeros(1)}, images=10)
+    assert average.weights["w"].item() == pytest.approx(0.9)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "lowest", "highest"),
+    [
+        ({"model": "compact"}, 0.68, 1),
+        ({"model": "mlp", "method": "ace"}, 0.6, 1),
+        ({"preset": "ess-mnist"}, 0.55, 1),
+        ({"model": "mlp", "method": "finetune"}, 0.15, 0.3),
+    ],
+)
+def test_rehearsal_remembers_real_classes_and_finetuning_forgets(fashion, recipe, lowest, highest):
+    learner = edgecl.Learner(fashion.shape, limits=edgecl.Limits(buffer="150KB"), recipe=recipe)
+    assert lowest < np.mean(play(learner, class_incremental(fashion))[-1].accuracies) < highest

@@ -1,0 +1,105 @@
+"""The networks and every step plan, with PyTorch's modules and autograd as the oracle."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from bench.reference import plain_network
+from edgecl import step
+from edgecl.budget.schedule import StepPlan, prediction_schedule, step_plans, training_schedule
+from edgecl.methods.updates import Sgd
+from edgecl.models.layers import pass_macs
+from edgecl.models.networks import describe
+from edgecl.models.weights import initial_weights
+
+NETWORKS = [
+    ("reduced-resnet18", 4, (3, 32, 32)),
+    ("reduced-resnet18", 3, (1, 19, 13)),
+    ("reduced-resnet18", 1, (3, 32, 32)),
+    ("reduced-resnet18", 9, (1, 8, 8)),
+    ("compact", 1, (1, 8, 30)),
+    ("compact", 4, (3, 32, 32)),
+    ("compact", 5, (1, 28, 21)),
+    ("mlp", 12, (3, 5, 7)),
+    ("mlp", 12, (1, 28, 28)),
+]
+LABELS = torch.tensor([0, 1, 2, 3, 4, 0])
+
+
+def pixels_for(shape):
+    return np.random.default_rng(0).integers(0, 256, (len(LABELS), *shape[1:], shape[0]), np.uint8)
+
+
+def stepped(layers, plan):
+    weights = initial_weights(layers, seed=0)
+
+    def gradient(logits):
+        return (logits.softmax(dim=1) - nn.functional.one_hot(LABELS)) / len(LABELS)
+
+    step.train(
+        training_schedule(layers, plan), weights, pixels_for(layers[0].input_shape), gradient, Sgd(0.1, 0.01)
+    )
+    return weights
+
+
+def as_pytorch(layers, weights):
+    """The tensors in the order and the layout of the plain network's state."""
+    for layer in layers:
+        for name in layer.trained | layer.statistics:
+            tensor, (channels, height, width) = weights[name], layer.input_shape
+            if tensor.ndim == 2:
+                yield tensor.view(-1, height, width, channels).permute(0, 3, 1, 2).flatten(1)
+            else:
+                yield tensor.permute(0, 3, 1, 2) if tensor.ndim == 4 else tensor
+
+
+@pytest.mark.parametrize(("model", "width", "shape"), NETWORKS)
+def test_a_step_and_a_prediction_equal_pytorchs(model, width, shape):
+    layers, network = describe(model, width, shape, 5), plain_network(model, width, shape, 5).double()
+    theirs = [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]
+    for target, source in zip(theirs, as_pytorch(layers, initial_weights(layers, seed=0)), strict=True):
+        target.copy_(source)
+    images = torch.from_numpy(pixels_for(shape)).permute(0, 3, 1, 2).double() / 255
+    nn.functional.cross_entropy(network(images), LABELS).backward()
+    torch.optim.SGD(network.parameters(), lr=0.1, weight_decay=0.01).step()
+
+    weights = stepped(layers, StepPlan())
+    for expected, ours in zip(theirs, as_pytorch(layers, weights), strict=True):
+        torch.testing.assert_close(ours.double(), expected, rtol=1e-4, atol=2e-5)
+    logits = step.infer(prediction_schedule(layers), weights, pixels_for(shape))
+    expected = network.eval()(images).detach()
+    np.testing.assert_allclose(logits, expected, atol=1e-3 * expected.abs().max().item())
+
+
+@pytest.mark.parametrize(("model", "width", "shape"), NETWORKS)
+def test_every_plan_equals_the_plain_step(model, width, shape):
+    """BatchNorm's statistics too: recomputing must not move them again."""
+    layers = describe(model, width, shape, 5)
+    plain = stepped(layers, StepPlan())
+    for plan in step_plans(layers):
+        torch.testing.assert_close(stepped(layers, plan), plain, rtol=1e-5, atol=1e-6)
+
+
+def test_each_kind_of_plan_saves_ram_and_only_blocks_cost_macs():
+    layers = describe("reduced-resnet18", 20, (3, 32, 32), 10)
+    plans = list(step_plans(layers))
+    schedules = [training_schedule(layers, plan) for plan in (*plans[:3], plans[-1])]
+    peaks = [schedule.peak(4).total() for schedule in schedules]
+    assert peaks == sorted(set(peaks), reverse=True)
+    assert [schedule.macs["recompute"] for schedule in schedules] == [0, 0, 0, 54_621_760 - 1600]
+
+
+@pytest.mark.parametrize(
+    ("model", "width", "shape", "parameters", "forward", "both"),
+    [
+        ("reduced-resnet18", 20, (3, 32, 32), 1_094_750, 54_621_760, 163_312_320),
+        ("compact", 16, (3, 32, 32), 61_338, 3_392_128, 9_734_016),
+        ("mlp", 100, (1, 28, 28), 89_610, 89_400, 189_800),
+    ],
+)
+def test_the_networks_have_their_known_sizes(model, width, shape, parameters, forward, both):
+    layers = describe(model, width, shape, 10)
+    assert sum(layer.parameters for layer in layers) == parameters
+    assert sum(layer.forward_macs for layer in layers) == forward
+    assert pass_macs(layers) == both
