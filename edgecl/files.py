@@ -46,6 +46,8 @@ def check_writable(path: Path) -> None:
     with blamed_on(path):
         if path.is_dir():
             raise InputError("is a folder, where a file is to be written")
+        if os.path.lexists(path) and not path.is_file():
+            raise InputError("is not an ordinary file, so it is not replaced")
         folder = next(parent for parent in path.absolute().parents if parent.exists())
         if not folder.is_dir():
             raise InputError(f"{folder} is a file, where a folder is needed")

@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 
 from edgecl import step
 from edgecl.budget.cost import Costs
-from edgecl.budget.fit import buffer_for, fit
+from edgecl.budget.fit import fit
 from edgecl.budget.limits import Limits
 from edgecl.budget.schedule import StepPlan
+from edgecl.buffer.codecs import make_codec
+from edgecl.buffer.sizing import Sizing
 from edgecl.data.images import Images
 from edgecl.data.labels import Label, checked_labels
 from edgecl.errors import DoesNotFit, InputError, whole_number
@@ -201,12 +203,13 @@ class Learner:
         return encode_state(state)
 
     def _restore(self, state: State) -> None:
-        """The recipe and the plan are taken as stored: a later ladder must not change a shipped learner."""
+        """Nothing is fitted again: a later ladder or cost model must not change a shipped learner."""
         own, recipe, limits = state["learner"], Recipe(**state["recipe"]), Limits(**state["limits"])
-        shape, buffer = checked_shape(own["input_shape"]), state.get("buffer")
-        header = buffer["packed"][: buffer["header_length"]].tobytes() if buffer else None
+        shape, sizing = checked_shape(own["input_shape"]), None
         layers = describe(recipe.model, recipe.width, shape, own["outputs"])
-        sizing = buffer_for(recipe, shape, 1, limits, header)
+        if buffer := state.get("buffer"):
+            codec = make_codec(recipe, shape, header=buffer["packed"][: buffer["header_length"]].tobytes())
+            sizing = Sizing(codec, buffer["capacity"], buffer["slots"], recipe.select)
         self._assemble(Costs(layers, recipe, StepPlan(**state["plan"]), sizing), limits, own["seed"])
         self._trainer.load_state_dict(state)
         self._outputs = {name: output for output, name in enumerate(own["classes"])}

@@ -12,7 +12,7 @@ from edgecl.buffer.codecs import END_OF_IMAGE, Jpeg, make_codec
 from edgecl.buffer.distances import thumbnail
 from edgecl.buffer.exemplars import Exemplars
 from edgecl.buffer.selection import ALONE
-from edgecl.buffer.sizing import size_buffer
+from edgecl.buffer.sizing import Sizing, size_buffer
 from edgecl.buffer.store import PackedStore, record
 from edgecl.generator import Generator
 from edgecl.recipe import complete
@@ -20,7 +20,8 @@ from edgecl.recipe import complete
 
 def memory_of(select="ess", store="raw", shape=(1, 2, 2), limit=None, examples=None, seed=0):
     recipe = complete({"select": select, "store": store}, shape)
-    return Exemplars(size_buffer(recipe, shape, make_codec(recipe, shape), limit, examples), select, seed)
+    codec = make_codec(recipe, shape)
+    return Exemplars(Sizing(codec, *size_buffer(codec, limit, examples), select), seed)
 
 
 def offer(memory, image, label, ledger=None):

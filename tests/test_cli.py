@@ -112,6 +112,7 @@ def test_learn_teach_more_predict_and_export(cli, fashion, tmp_path):
         ("run report.json --out .", 2, "report.json: not an .npz"),
         ("run . --out .", 2, "subfolder of photos"),
         ("run --out report.json", 2, "is a file, where a folder"),
+        (f"run {'n' * 300} --out .", 2, "name too long"),
         ("run --out . --ram 32M", 2, "--ram must be a size"),
         ("run --out . --tasks 11", 2, "--tasks"),
         ("run --out . --per-class 0", 2, "--per-class"),
@@ -174,7 +175,10 @@ def test_profile_adds_up_and_is_what_a_learner_uses(cli):
     [
         "--model compact --ram 200KiB",
         "--model mlp --macs 9K --ram 1KB",
-        "--buffer 9",
+        "--model compact --buffer 9 --device portenta-h7",
+        "--model compact --buffer 9 --ram 100KB --reserve 50KB",
+        "--model compact --buffer 9MB --device stm32f746",
+        "--model compact --width 8 --device rp2350 --images-per-second 9999",
         "--model compact --device nrf52840",
     ],
 )
@@ -182,9 +186,12 @@ def test_profiles_advice_works(cli, options):
     cli("profile", *options.split(), "--json", status=3)
     profile = json.loads(cli.out)
     assert not profile["fits"]
-    assert profile["advice"]
-    for advice in profile["advice"]:
-        assert "FITS." in cli("profile", *options.split(), *advice.split(": ")[1].split())
+    with_flags = [advice for advice in profile["advice"] if not advice.startswith("a device with")]
+    assert with_flags
+    for advice in with_flags:
+        flags = re.search(r": (.*) \(", advice)[1].split()
+        assert "FITS." in cli("profile", *options.split(), *flags)
+        assert "--device" not in options or not {"--ram", "--macs"} & set(flags)
 
 
 def test_a_device_supplies_the_limits_and_flags_override_it(cli, tmp_path):
@@ -198,6 +205,11 @@ def test_a_device_supplies_the_limits_and_flags_override_it(cli, tmp_path):
     (tmp_path / "board.toml").write_text('RAM = "2 MB"\nflash = "500KB"\n')
     assert limits("--device", tmp_path / "board.toml", "--buffer", "50KB")["ram_bytes"] == 1_950_000
     assert "of flash" in cli("profile", *QUICK, "--device", tmp_path / "board.toml", status=3)
+
+
+def test_the_average_goes_if_the_flash_cannot_hold_it(cli, tmp_path):
+    (tmp_path / "board.toml").write_text('ram = "32MiB"\nflash = "16MiB"\n')
+    assert json.loads(cli("profile", "--device", tmp_path / "board.toml", "--json"))["config"]["average"] == 0
 
 
 def test_devices_marks_unverified_figures(cli):

@@ -151,12 +151,30 @@ def test_train_and_test_folders(tmp_path):
         read_dataset(tmp_path)
 
 
+def test_other_names_for_the_splits(tmp_path):
+    for split, count in {"seg_Training": 3, "Valid": 1, "testset": 2}.items():
+        photos(tmp_path / split, {"a": count, "b": count})
+    data = read_dataset(tmp_path)
+    assert (data.classes, len(data.train), len(data.test)) == (["a", "b"], 6, 4)
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [(("unzipped/a", "unzipped/b"), "holds only unzipped"), (("car/day1", "train/day1"), "car beside it")],
+)
+def test_an_unclear_layout_is_not_guessed(folders, message, tmp_path):
+    photos(tmp_path, dict.fromkeys(folders, 2))
+    with pytest.raises(InputError, match=message):
+        read_dataset(tmp_path)
+
+
 def test_photos_as_saved_equal_the_clean_one(tmp_path):
     grey = np.kron(np.array([[255, 0, 40], [90, 160, 220]], np.uint8), np.ones((8, 8), np.uint8))
     clean, sideways = Image.fromarray(grey), Image.Exif()
     sideways[0x0112] = 6
     clean.rotate(90, expand=True).save(tmp_path / "sideways.jpg", exif=sideways, quality=100)
-    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    for name in ("deep.png", "deep.pgm"):
+        Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / name)
     clean.convert("RGB").convert("CMYK").save(tmp_path / "print.tif")
     clean.convert("P").save(tmp_path / "palette.gif")
     Image.fromarray(np.dstack([grey % 255, (grey < 255) * np.uint8(255)])).save(tmp_path / "clear.png")

@@ -51,6 +51,11 @@ def test_a_suggested_value_is_enough_and_close(amount):
     assert amount <= parse_count("", show(amount, COUNTS, round_up=True)) <= 1.011 * amount
 
 
+def test_megabits_are_not_taken_for_megabytes():
+    with pytest.raises(InputError, match="for bytes, write MB"):
+        Limits(ram="64Mb")
+
+
 def test_buffer_examples_replace_the_default_bytes():
     assert (Limits().buffer_bytes, Limits(buffer_examples=5).buffer_bytes) == (300_000, None)
     assert fitted({"store": "raw"}, buffer="10KB", buffer_examples=5).sizing.slots == 3

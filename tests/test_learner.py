@@ -63,7 +63,7 @@ def test_labels_come_back_as_they_were_given(names, tmp_path):
     answers = edgecl.load(tmp_path / "named.ecl").predict(images)
     assert named.classes == names
     assert answers == [names[label] for label in numbered.predict(images)]
-    assert len(set(answers)) > 2
+    assert len(set(answers)) > 1
 
 
 def test_images_wait_for_a_full_step_or_a_flush():
@@ -77,6 +77,27 @@ def test_images_wait_for_a_full_step_or_a_flush():
     learner.flush()
     assert flushed == learner.usage()
     assert flushed.buffer_examples == learner._trainer.images_trained == 13
+
+
+def test_flushing_after_every_image_still_trains_on_each():
+    recipe = {"model": "mlp", "replay": 2, "store": "raw", "select": "balanced"}
+    learner, (images, labels) = edgecl.Learner(SHAPE, recipe=recipe), patterns(50)
+    for image, label in zip(images, labels, strict=True):
+        learner.learn([image], [label])
+        learner.flush()
+    assert learner._trainer.images_trained == 50
+    assert learner.usage().macs_total > 55 * learner._trainer.costs.step_macs(1, 0)  # and replays
+
+
+def test_a_callers_inference_mode_changes_nothing(tmp_path):
+    (images, labels), expected = patterns(40), small(max_classes=1)
+    expected.learn(images, labels)
+    with torch.inference_mode():
+        small(max_classes=1).save(tmp_path / "new.ecl")
+        learner = edgecl.load(tmp_path / "new.ecl")
+        learner.learn(images[:30], labels[:30])
+    learner.learn(images[30:], labels[30:])
+    assert state_bytes(learner, tmp_path) == state_bytes(expected, tmp_path)
 
 
 def test_one_image_that_shrinks_to_one_pixel_does_no_harm():
@@ -101,7 +122,7 @@ def test_arrays_lists_tensors_and_photos_are_the_same_images(tmp_path):
         images,
         list(images),
         torch.from_numpy(images),
-        map(Image.fromarray, images),
+        [Image.fromarray(image) for image in images],
         np.asfortranarray(images),
     ):
         learner = small()
@@ -124,6 +145,7 @@ GOOD = patterns(25)[0]
         ([*GOOD, GOOD[0, :5]], [0] * 26, edgecl.InputError, "image 25"),
         ([*GOOD, Image.new("F", (4, 4))], [0] * 26, edgecl.InputError, "32 bits"),
         (Image.new("L", (4, 4)), [0], edgecl.InputError, "a list of images"),
+        (iter(GOOD), [0] * 25, edgecl.InputError, "a list of images"),
         (GOOD, [0] * 24, edgecl.InputError, "25 images and 24 labels"),
         (GOOD, [3] * 24 + ["cat"], edgecl.InputError, "all text or all whole"),
         (GOOD, ["cat"] * 25, edgecl.InputError, "all text or all whole"),

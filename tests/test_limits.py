@@ -129,6 +129,17 @@ def test_ess_on_a_large_raw_buffer_keeps_its_limits():
     check_under_meter((1, 28, 28), 2, edgecl.Limits(buffer_examples=200), recipe, images, labels)
 
 
+def test_predicting_many_images_with_a_wide_head_keeps_the_ram_limit():
+    recipe = {"model": "compact", "width": 4, "select": "balanced"}
+    check_under_meter((1, 16, 16), 1000, edgecl.Limits(buffer="5KB"), recipe, *patterns(200, (1, 16, 16)))
+
+
+def test_a_full_jpeg_buffer_of_one_class_keeps_the_ram_limit(fashion):
+    """The worst case for ESS's scratch, which grows with the largest class."""
+    images, recipe = fashion.train.images[:1300], {"model": "mlp", "width": 4, "train_share": 0.01}
+    check_under_meter(fashion.shape, 2, edgecl.Limits(buffer_examples=1200), recipe, images, [0] * 1300)
+
+
 def test_a_head_that_grows_keeps_the_mac_limit():
     recipe, shape = {"model": "mlp", "width": 8, "store": "raw", "select": "balanced"}, (1, 4, 4)
     limit = fit(recipe, shape, 1, edgecl.Limits()).macs_per_image

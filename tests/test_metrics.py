@@ -3,6 +3,7 @@
 from pytest import approx  # noqa: PT013
 
 from edgecl.evaluation import metrics
+from edgecl.evaluation.report import all_metrics
 
 MATRIX = [[1.0, None, None], [0.5, 1.0, None], [0.2, 0.2, 1.0]]
 
@@ -46,3 +47,11 @@ def test_computational_efficiency_clamps_outside_the_mean():
     assert metrics.computational_efficiency([100, 100], [199, 399], 1) == approx((0.5 + 0.25) / 2)
     assert metrics.computational_efficiency([100, 100], [199, 799], 3) == approx((1.5 + 0.375) / 2)
     assert metrics.computational_efficiency([100], [9], 1) == 1
+
+
+def test_the_report_feeds_each_metric_its_own_numbers():
+    keys = ("test_images", "model_bits", "buffer_bits", "pass_macs", "macs")
+    tasks = [dict(zip(keys, row, strict=True)) for row in ((10, 100, 100, 50, 99), (30, 400, 300, 50, 499))]
+    expected = {"final_accuracy": 0.7, "A": 0.7, "AIA": 0.8, "BWT": -0.5, "FWT": None}
+    expected |= {"MS": 0.625, "SSS": 0.9, "CE": 0.6}
+    assert all_metrics([[0.9, None], [0.4, 0.8]], tasks, dataset_bits=2000, epsilon=2) == approx(expected)

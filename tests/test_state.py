@@ -70,6 +70,18 @@ def test_other_files_are_refused_by_name(tmp_path, monkeypatch):
             edgecl.load(tmp_path / name)
 
 
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_not_replaced_and_a_link_is_followed(tmp_path):
+    learner = edgecl.Learner((1, 4, 4), model="mlp")
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(edgecl.InputError, match="not an ordinary file"):
+        learner.save(tmp_path / "pipe")
+    (tmp_path / "real.ecl").touch()
+    (tmp_path / "link.ecl").symlink_to("real.ecl")
+    learner.save(tmp_path / "link.ecl")
+    assert edgecl.load(tmp_path / "real.ecl").input_shape == (1, 4, 4)
+
+
 def test_a_failed_save_keeps_the_old_file_and_leaves_no_litter(tmp_path, monkeypatch):
     learner = edgecl.Learner((3, 12, 12), model="mlp")
     before = state_bytes(learner, tmp_path)

@@ -79,7 +79,9 @@ class Costs:
     def prediction_batch(self) -> int:
         """The most images to predict at once in the RAM that a step needs anyway."""
         room, images = sum(self._passing.values()), LARGEST_PREDICTION_BATCH
-        while images > 1 and self.prediction.peak(images).total() + (images + 1) * self.image_bytes > room:
+        # For each image: its pixels, and the logits of the batch before, which the caller still holds.
+        beside = 2 * (self.image_bytes + self.layers[-1].output_bytes)
+        while images > 1 and self.prediction.peak(images).total() + images * beside > room:
             images //= 2
         return images
 

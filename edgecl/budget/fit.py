@@ -60,17 +60,15 @@ def candidates(settings: Settings, shape: Shape, classes: int, limits: Limits) -
     if (size := sum(layer.stored_bytes for layer in layers)) > LARGEST_MODEL_BYTES:
         raise InputError(f"a model may have at most {LARGEST_MODEL_BYTES:,} bytes, and this has {size:,}")
     for recipe in recipes:
-        sizing = buffer_for(recipe, shape, classes, limits)
+        sizing = _buffer_for(recipe, shape, classes, limits)
         for plan in step_plans(layers):
             yield Costs(layers, recipe, plan, sizing)
 
 
-def buffer_for(
-    recipe: Recipe, shape: Shape, classes: int, limits: Limits, header: bytes | None = None
-) -> Sizing | None:
+def _buffer_for(recipe: Recipe, shape: Shape, classes: int, limits: Limits) -> Sizing | None:
     if not recipe.rehearses:
         return None
-    codec = make_codec(recipe, shape, header)
+    codec = make_codec(recipe, shape)
     smallest = smallest_buffer(codec, classes)
     if limits.buffer_examples == 0:
         raise DoesNotFit("buffer_examples must be at least 1; finetune needs none", {"buffer_examples": 1})
@@ -80,7 +78,7 @@ def buffer_for(
             f"({smallest:,} bytes), and the limit is {show(limits.buffer_bytes, DECIMAL)}",
             {"buffer": smallest},
         )
-    return size_buffer(recipe, shape, codec, limits.buffer_bytes, limits.buffer_examples)
+    return Sizing(codec, *size_buffer(codec, limits.buffer_bytes, limits.buffer_examples), recipe.select)
 
 
 def _refusal(options: list[Costs], in_ram: list[Costs], share: float, limits: Limits) -> DoesNotFit:

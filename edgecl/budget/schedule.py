@@ -200,8 +200,8 @@ def training_schedule(layers: tuple[Layer, ...], plan: StepPlan) -> Schedule:
         writer.outputs[layer.name] = writer.compute("forward", layer)
 
     gradients = {head.name: Value("gradients", head.output_bytes)}
-    # A loss may use two more tensors like the logits, three of a value a class, and 32 bytes an image.
-    scratch = Value("scratch", 2 * head.output_bytes + 32, 3 * head.output_bytes)
+    # The loss works in place on the logits, with three vectors of a value a class and a few indices.
+    scratch = Value("scratch", 32, 3 * head.output_bytes)
     writer.operations.append(
         Operation("loss", head, (writer.outputs[head.name],), (gradients[head.name],), (scratch,))
     )

@@ -26,6 +26,10 @@ def _parse(name: str, value: object, units: dict[str, int], expected: str) -> in
     match = QUANTITY.fullmatch(str(value))
     if not match or match[3].lower() not in factors:
         raise InputError(f"{name} must be {expected}, not {value!r}")
+    if re.fullmatch("[KMG]i?b", match[3]):
+        raise InputError(
+            f"{name}: {value!r} would be bits on a data sheet; for bytes, write {match[3][:-1]}B"
+        )
     return int(Decimal(match[1] + (match[2] or "")) * factors[match[3].lower()])
 
 

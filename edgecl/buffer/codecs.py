@@ -20,6 +20,7 @@ PILLOW_OUTPUT_BYTES = 65_536  # the least that Pillow sets aside to encode into
 
 
 class Codec(Protocol):
+    layout: tuple[int, int, int]  # height, width, channels
     header: bytes  # shared by all payloads, and stored once
     fixed_length: int | None  # of every payload, if they are alike
     longest: int  # a longer payload is not stored
@@ -74,9 +75,9 @@ class Jpeg:
             blocks = ceil(height / 8) * ceil(width / 8)
             self.macs = blocks * BLOCK_MACS
         # Pure noise takes about 30 bytes a block at quality 50, and 105 at quality 100.
-        self.longest = 128 * blocks
-        self.roomy = (40 if quality <= 50 else 128) * blocks
-        self.lean = ceil(height * width / 12)
+        self.roomy, self.longest = (40 * blocks, 64 * blocks) if quality <= 50 else (128 * blocks,) * 2
+        # Larger pictures are smoother, and take fewer bits a pixel.
+        self.lean = ceil(min(height * width / 12, 70 + height * width / 64) * min(1, (quality + 10) / 35))
         self.scratch_bytes = max(PILLOW_OUTPUT_BYTES, 4 * width) + 2 * max(self.longest, prod(shape))
 
     def _header(self, quality: int) -> bytes:

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from edgecl.buffer.codecs import Pixels
 from edgecl.buffer.store import PackedStore
-from edgecl.recipe import Shape
 
 THUMBNAIL_SIDE = 4
 EXACT_TERMS = 256  # float32 holds a sum of this many products of two bytes exactly
 CHUNK_VALUES = 24_576  # widened at a time: it stays in the CPU's cache, and bounds the scratch
+CHUNK_ROWS = 256
 
 
 class Geometry:
@@ -22,18 +22,18 @@ class Geometry:
     thumbnails, since decoding a class for each incoming image would cost more than learning it.
     """
 
-    def __init__(self, shape: Shape, thumbnails: bool, slots: int) -> None:
-        self.shape, self.thumbnails, self.slots = shape, thumbnails, slots
-        channels, height, width = shape
+    def __init__(self, layout: tuple[int, int, int], thumbnails: bool, slots: int) -> None:
+        self.thumbnails, self.slots = thumbnails, slots
+        height, width, channels = layout
         thumbnail = channels * min(height, THUMBNAIL_SIDE) * min(width, THUMBNAIL_SIDE)
-        self.length = thumbnail if thumbnails else prod(shape)
+        self.length = thumbnail if thumbnails else prod(layout)
         self.pieces = ceil(self.length / EXACT_TERMS)
         self.macs = self.pieces * ceil(self.length / self.pieces)  # one distance; padded to equal pieces
-        self.chunk_rows = min(slots, max(1, CHUNK_VALUES // self.macs))
+        self.chunk_rows = min(slots, CHUNK_ROWS, max(1, CHUNK_VALUES // self.macs))
         self.cache_bytes = slots * (8 + (self.length if thumbnails else 0))
         # A chunk as bytes and as floats with its partial sums, the query, and a thumbnail's column sums.
         self.scratch_bytes = (self.chunk_rows + 1) * (5 * self.macs + 12 * self.pieces + 32)
-        self.scratch_bytes += 4 * prod(shape) if thumbnails else 0
+        self.scratch_bytes += 4 * prod(layout) if thumbnails else 0
 
 
 class Distances:

@@ -22,14 +22,14 @@ class Uncharged:
 
 
 class Exemplars:
-    def __init__(self, sizing: Sizing, select: str, seed: int) -> None:
+    def __init__(self, sizing: Sizing, seed: int) -> None:
         self.codec = sizing.codec
         self.store = PackedStore(sizing.capacity, sizing.slots, self.codec.header, self.codec.fixed_length)
         self.generator = Generator(seed, "select")
         self.selection = (
             Ess(self.store, self.generator, Distances(sizing.geometry, self.store))
             if sizing.geometry
-            else SELECTIONS[select](self.store, self.generator)
+            else SELECTIONS[sizing.select](self.store, self.generator)
         )
         self.offered = 0
         self.peak_bytes, self.peak_examples = self.store.used_bytes, 0
@@ -70,6 +70,8 @@ class Exemplars:
     def state_dict(self) -> dict[str, Any]:
         return self.generator.state_dict() | {
             "packed": self.store.packed(),
+            "capacity": len(self.store.array),
+            "slots": len(self.store.ends),
             "header_length": len(self.codec.header),
             "offered": self.offered,
             "peak_bytes": self.peak_bytes,

@@ -71,7 +71,7 @@ class Ess(Balanced):
 
     SCANS_PER_IMAGE = 4  # the MACs set aside, in scans of a full buffer; savings cover a dearer image
     CACHE_BYTES_PER_SLOT = 8
-    SCRATCH_BYTES_PER_SLOT = 56  # seven arrays of 8 bytes a classmate
+    SCRATCH_BYTES_PER_SLOT = 34  # four arrays of 8 bytes a classmate, and two masks
 
     def __init__(self, store: PackedStore, generator: Generator, distances: Distances) -> None:
         super().__init__(store, generator)
@@ -88,8 +88,8 @@ class Ess(Balanced):
     def victim(self) -> int:
         """Equation 5.10, on distances in sixteenths of a grey level, rounded down."""
         members = self.store.members(self.largest_class())
-        distances = np.sqrt(self.nearest[members] * 256.0).astype(np.int64)
-        odds = np.cumsum(distances.max() - distances)
+        odds = np.sqrt(self.nearest[members] * 256.0).astype(np.int64)
+        np.cumsum(np.subtract(odds.max(), odds, out=odds), out=odds)
         if odds[-1] == 0:  # all alike, as two examples always are: the equation gives 0 / 0
             return int(members[self.generator.below(len(members))])
         return int(members[np.searchsorted(odds, self.generator.below(int(odds[-1])), side="right")])
@@ -105,6 +105,7 @@ class Ess(Balanced):
         squared = self.distances.between(slot, others)
         # A still camera fills a class with copies. While two of them stay, no nearest distance changes.
         bereft = others[squared == self.nearest[others]] if np.sum(squared == 0) < 2 else others[:0]
+        del squared
         repair_macs = len(bereft) * (len(others) - 1) * self.distance_macs
         if ledger.credit < repair_macs + reserve:
             return False
@@ -124,7 +125,7 @@ class Ess(Balanced):
         self.distances.note(slot, image)
         squared = self.distances.between(slot, others)
         self.nearest[slot] = squared.min(initial=ALONE)
-        self.nearest[others] = np.minimum(self.nearest[others], squared)
+        self.nearest[others] = np.minimum(self.nearest[others], squared, out=squared)
 
 
 SELECTIONS = {"random": Random, "reservoir": Reservoir, "balanced": Balanced}

@@ -1,13 +1,13 @@
 """How large a buffer is, and what keeping it costs, before any of it exists."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from edgecl.buffer.codecs import Codec
 from edgecl.buffer.distances import Geometry
 from edgecl.buffer.selection import Ess
 from edgecl.buffer.store import INDEX_BYTES_PER_SLOT, varint
 from edgecl.errors import InputError
-from edgecl.recipe import Recipe, Shape
 
 LARGEST_BUFFER_BYTES = 1_000_000_000
 LONGEST_LABEL_BYTES = 2
@@ -18,7 +18,13 @@ class Sizing:
     codec: Codec
     capacity: int  # bytes
     slots: int  # the most examples; the index and the caches are allocated for this many
-    geometry: Geometry | None  # of ESS's vectors
+    select: str
+
+    @cached_property
+    def geometry(self) -> Geometry | None:
+        """Of ESS's vectors."""
+        thumbnails = self.codec.fixed_length is None
+        return Geometry(self.codec.layout, thumbnails, self.slots) if self.select == "ess" else None
 
     @property
     def cache_bytes(self) -> int:
@@ -49,10 +55,8 @@ def smallest_buffer(codec: Codec, classes: int) -> int:
     return len(codec.header) + _record_bytes(codec, codec.roomy, len(varint(classes - 1)))
 
 
-def size_buffer(
-    recipe: Recipe, shape: Shape, codec: Codec, limit: int | None, examples: int | None
-) -> Sizing:
-    """`limit` is in bytes. Of it and `examples`, at least one is given."""
+def size_buffer(codec: Codec, limit: int | None, examples: int | None) -> tuple[int, int]:
+    """The capacity and the slots. `limit` is in bytes; of it and `examples`, at least one is given."""
     capacities, counts = [], []
     if limit is not None:
         capacities.append(limit)
@@ -64,5 +68,4 @@ def size_buffer(
     capacity, slots = min(capacities), min(counts)
     if capacity > LARGEST_BUFFER_BYTES:
         raise InputError(f"the buffer may take at most {LARGEST_BUFFER_BYTES:,} bytes, not {capacity:,}")
-    geometry = Geometry(shape, codec.fixed_length is None, slots) if recipe.select == "ess" else None
-    return Sizing(codec, capacity, slots, geometry)
+    return capacity, slots

@@ -1,85 +1,116 @@
 """What to change when a recipe does not fit, or fits only once lowered. Each change is tried first."""
 
 from bisect import bisect_left
+from collections.abc import Iterator
 from dataclasses import asdict, replace
+from decimal import ROUND_FLOOR, Context
 
 from edgecl.budget.cost import Costs
+from edgecl.budget.devices import flash_needed
 from edgecl.budget.fit import candidates
-from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
 from edgecl.cli.request import Request
 from edgecl.errors import DoesNotFit, InputError
-from edgecl.recipe import complete
+from edgecl.recipe import DEFAULT_WIDTHS, complete
 
-UNITS = {"ram": BINARY, "macs": COUNTS, "buffer": DECIMAL, "buffer_examples": COUNTS}
 SMALLER_BUFFERS = (3_000_000, 1_000_000, 300_000, 200_000, 100_000, 50_000, 20_000)
 LADDER_FIELDS = ("batch", "replay", "average", "select", "train_share")
 
 
-def _fits(request: Request, **settings: object) -> bool:
+def raised_to_fit(request: Request, first: str = "") -> Request:
+    """With each limit at fault raised just enough, starting with `first` where there is a choice."""
+    while True:
+        try:
+            request.fit()
+        except DoesNotFit as refusal:
+            name = first if first in refusal.needed else next(iter(refusal.needed))
+            request = _raised(request, name, refusal.needed[name])
+        else:
+            return request
+
+
+def _raised(request: Request, name: str, needed: int) -> Request:
+    device = request.device
+    if name == "flash" and device:
+        return replace(request, device=replace(device, flash=needed))
+    if name == "ram" and device and request.ram is None:
+        return replace(request, device=replace(device, ram=needed + request.reserve + request.buffer_in_ram))
+    if name == "ram":
+        return replace(request, ram=needed + request.reserve)
+    if name == "macs":
+        return replace(request, macs=needed)
+    return replace(request, buffer=needed) if name == "buffer" else replace(request, buffer_examples=needed)
+
+
+def _in_words(old: Request, new: Request) -> str:
+    """A device's own figures are never offered as flags, which would only hide that it is too small."""
+    flags, device = [], []
+    for name, units in (("ram", BINARY), ("buffer", DECIMAL), ("buffer_examples", COUNTS), ("macs", COUNTS)):
+        if (value := getattr(new, name)) == getattr(old, name):
+            continue
+        if name == "macs" and old.macs is None and old.device and old.device.macs_per_second:
+            rate = Context(prec=2, rounding=ROUND_FLOOR).divide(old.device.macs_per_second, value)
+            flags.append(f"--images-per-second {rate:f}")
+        else:
+            flags.append(f"--{name.replace('_', '-')} {show(value, units, round_up=True)}")
+    for name, words in (("ram", "RAM"), ("flash", "flash")):
+        if new.device and (value := getattr(new.device, name)) != getattr(old.device, name):
+            device.append(f"{show(value, BINARY, round_up=True)} of {words}")
+    what = f"a device with {' and '.join(device)}" if device else "other limits"
+    return f"{what}: {' '.join(flags)}" if flags else what
+
+
+def _try(request: Request) -> Costs | None:
     try:
-        replace(request, settings={**request.settings, **settings}).fit()
+        return request.fit()
     except (DoesNotFit, InputError):
-        return False
-    return True
+        return None
 
 
-def _with_limits(request: Request, changes: dict[str, int]) -> Request:
-    return replace(request, limits=Limits(**request.limits.arguments() | changes))
+def _changes(request: Request, refusal: DoesNotFit) -> Iterator[tuple[str, Request]]:
+    for name in refusal.needed:
+        raised = raised_to_fit(request, first=name)
+        yield _in_words(request, raised), raised
+
+    if pinned := [name for name in LADDER_FIELDS if name in request.settings]:
+        freed = {name: value for name, value in request.settings.items() if name not in pinned}
+        yield f"{', '.join(pinned)} left unset, to be lowered", replace(request, settings=freed)
+
+    recipe = complete(request.settings, request.shape)
+    for model, most in ({"compact": DEFAULT_WIDTHS["compact"]} | {recipe.model: recipe.width}).items():
+        narrower = [request.with_settings(model=model, width=width) for width in range(1, most + 1)]
+        if widest := bisect_left(narrower, True, key=lambda option: _try(option) is None):
+            yield f"a smaller network: --model {model} --width {widest}", narrower[widest - 1]
+
+    for size in SMALLER_BUFFERS:
+        if size < (request.limits.buffer_bytes or 0) and _try(smaller := replace(request, buffer=size)):
+            yield f"a smaller buffer: --buffer {show(size, DECIMAL)}", smaller
+            break
 
 
 def ways_to_fit(request: Request, refusal: DoesNotFit) -> list[str]:
-    """Each is enough alone."""
+    """Each is enough alone, and says what is left of the step."""
     ways = []
-    raised = {name: value for name, value in refusal.needed.items() if name in UNITS}
-    singly = [{name: value} for name, value in raised.items() if _fits(_with_limits(request, {name: value}))]
-    for changes in singly or ([raised] if raised and _fits(_with_limits(request, raised)) else []):
-        flags = (
-            f"--{name.replace('_', '-')} {show(v, UNITS[name], round_up=True)}" for name, v in changes.items()
-        )
-        origin = ", after what is reserved" if "ram" in changes and "reserved" in request.ram_origin else ""
-        ways.append(f"a higher limit: {' '.join(flags)}{origin}")
-
-    freed = {name: value for name, value in request.settings.items() if name not in LADDER_FIELDS}
-    if freed != request.settings and _fits(replace(request, settings=freed)):
-        ways.append(f"leave these unset, to be lowered: {', '.join(sorted(request.settings.keys() - freed))}")
-
-    recipe = complete(request.settings, request.shape)
-    for model in dict.fromkeys((recipe.model, "compact")):
-        widths = range(
-            1, (recipe if model == recipe.model else complete({"model": model}, request.shape)).width + 1
-        )
-        if widest := bisect_left(
-            widths, True, key=lambda width: not _fits(request, model=model, width=width)
-        ):
-            ways.append(f"a smaller network: --model {model} --width {widest}")
-
-    for smaller in SMALLER_BUFFERS:
-        if smaller < (request.limits.buffer_bytes or 0) and _fits(_with_limits(request, {"buffer": smaller})):
-            ways.append(f"a smaller buffer: --buffer {show(smaller, DECIMAL)}")
-            break
-    return ways
+    for words, changed in _changes(request, refusal):
+        if costs := _try(changed):
+            recipe = costs.recipe
+            share = f", on {recipe.train_share:.0%} of the stream" if recipe.train_share < 1 else ""
+            ways.append(f"{words} (steps of {recipe.batch} + {recipe.replay} images{share})")
+    return list(dict.fromkeys(ways))
 
 
 def what_was_lowered(request: Request, costs: Costs) -> list[str]:
-    best = asdict(complete(request.settings, request.shape))
-    lowered = [
-        f"{name} {best[name]} -> {value}"
-        for name, value in asdict(costs.recipe).items()
-        if value != best[name]
-    ]
-    if not lowered:
+    best = complete(request.settings, request.shape)
+    if costs.recipe == best:
         return []
-    options = list(candidates(request.settings, request.shape, request.classes, request.limits))
-    whole = min(
-        (option for option in options if option.recipe == options[0].recipe),
-        key=lambda option: (option.macs_per_image, option.ram_bytes),
-    )
+    before, after = asdict(best), asdict(costs.recipe)
+    lowered = [f"{name} {before[name]} -> {after[name]}" for name in before if before[name] != after[name]]
+    options = candidates(request.settings, request.shape, request.classes, request.limits)
+    whole = min((o for o in options if o.recipe == best), key=lambda o: (o.macs_per_image, o.ram_bytes))
     ram, macs = (
         show(whole.ram_bytes, BINARY, round_up=True),
         show(whole.macs_per_image, COUNTS, round_up=True),
     )
-    return [
-        f"lowered to fit: {', '.join(lowered)}",
-        f"nothing is lowered with {ram} of RAM and {macs} MACs an image",
-    ]
+    flash = show(sum(flash_needed(whole, request.device).values()), BINARY, round_up=True)
+    needs = f"{ram} of RAM and {macs} MACs an image" + (f", and {flash} of flash" if request.device else "")
+    return [f"lowered to fit: {', '.join(lowered)}", f"nothing is lowered with {needs}"]

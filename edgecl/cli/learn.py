@@ -22,7 +22,7 @@ SPARE_CLASSES = 10
 def main(options: Namespace) -> Result:
     check_writable(options.state)
     learner, data = _resume(options) if options.state.exists() else _create(options)
-    known = len(learner.classes)
+    known, trained = len(learner.classes), learner._trainer.images_trained
     with blamed_on(options.data):
         learner._check_room_for(checked_labels(data.classes, len(data.classes), learner.classes))
     with progress_bar(len(data.train), shown=True) as bar:
@@ -36,7 +36,7 @@ def main(options: Namespace) -> Result:
     room = "" if learner._limits.ram_bytes is None else f" of at most {learner._trainer.outputs}"
     names = ", ".join(map(str, added[:10])) + (", ..." if added[10:] else "")
     rows = [
-        ("learned", f"{len(data.train):,} images"),
+        ("learned", f"{len(data.train):,} images; trained on {learner._trainer.images_trained - trained:,}"),
         ("classes", f"{len(learner.classes)}{room}" + (f"; new: {names}" if added else "")),
         ("recipe", recipe_in_words(learner._trainer.recipe)),
         *((gauge.name, gauge.text) for gauge in used),
@@ -57,8 +57,8 @@ def _create(options: Namespace) -> tuple[Learner, Dataset]:
     request = make_request(
         options, settings, data.shape, options.max_classes or len(data.classes) + SPARE_CLASSES
     )
-    request.fit()
-    return Learner(seed=seed, **request.learner_arguments()), data
+    recipe = asdict(request.fit().recipe)
+    return Learner(data.shape, request.classes, seed, limits=request.limits, recipe=recipe), data
 
 
 def _resume(options: Namespace) -> tuple[Learner, Dataset]:

@@ -32,6 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has left; Python must not flush to it again
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+    except OSError as error:  # such as a name too long to look up
+        return _fail(f"{error.filename}: {error.strerror}", 2) if error.filename else _fail(str(error), 1)
     return 0
 
 

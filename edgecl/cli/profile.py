@@ -1,16 +1,14 @@
 """`edgecl profile`"""
 
 from argparse import Namespace
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from itertools import groupby
 from typing import Any
 
 from edgecl.budget.cost import Costs
 from edgecl.budget.devices import flash_needed
-from edgecl.budget.fit import LEAST_SHARE, candidates
-from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
-from edgecl.cli.advice import ways_to_fit, what_was_lowered
+from edgecl.cli.advice import raised_to_fit, ways_to_fit, what_was_lowered
 from edgecl.cli.request import Request, chosen_settings, chosen_shape, make_request
 from edgecl.cli.text import Result, table
 from edgecl.data.images import show_shape
@@ -29,7 +27,7 @@ def main(options: Namespace) -> Result:
         costs = request.fit()
         advice = what_was_lowered(request, costs)
     except DoesNotFit as error:
-        refusal, costs, advice = error, _nearest_miss(request, error), ways_to_fit(request, error)
+        refusal, costs, advice = error, raised_to_fit(request).fit(), ways_to_fit(request, error)
     data = _figures(request, costs) | {
         "fits": not refusal,
         "needed": refusal.needed if refusal else {},
@@ -50,24 +48,6 @@ def main(options: Namespace) -> Result:
         *(f"  {line}" for line in advice),
     ]
     return Result(data, lines, refusal)
-
-
-def _nearest_miss(request: Request, refusal: DoesNotFit) -> Costs:
-    """What would run if the limits at fault were raised just enough."""
-    limits = Limits(**request.limits.arguments() | {k: v for k, v in refusal.needed.items() if "buffer" in k})
-    options = list(candidates(request.settings, request.shape, request.classes, limits))
-    if "ram" not in refusal.needed and "macs" not in refusal.needed:
-        try:
-            return replace(request, limits=limits, device=None).fit()
-        except DoesNotFit:
-            pass
-    share = request.settings.get("train_share", LEAST_SHARE)
-    if "ram" in refusal.needed:
-        costs = min(options, key=lambda option: (option.ram_bytes, option.macs_per_image))
-    else:
-        costs = min(options, key=lambda option: (option.macs_at(share), option.ram_bytes))
-    share = request.settings.get("train_share", max(share, costs.share_within(limits.macs_per_image)))
-    return replace(costs, recipe=replace(costs.recipe, train_share=share))
 
 
 def _figures(request: Request, costs: Costs) -> dict[str, Any]:

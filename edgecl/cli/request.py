@@ -1,14 +1,16 @@
 """From the limit and recipe options to a fitted recipe. Nothing here loads torch, so refusals are quick."""
 
 from argparse import Namespace
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from edgecl.budget.cost import Costs
 from edgecl.budget.devices import Device, find_device, flash_needed
-from edgecl.budget.fit import buffer_for, fit
+from edgecl.budget.fit import fit
 from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, DECIMAL, parse_bytes, parse_count, show
+from edgecl.buffer.codecs import make_codec
+from edgecl.buffer.sizing import size_buffer
 from edgecl.cli.parser import RECIPE_FLAGS
 from edgecl.data.dataset import Dataset
 from edgecl.data.images import show_shape
@@ -22,12 +24,55 @@ from edgecl.recipe import DEFAULT_SHAPE, Settings, Shape, complete
 
 @dataclass(frozen=True)
 class Request:
+    """The limit fields are the options as they were given; `limits` is what they come to."""
+
     settings: Settings
     shape: Shape
     classes: int
-    limits: Limits
     device: Device | None
-    ram_origin: str  # how the RAM limit came about, if it is not simply what the user typed
+    ram: int | None
+    reserve: int
+    buffer: int | None
+    buffer_examples: int | None
+    macs: int | None
+    images_per_second: float | None
+
+    @cached_property
+    def limits(self) -> Limits:
+        ram, macs, device = self.ram, self.macs, self.device
+        if ram is None and device:
+            ram = device.ram - self.buffer_in_ram
+        if macs is None and device and device.macs_per_second is not None and self.images_per_second:
+            macs = int(device.macs_per_second / self.images_per_second)
+        ram = None if ram is None else max(0, ram - self.reserve)
+        return Limits(ram=ram, buffer=self.buffer, macs=macs, buffer_examples=self.buffer_examples)
+
+    @cached_property
+    def buffer_in_ram(self) -> int:
+        """What the buffer takes from a device's RAM. `--ram` is the RAM beside the buffer already."""
+        recipe = complete(self.settings, self.shape)
+        if self.ram is not None or not self.device or self.device.buffer_in != "ram" or not recipe.rehearses:
+            return 0
+        limits, codec = (
+            Limits(buffer=self.buffer, buffer_examples=self.buffer_examples),
+            make_codec(recipe, self.shape),
+        )
+        return size_buffer(codec, limits.buffer_bytes, limits.buffer_examples)[0]
+
+    @property
+    def ram_origin(self) -> str:
+        """How the RAM limit came about, if it is not simply what was typed."""
+        if self.ram is None and self.device:
+            origin = f"{self.device.name}'s {show(self.device.ram, BINARY)}"
+        elif self.ram is not None and self.reserve:
+            origin = show(self.ram, BINARY)
+        else:
+            return ""
+        origin += f", less {show(self.buffer_in_ram, DECIMAL)} for the buffer" if self.buffer_in_ram else ""
+        return origin + (f", less {show(self.reserve, BINARY)} reserved" if self.reserve else "")
+
+    def with_settings(self, **settings: object) -> "Request":
+        return replace(self, settings={**self.settings, **settings})
 
     def fit(self) -> Costs:
         try:
@@ -37,21 +82,35 @@ class Request:
                 raise DoesNotFit(f"{error}; that RAM is {self.ram_origin}", error.needed) from error
             raise
         flash = sum(flash_needed(costs, self.device).values())
-        if self.device and self.device.flash is not None and flash > self.device.flash:
-            raise DoesNotFit(
-                f"the checkpoints and the buffer need at least {show(flash, BINARY, round_up=True)} of flash "
-                f"({flash:,} bytes), and {self.device.name} has {show(self.device.flash, BINARY)}",
-                {"flash": flash},
-            )
-        return costs
+        if not self.device or self.device.flash is None or flash <= self.device.flash:
+            return costs
+        if costs.recipe.average and "average" not in self.settings:  # the one rung that saves flash
+            return self.with_settings(average=0).fit()
+        raise DoesNotFit(
+            f"the checkpoints and the buffer need at least {show(flash, BINARY, round_up=True)} of flash "
+            f"({flash:,} bytes), and {self.device.name} has {show(self.device.flash, BINARY)}",
+            {"flash": flash},
+        )
 
-    def learner_arguments(self) -> dict[str, Any]:
-        return {
-            "input_shape": self.shape,
-            "max_classes": self.classes,
-            "limits": self.limits,
-            "recipe": self.settings,
-        }
+
+def make_request(options: Namespace, settings: Settings, shape: Shape, classes: int) -> Request:
+    device = None if options.device is None else find_device(options.device)
+    if options.reserve is not None and options.ram is None and not device:
+        raise InputError("--reserve needs --ram or --device, to take it from")
+    if options.images_per_second and options.macs is None and (not device or device.macs_per_second is None):
+        raise InputError("--images-per-second needs a --device that has a MAC rate")
+    return Request(
+        settings,
+        shape,
+        classes,
+        device,
+        ram=None if options.ram is None else parse_bytes("--ram", options.ram),
+        reserve=0 if options.reserve is None else parse_bytes("--reserve", options.reserve),
+        buffer=None if options.buffer is None else parse_bytes("--buffer", options.buffer),
+        buffer_examples=options.buffer_examples,
+        macs=None if options.macs is None else parse_count("--macs", options.macs),
+        images_per_second=options.images_per_second,
+    )
 
 
 def chosen_settings(options: Namespace) -> Settings:
@@ -70,36 +129,3 @@ def read_data(options: Namespace, shape: Shape, seed: int) -> Dataset:
         if options.input and data.shape != options.input:
             raise InputError(f"arrays keep their size, {show_shape(data.shape)}; --input is for photos")
     return data
-
-
-def make_request(options: Namespace, settings: Settings, shape: Shape, classes: int) -> Request:
-    device = None if options.device is None else find_device(options.device)
-    buffer = None if options.buffer is None else parse_bytes("--buffer", options.buffer)
-    limits = Limits(buffer=buffer, macs=_macs(options, device), buffer_examples=options.buffer_examples)
-    origin = ""
-    if options.ram is not None:
-        limits.ram_bytes = parse_bytes("--ram", options.ram)
-    elif device:
-        limits.ram_bytes, origin = device.ram, f"{device.name}'s {show(device.ram, BINARY)}"
-        if device.buffer_in == "ram" and (
-            sizing := buffer_for(complete(settings, shape), shape, classes, limits)
-        ):
-            limits.ram_bytes = max(0, device.ram - sizing.capacity)
-            origin += f", less {show(sizing.capacity, DECIMAL)} for the buffer"
-    if options.reserve is not None:
-        reserve = parse_bytes("--reserve", options.reserve)
-        if limits.ram_bytes is None:
-            raise InputError("--reserve needs --ram or --device, to take it from")
-        origin = f"{origin or show(limits.ram_bytes, BINARY)}, less {show(reserve, BINARY)} reserved"
-        limits.ram_bytes = max(0, limits.ram_bytes - reserve)
-    return Request(settings, shape, classes, limits, device, origin)
-
-
-def _macs(options: Namespace, device: Device | None) -> int | None:
-    if options.macs is not None:
-        return parse_count("--macs", options.macs)
-    if options.images_per_second is None:
-        return None
-    if device is None or device.macs_per_second is None:
-        raise InputError("--images-per-second needs a --device that has a MAC rate")
-    return int(device.macs_per_second / options.images_per_second)

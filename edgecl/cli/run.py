@@ -2,12 +2,13 @@
 
 import json
 from argparse import Namespace
+from dataclasses import asdict
 
 import edgecl
 from edgecl.cli.request import chosen_settings, chosen_shape, make_request, read_data
 from edgecl.cli.text import Result, table
 from edgecl.data.streams import class_incremental, parse_order
-from edgecl.errors import DoesNotFit, InputError
+from edgecl.errors import InputError
 from edgecl.evaluation.summary import recipe_in_words
 from edgecl.files import check_writable, write_files
 
@@ -15,11 +16,8 @@ FILES = ("report.json", "report.html", "learner.ecl", "model.onnx")
 
 
 def main(options: Namespace) -> Result:
-    paths, seed, settings = (
-        [options.out / name for name in FILES],
-        options.seed or 0,
-        chosen_settings(options),
-    )
+    paths = [options.out / name for name in FILES]
+    seed, settings = options.seed or 0, chosen_settings(options)
     for path in paths:
         check_writable(path)
     data = read_data(options, chosen_shape(options), seed)
@@ -30,27 +28,25 @@ def main(options: Namespace) -> Result:
             f"{options.data}: nothing to score on; it needs test images, or two images of a class"
         )
     request = make_request(options, settings, data.shape, options.max_classes or len(data.classes))
-    if request.limits.ram_bytes is not None and request.classes < len(data.classes):
-        needed = len(data.classes)
-        raise DoesNotFit(
-            f"--max-classes must be at least {needed}, the data's count", {"max_classes": needed}
-        )
     costs = request.fit()
 
-    # These load torch, so they wait until nothing more can be refused.
+    # These load torch, so they wait until the limits are known to hold.
     from edgecl.evaluation.page import make_page, report_gauges
     from edgecl.evaluation.play import play
     from edgecl.evaluation.report import make_report
     from edgecl.export.onnx_file import checked_onnx
 
-    learner = edgecl.Learner(seed=seed, **request.learner_arguments())
+    learner = edgecl.Learner(
+        data.shape, request.classes, seed, limits=request.limits, recipe=asdict(costs.recipe)
+    )
+    learner._check_room_for(data.classes)
     stream = {
         "data": options.data.resolve().name if options.data else "the embedded sample of Fashion-MNIST",
         "class_order": [data.classes[label] for task in scenario.tasks for label in task.classes],
         "per_class": options.per_class,
         "test_per_class": options.test_per_class,
     }
-    report = make_report(learner, scenario, play(learner, scenario, progress=True), stream)
+    report = make_report(learner, scenario, play(learner, scenario, progress=True), request.classes, stream)
     page = make_page(report, learner)
     contents = (
         json.dumps(report, indent=2).encode(),
@@ -60,14 +56,12 @@ def main(options: Namespace) -> Result:
     )
     write_files(dict(zip(paths, contents, strict=True)))
 
-    metrics, tested = report["metrics"], sum(len(task.test) for task in scenario.tasks)
-    kind = "held-out" if scenario.held_out else "test"
+    metrics, seconds = report["metrics"], report["timing"]["learn_seconds"]
+    tested, trained = sum(len(task.test) for task in scenario.tasks), report["used"]["images_trained"]
+    scored = f"{tested:,} {'held-out' if scenario.held_out else 'test'} images of {len(data.classes)} classes"
     rows = [
-        (
-            "final accuracy",
-            f"{metrics['final_accuracy']:.1%} on {tested:,} {kind} images of {len(data.classes)} classes",
-        ),
-        ("learned", f"{scenario.images:,} images in {report['timing']['learn_seconds']:.0f} s"),
+        ("final accuracy", f"{metrics['final_accuracy']:.1%} on {scored}"),
+        ("learned", f"{scenario.images:,} images in {seconds:.0f} s; trained on {trained:,}"),
         ("recipe", recipe_in_words(costs.recipe)),
         *((gauge.name, gauge.text) for gauge in report_gauges(report, request.limits)),
         ("efficiency", ", ".join(f"{name} {metrics[name]:.3f}" for name in ("SSS", "CE", "MS"))),

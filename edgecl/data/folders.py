@@ -17,7 +17,7 @@ from edgecl.recipe import Shape
 # HEIC cannot be read, and is here so that a phone's photos are refused by name and not passed over.
 PHOTO_ENDINGS = re.compile(r"\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[bgpn]m|avif|hei[cf])", re.IGNORECASE)
 LITTER = re.compile(r"\..*|__MACOSX|@eaDir|\$RECYCLE\.BIN")
-TEST_FOLDERS = ("test", "val", "valid", "validation")
+SPLIT_NAMES = (("train", "train|training"), ("test", "test|testing"), ("validation", "val|valid|validation"))
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -54,17 +54,38 @@ def _classes_in(folder: Path) -> dict[str, list[Path]]:
     return classes
 
 
+def _splits_in(folder: Path) -> dict[str, Path]:
+    """The folder of classes for "train", and perhaps for "test". Where it is unclear, it does not guess."""
+    inside = [path for path in _entries(folder) if path.is_dir() and photos_in(path)]
+    # A class of vehicles may be called train too, but it has its photos directly in it.
+    nested = [path for path in inside if all(photo.parent != path for photo in photos_in(path))]
+    splits: dict[str, Path] = {}
+    for split, name in SPLIT_NAMES:
+        for path in nested if split == "train" else inside:
+            if re.search(rf"(?<![a-z])({name})(set)?(?![a-z])", path.name.lower()):
+                splits.setdefault(split, path)
+    if "train" not in splits:
+        if len(inside) == len(nested) == 1:
+            raise InputError(
+                f"{folder}: holds only {inside[0].name}, with folders in it; if those are the classes, "
+                f"name {inside[0]}, and if it is one class, put photos directly in it"
+            )
+        return {"train": folder}
+    if others := [path for path in inside if path not in splits.values()]:
+        raise InputError(
+            f"{folder}: {splits['train'].name} looks like a training set of class folders, but "
+            f"{others[0].name} beside it is no test set; move or rename one of them"
+        )
+    test = splits.get("test", splits.get("validation"))
+    return {"train": splits["train"]} | ({"test": test} if test else {})
+
+
 def read_folders(folder: Path, shape: Shape, seed: int, progress: bool) -> Dataset:
     """The photos are shuffled: one class after another, each in one piece, is the hardest stream there is."""
-    inside = {path.name.lower(): path for path in _entries(folder) if path.is_dir()}
-    # A class of vehicles may be called train too; a split has class folders in it.
-    is_split = "train" in inside and any(path.is_dir() for path in _entries(inside["train"]))
-    found = {"train": _classes_in(inside["train"] if is_split else folder)}
-    test = next((inside[name] for name in TEST_FOLDERS if name in inside), None)
-    if is_split and test and photos_in(test):
-        found["test"] = _classes_in(test)
-        if unknown := found["test"].keys() - found["train"].keys():
-            raise InputError(f"{test}: class {min(unknown)!r} has no photos in {inside['train']}")
+    splits = _splits_in(folder)
+    found = {part: _classes_in(path) for part, path in splits.items()}
+    if unknown := found.get("test", {}).keys() - found["train"].keys():
+        raise InputError(f"{splits['test']}: class {min(unknown)!r} has no photos in {splits['train']}")
 
     count = sum(len(photos) for classes in found.values() for photos in classes.values())
     with blamed_on(folder):

@@ -28,10 +28,11 @@ def fit_photo(photo: Image.Image, shape: Shape) -> NDArray[np.uint8]:
         raise InputError(
             f"a photo may have from 1 to {LARGEST_PHOTO_PIXELS:,} pixels, not {show_shape(photo.size)}"
         )
-    if photo.mode in ("F", "I"):
+    deep = photo.mode.startswith("I;16") or (photo.mode, photo.format) == ("I", "PPM")
+    if photo.mode in ("F", "I") and not deep:
         raise InputError("its pixels have 32 bits, so their range is unknown; save it with 8 or 16")
     photo = ImageOps.exif_transpose(photo)
-    if photo.mode.startswith("I;16"):  # `convert` would clip these
+    if deep:  # `convert` would clip 16 bits
         photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))
     if photo.has_transparency_data:
         photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
@@ -57,17 +58,13 @@ class Images:
     """
 
     def __init__(self, images: Any, shape: Shape) -> None:
-        if isinstance(images, Image.Image | str | bytes) or not hasattr(images, "__iter__"):
+        # A generator could not be checked first without keeping every image, and may reuse one frame.
+        if isinstance(images, str | bytes) or not hasattr(images, "__len__"):
             raise InputError(f"images must be an array or a list of images, not a {type(images).__name__}")
         self.shape = shape
-        self.images = np.asarray(images) if hasattr(images, "__array__") else list(images)
+        self.images: Any = np.asarray(images) if hasattr(images, "__array__") else images
         alike = isinstance(self.images, np.ndarray) and self.images.dtype != object
-        if (
-            isinstance(self.images, np.ndarray)
-            and alike
-            and self.images.ndim < 3
-            and self.images.shape != (0,)
-        ):
+        if alike and self.images.ndim < 3 and self.images.shape != (0,):
             raise InputError(f"images must be N x H x W or N x H x W x C, not {self.images.shape}")
         for index, image in enumerate(self.images[:1] if alike else self.images):
             try:

@@ -18,8 +18,10 @@ Report = dict[str, Any]
 EPSILON = 1.0  # CE's scale; figures compare only at equal epsilon
 
 
-def make_report(learner: Learner, scenario: Scenario, stages: list[Stage], stream: dict[str, Any]) -> Report:
-    """For a learner that has learned nothing but `scenario`. `stream` records how that was cut."""
+def make_report(
+    learner: Learner, scenario: Scenario, stages: list[Stage], max_classes: int, stream: dict[str, Any]
+) -> Report:
+    """For a learner that has learned nothing but `scenario`. The last two arguments are recorded."""
     trainer, usage = learner._trainer, stages[-1].usage
     costs, memory = trainer.costs, trainer.memory
     spent = [0] + [stage.usage.macs_total for stage in stages]
@@ -42,7 +44,7 @@ def make_report(learner: Learner, scenario: Scenario, stages: list[Stage], strea
         "config": learner.recipe
         | {
             "input_shape": learner.input_shape,
-            "max_classes": trainer.outputs,
+            "max_classes": max_classes,
             "seed": learner._seed,
             "threads": torch.get_num_threads(),
             "stream": stream | {"tasks": len(tasks), "held_out": scenario.held_out},

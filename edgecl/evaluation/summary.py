@@ -43,6 +43,6 @@ def recipe_in_words(recipe: Recipe) -> str:
         "crop": recipe.crop,
         "flip": recipe.flip,
         "averaged weights": recipe.average,
-        f"trains on {recipe.train_share:.1%} of the stream": recipe.train_share < 1,
+        f"trains on at least {recipe.train_share:.1%} of the stream": recipe.train_share < 1,
     }
     return ", ".join(text for text, used in parts.items() if used)
