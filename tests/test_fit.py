@@ -122,6 +122,10 @@ def test_plans_are_tried_before_the_recipe_is_lowered():
     assert tight.recipe.batch < free.recipe.batch
 
 
+def test_scarce_macs_go_to_small_steps():
+    assert [fitted(macs=macs).recipe.batch for macs in ("200M", "60M")] == [10, 4]
+
+
 def test_the_ladder_leaves_set_fields_alone():
     recipe = fitted({"batch": 2, "average": 500, "select": "random"}, ram="11MiB", macs="100M").recipe
     assert (recipe.batch, recipe.average, recipe.select) == (2, 500, "random")

@@ -22,10 +22,7 @@ LADDER: tuple[Settings, ...] = (
     {"batch": 5},
     {"batch": 4},
     {"batch": 3},
-    {"average": 0},
-    {"batch": 8, "average": 0},
-    {"batch": 6, "average": 0},
-    {"batch": 5, "average": 0},
+    {"batch": 2},
     {"batch": 4, "average": 0},
     {"batch": 3, "average": 0},
     {"batch": 2, "average": 0},
@@ -33,7 +30,9 @@ LADDER: tuple[Settings, ...] = (
 )
 # A rung is passed over if its recomputing and selecting leave it less than this part of the training that
 # the thriftiest rung could pay for.
-TOLERATED_SHARE = 0.7
+TOLERATED_SHARE = 0.85
+# With MACs for less than this share of the stream, more steps are worth more than larger ones.
+SCARCE_SHARE, SCARCE_BATCH = 0.3, 4
 LEAST_SHARE = 0.01
 LARGEST_MODEL_BYTES = 500_000_000
 
@@ -47,7 +46,9 @@ def fit(settings: Settings, shape: Shape, classes: int, limits: Limits) -> Costs
     if max(shares, default=0) < round(least_share, 3):
         raise _refusal(options, in_ram, least_share, limits)
     wanted = round(settings.get("train_share", max(LEAST_SHARE, TOLERATED_SHARE * max(shares))), 3)
-    costs, share = next(pair for pair in zip(in_ram, shares, strict=True) if pair[1] >= wanted)
+    good = [(costs, share) for costs, share in zip(in_ram, shares, strict=True) if share >= wanted]
+    scarce = max(shares) < SCARCE_SHARE
+    costs, share = min(good, key=lambda pair: scarce and pair[0].recipe.batch > SCARCE_BATCH)
     return replace(costs, recipe=replace(costs.recipe, train_share=settings.get("train_share", share)))
 
 
