@@ -81,7 +81,7 @@ def lay_out(measured: Measured) -> list[list[str]]:
 
 
 EFFICIENCY = Table(
-    "CIFAR-10: accuracy, bytes, MACs, SSS, CE and MS on all 50,000 images; up to half an hour a row",
+    "CIFAR-10: accuracy, bytes, MACs, SSS, CE and MS on all 50,000 images; up to an hour a row",
     [Case(row, {"options": options}) for row, options in ROWS.items()],
     run_command,
     lay_out,

@@ -49,7 +49,7 @@ TABLE_5_2 = Table(
     accuracy_grid,
 )
 TABLE_5_4 = Table(
-    "CIFAR-10: the thesis' Table 5.4, all 50,000 images; a quarter of an hour a cell",
+    "CIFAR-10: the thesis' Table 5.4, all 50,000 images; about twenty minutes a cell",
     [
         Case(select, protocol("ess-cifar10", select, size), 1, f"{size} examples", figure)
         for select, figures in PUBLISHED_5_4.items()

@@ -9,7 +9,7 @@ from bench.table import Case, Table, accuracy_grid
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 
 
-@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize("name", [path.stem for path in sorted(RESULTS.glob("*.jsonl"))])
 def test_the_docs_show_the_committed_results(name):
     assert TABLES[name].markdown(RESULTS / f"{name}.jsonl") in PAGE.read_text(encoding="utf-8")
 
