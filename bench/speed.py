@@ -74,7 +74,10 @@ def avalanche_loop(network: torch.nn.Module, first: Split, steps: int) -> Loop:
 
     def learn(split: Split) -> None:
         before = strategy.clock.train_iterations
-        strategy.train(benchmark_from_datasets(train=[tensor_dataset(*as_tensors(split))]).train_stream[0])
+        with warnings.catch_warnings(record=True):  # it calls a function that it has deprecated
+            strategy.train(
+                benchmark_from_datasets(train=[tensor_dataset(*as_tensors(split))]).train_stream[0]
+            )
         assert strategy.clock.train_iterations - before == steps * len(split) // BATCH
 
     learn(first)
