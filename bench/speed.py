@@ -136,6 +136,7 @@ def speed_case(row: str, preset: str, examples: int, classes: int, per_round: in
 SPEED = Table(
     "CIFAR-10: the thesis' step beside a plain PyTorch loop and, if installed, Avalanche",
     [
+        speed_case("reduced ResNet18, 100 examples of 10 classes", "ess-cifar10", 100, 10, 50),
         speed_case("reduced ResNet18, 1,000 examples of 10 classes", "ess-cifar10", 1000, 10, 50),
         speed_case("reduced ResNet18, 1,000 examples of 2 classes", "ess-cifar10", 1000, 2, 50),
         speed_case("MLP, 4 steps, 300 examples of 10 classes", "ess-mnist", 300, 10, 500),
