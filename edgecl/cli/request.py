@@ -53,11 +53,9 @@ class Request:
         recipe = complete(self.settings, self.shape)
         if self.ram is not None or not self.device or self.device.buffer_in != "ram" or not recipe.rehearses:
             return 0
-        limits, codec = (
-            Limits(buffer=self.buffer, buffer_examples=self.buffer_examples),
-            make_codec(recipe, self.shape),
-        )
-        return size_buffer(codec, limits.buffer_bytes, limits.buffer_examples)[0]
+        limits = Limits(buffer=self.buffer, buffer_examples=self.buffer_examples)
+        capacity, _ = size_buffer(make_codec(recipe, self.shape), limits.buffer_bytes, limits.buffer_examples)
+        return capacity
 
     @property
     def ram_origin(self) -> str:

@@ -56,9 +56,10 @@ def _classes_in(folder: Path) -> dict[str, list[Path]]:
 
 def _splits_in(folder: Path) -> dict[str, Path]:
     """The folder of classes for "train", and perhaps for "test". Where it is unclear, it does not guess."""
-    inside = [path for path in _entries(folder) if path.is_dir() and photos_in(path)]
+    photos = {path: photos_in(path) for path in _entries(folder) if path.is_dir()}
+    inside = [path for path in photos if photos[path]]
     # A class of vehicles may be called train too, but it has its photos directly in it.
-    nested = [path for path in inside if all(photo.parent != path for photo in photos_in(path))]
+    nested = [path for path in inside if all(photo.parent != path for photo in photos[path])]
     splits: dict[str, Path] = {}
     for split, name in SPLIT_NAMES:
         for path in nested if split == "train" else inside:
