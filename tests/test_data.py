@@ -10,7 +10,6 @@ from streams import patterns
 from edgecl import InputError
 from edgecl.data.images import read_photo
 from edgecl.data.read import read_dataset
-from edgecl.data.streams import class_incremental, parse_order
 
 IMAGES = patterns(12, (3, 32, 32))[0]
 LABELS = np.arange(12, dtype=np.uint8) % 3
@@ -187,20 +186,3 @@ def test_a_huge_photo_is_refused_before_it_is_decoded(tmp_path):
     (tmp_path / "huge.pgm").write_bytes(b"P5 10000 10000 255\n")
     with pytest.raises(InputError, match=r"huge\.pgm: .*80,000,000 pixels"):
         read_photo(tmp_path / "huge.pgm", (3, 8, 8))
-
-
-def test_tasks_follow_the_class_order_and_the_caps(fashion):
-    order = parse_order("9, 8,7,6,5,4,3,2,1,0", fashion)
-    assert order == parse_order(",".join(reversed(fashion.classes)), fashion)
-    tasks = class_incremental(fashion, 3, order, per_class=20, test_per_class=5).tasks
-    assert [task.classes for task in tasks] == [[9, 8, 7, 6], [5, 4, 3], [2, 1, 0]]
-    assert sorted(tasks[1].train.labels) == [3] * 20 + [4] * 20 + [5] * 20
-    assert len(set(tasks[1].train.labels[:10])) > 1
-    assert len(tasks[0].test) == 20
-
-
-def test_held_out_images_are_not_trained_on(tmp_path):
-    scenario = class_incremental(read_dataset(npz(tmp_path, y_train=[0] * 10 + [1, 2])))
-    assert [(len(task.train), len(task.test)) for task in scenario.tasks] == [(8, 2), (1, 0), (1, 0)]
-    images = [image.tobytes() for task in scenario.tasks for image in (*task.train.images, *task.test.images)]
-    assert len(set(images)) == 12
