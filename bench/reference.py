@@ -3,6 +3,7 @@
 from math import prod
 
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from edgecl.recipe import Shape
 
@@ -13,10 +14,17 @@ def conv_norm(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Sequent
     )
 
 
+class Widen(nn.Module):
+    def forward(self, values: Tensor) -> Tensor:
+        return pad(values[:, :, ::2, ::2], (0, 0, 0, 0, 0, values.shape[1]))
+
+
 class Block(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+    def __init__(self, inputs: int, outputs: int, stride: int, learned_skip: bool) -> None:
         super().__init__()
-        self.skip = conv_norm(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
+        self.skip: nn.Module = nn.Identity()
+        if stride > 1:
+            self.skip = conv_norm(inputs, outputs, 1, stride) if learned_skip else Widen()
         self.body = nn.Sequential(
             conv_norm(inputs, outputs, 3, stride), nn.ReLU(), conv_norm(outputs, outputs, 3, 1)
         )
@@ -32,14 +40,28 @@ def plain_network(model: str, width: int, shape: Shape, classes: int) -> nn.Sequ
     if model == "mlp":
         body += [nn.Flatten(), nn.Linear(prod(shape), width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()]
         return nn.Sequential(*body, nn.Linear(width, classes))
+    if model == "convnet":
+        for inputs in (channels, width, width):
+            body += [
+                nn.Conv2d(inputs, width, 3, padding=1, bias=False),
+                nn.InstanceNorm2d(width, affine=True),
+            ]
+            body += [nn.ReLU(), nn.AvgPool2d(2)]
+        return nn.Sequential(
+            *body, nn.Flatten(), nn.Linear(width * (shape[1] // 8) * (shape[2] // 8), classes)
+        )
     if model == "compact":
         for factor, pooled in ((1, True), (2, True), (4, True), (4, False)):
             conv, norm = conv_norm(channels, factor * width, 3, 1)
             body += [conv, nn.MaxPool2d(2) if pooled else nn.Identity(), norm, nn.ReLU()]
             channels = factor * width
     else:
-        body, channels = [conv_norm(channels, width, 3, 1), nn.ReLU()], width
-        for factor, stride in ((1, 1), (2, 2), (4, 2), (8, 2)):
-            body += [Block(channels, factor * width, stride), Block(factor * width, factor * width, 1)]
+        if model == "resnet18":
+            body = [conv_norm(channels, width, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
+        else:
+            body = [conv_norm(channels, width, 3, 1), nn.ReLU()]
+        channels = width
+        for factor in [1] * 5 + [2] * 5 + [4] * 5 if model == "resnet32" else [1, 1, 2, 2, 4, 4, 8, 8]:
+            body.append(Block(channels, factor * width, factor * width // channels, model != "resnet32"))
             channels = factor * width
     return nn.Sequential(*body, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, classes))

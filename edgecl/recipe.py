@@ -13,7 +13,15 @@ Shape = tuple[int, int, int]  # channels, height, width
 Settings = Mapping[str, Any]  # the fields that the user has set; the others follow from them and the limits
 
 DEFAULT_SHAPE: Shape = (3, 32, 32)
-DEFAULT_WIDTHS = {"reduced-resnet18": 20, "compact": 16, "mlp": 100}
+DEFAULT_WIDTHS = {
+    "reduced-resnet18": 20,
+    "compact": 16,
+    "mlp": 100,
+    "convnet": 128,
+    "resnet32": 16,
+    "resnet18": 64,
+}
+SCENARIOS = ("class", "domain", "task")
 SWITCH_WORDS = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
 
 
@@ -93,7 +101,9 @@ def complete(settings: Settings, input_shape: Shape) -> Recipe:
     replay = settings.get("replay", batch if rehearses else 0)
     # A dense network does not share weights between positions, so moving the image only confuses it.
     convolutional = model != "mlp"
-    full_rate = {"reduced-resnet18": 0.04, "compact": 0.1, "mlp": min(0.05, 50 / prod(input_shape))}[model]
+    full_rate = {"reduced-resnet18": 0.04, "compact": 0.1, "mlp": min(0.05, 50 / prod(input_shape))}.get(
+        model, 0.02
+    )
     defaults = {
         "model": model,
         "width": DEFAULT_WIDTHS[model],

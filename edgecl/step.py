@@ -11,9 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from edgecl.budget.schedule import Operation, Schedule, Value
+from edgecl.budget.schedule import Operation, Schedule
 from edgecl.models.kernels import KERNELS
 from edgecl.models.weights import Weights
+
+Batch = NDArray[np.uint8] | Tensor  # (N, H, W, C): bytes, or floats from 0 to 1
 
 NORM_MOMENTUM = 0.1
 
@@ -26,17 +28,19 @@ class Update(Protocol):
 def train(
     schedule: Schedule,
     weights: Weights,
-    pixels: NDArray[np.uint8],
+    pixels: Batch,
     loss_gradient: Callable[[Tensor], Tensor],
     update: Update,
     momentum: float = NORM_MOMENTUM,
-) -> None:
-    """One step on `pixels` (N, H, W, C). `loss_gradient` maps logits (N, outputs) to their gradient."""
+) -> dict[str, Tensor]:
+    """One step, and the schedule's results. `loss_gradient` maps logits (N, outputs) to their gradient."""
 
     def run(operation: Operation, reads: list[Tensor]) -> tuple[Tensor, ...]:
         layer, in_place = operation.layer, operation.in_place
         kernel = KERNELS[layer.kind](layer, weights)
         match operation.action:
+            case "infer":
+                return (kernel.infer(*reads, in_place=in_place),)
             case "forward":
                 return kernel.forward(*reads, in_place=in_place, momentum=momentum)
             case "recompute":
@@ -47,18 +51,22 @@ def train(
                 return kernel.backward(*reads, in_place=in_place)
             case "accumulate":
                 return (KERNELS["add"](layer, weights).infer(*reads, in_place=in_place),)
-        for name, gradient in zip(layer.trained, reads, strict=True):
+        for name, gradient in zip(layer.updated, reads, strict=True):
             update.apply(name, weights[name], gradient)
         return ()
 
-    _execute(schedule, pixels, run)
+    return _execute(schedule, pixels, run)
 
 
-def infer(schedule: Schedule, weights: Weights, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
-    """`pixels` (N, H, W, C) -> logits (N, outputs)."""
+def infer(
+    schedule: Schedule, weights: Weights, pixels: Batch, batch_statistics: bool = False
+) -> NDArray[np.float32]:
+    """The logits (N, outputs). BatchNorm's running statistics never move."""
 
     def run(operation: Operation, reads: list[Tensor]) -> tuple[Tensor, ...]:
         kernel = KERNELS[operation.layer.kind](operation.layer, weights)
+        if batch_statistics:
+            return kernel.forward(*reads, in_place=operation.in_place, momentum=0)[:1]
         return (kernel.infer(*reads, in_place=operation.in_place),)
 
     (logits,) = _execute(schedule, pixels, run).values()
@@ -67,15 +75,21 @@ def infer(schedule: Schedule, weights: Weights, pixels: NDArray[np.uint8]) -> ND
 
 def _execute(
     schedule: Schedule,
-    pixels: NDArray[np.uint8],
+    pixels: Batch,
     run: Callable[[Operation, list[Tensor]], tuple[Tensor, ...]],
-) -> dict[Value, Tensor]:
+) -> dict[str, Tensor]:
     """`live` holds the only reference to each tensor, so deleting an entry frees the memory."""
     load, *operations = schedule.operations
-    live = {load.writes[0]: torch.from_numpy(pixels).to(torch.float32).div_(255).permute(0, 3, 1, 2)}
+    live = {load.writes[0]: as_floats(pixels).permute(0, 3, 1, 2)}
     for operation in operations:
         reads = [live[value] for value in operation.reads]
         live.update(zip(operation.writes, run(operation, reads), strict=True))
         for value in operation.frees:
             del live[value]
-    return live
+    return {name: live[value] for name, value in schedule.results.items()}
+
+
+def as_floats(pixels: Batch, device: torch.device | None = None) -> Tensor:
+    if isinstance(pixels, Tensor):
+        return pixels
+    return torch.from_numpy(pixels).to(device, torch.float32).div_(255)

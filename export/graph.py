@@ -29,6 +29,7 @@ def build_model(
         arrays = {name: weights[name] for name in layer.trained | layer.statistics}
         if layer is layers[-1]:
             arrays = {name: array[: len(classes)] for name, array in arrays.items()}
+        arrays |= _constants(layer)
         nodes += _nodes(layer, list(arrays), LOGITS if layer is layers[-1] else layer.name)
         tensors += [numpy_helper.from_array(_channels_first(layer, a), name) for name, a in arrays.items()]
     size = batch or "batch"
@@ -50,6 +51,21 @@ def build_model(
     return model
 
 
+def _constants(layer: Layer) -> dict[str, Any]:
+    """What ONNX wants as tensors, and not as attributes."""
+    if layer.kind != "widen":
+        return {}
+    channels, height, width = layer.input_shape
+    lists = {
+        "starts": [0, 0],
+        "ends": [height, width],
+        "axes": [2, 3],
+        "steps": [2, 2],
+        "pads": [0, 0, 0, 0, 0, layer.shape[0] - channels, 0, 0],
+    }
+    return {f"{layer.name}.{name}": np.array(values, np.int64) for name, values in lists.items()}
+
+
 def _channels_first(layer: Layer, array: Any) -> Any:
     if array.ndim == 1:
         return array
@@ -69,10 +85,21 @@ def _nodes(layer: Layer, tensors: list[str], output: str) -> list[onnx.NodeProto
             return [node("Conv", kernel_shape=[kernel] * 2, strides=[stride] * 2, pads=[kernel // 2] * 4)]
         case "norm":
             return [node("BatchNormalization", epsilon=NORM_EPSILON)]
+        case "instance_norm":
+            return [node("InstanceNormalization", epsilon=NORM_EPSILON)]
         case "relu":
             return [node("Relu")]
         case "pool":
-            return [node("MaxPool", kernel_shape=[2, 2], strides=[2, 2])]
+            kernel = layer.kernel
+            return [node("MaxPool", kernel_shape=[kernel] * 2, strides=[2, 2], pads=[kernel % 2] * 4)]
+        case "mean_pool":
+            return [node("AveragePool", kernel_shape=[2, 2], strides=[2, 2])]
+        case "widen":
+            picked = f"{layer.name}.picked"
+            return [
+                helper.make_node("Slice", [*layer.inputs, *tensors[:4]], [picked], picked),
+                helper.make_node("Pad", [picked, tensors[4]], [output], layer.name),
+            ]
         case "add":
             return [node("Add")]
         case "mean":
@@ -80,3 +107,4 @@ def _nodes(layer: Layer, tensors: list[str], output: str) -> list[onnx.NodeProto
         case "dense":
             rows = f"{layer.name}.rows"
             return [helper.make_node("Flatten", layer.inputs, [rows], rows), node("Gemm", (rows,), transB=1)]
+    raise NotImplementedError(f"no network that predicts has a {layer.kind} layer")

@@ -15,7 +15,8 @@ from edgecl.models.layers import FLOAT_BYTES, IMAGES, Layer
 
 Action = Literal["load", "infer", "forward", "recompute", "loss", "backward", "accumulate", "update"]
 
-FREE_TO_RECOMPUTE = ("norm", "relu", "add")
+FREE_TO_RECOMPUTE = ("norm", "instance_norm", "relu", "add")
+IN_PLACE = ("relu", "gate", "add")
 INDEX_BYTES = 8  # PyTorch notes a pooled maximum's place as an int64
 
 
@@ -69,8 +70,8 @@ class Operation:
 
 
 class Schedule:
-    def __init__(self, operations: tuple[Operation, ...]) -> None:
-        self.operations = operations
+    def __init__(self, operations: tuple[Operation, ...], results: dict[str, Value]) -> None:
+        self.operations, self.results = operations, results  # the results are never freed
         self.peak = cache(self._peak)  # the ladder asks for the same few batch sizes many times
 
     @cached_property
@@ -121,6 +122,8 @@ class Writer:
         notes: tuple[Value, ...] = ()
         if layer.kind == "norm":
             notes = tuple(Value("activations", 0, FLOAT_BYTES * layer.shape[0]) for _ in range(2))
+        elif layer.kind == "instance_norm":
+            notes = tuple(Value("activations", FLOAT_BYTES * layer.shape[0]) for _ in range(2))
         elif layer.kind == "pool":
             notes = (Value("activations", INDEX_BYTES * prod(layer.shape)),)
         output = Value("activations", layer.output_bytes)
@@ -131,9 +134,7 @@ class Writer:
             writes, scratch = (output,), notes
         else:
             self.notes[layer.name] = notes
-        self.operations.append(
-            Operation(action, layer, reads, writes, scratch, layer.kind in ("relu", "add"))
-        )
+        self.operations.append(Operation(action, layer, reads, writes, scratch, layer.kind in IN_PLACE))
         return output
 
     def output(self, name: str, keep: bool = False) -> Value:
@@ -148,7 +149,7 @@ class Writer:
     def saved_for(self, layer: Layer) -> tuple[Value, ...]:
         """What a layer's backward reads, beside the gradient."""
         match layer.kind:
-            case "conv" | "dense" | "norm":
+            case "conv" | "dense" | "norm" | "instance_norm":
                 return (self.output(layer.inputs[0], keep=True), *self.notes[layer.name])
             case "relu":
                 return (self.output(layer.name, keep=True),)
@@ -163,26 +164,26 @@ class Writer:
             return (gradient, gradient), ()
         input_bytes = FLOAT_BYTES * prod(layer.input_shape)
         of_inputs = (Value("gradients", input_bytes),) if layer.needs_input_gradient else ()
-        of_weights = tuple(Value("gradients", 0, FLOAT_BYTES * prod(s)) for s in layer.trained.values())
+        of_weights = tuple(Value("gradients", 0, FLOAT_BYTES * prod(s)) for s in layer.updated.values())
         reads = (gradient, *self.saved_for(layer))
         scratch: tuple[Value, ...] = ()
         if layer.kind == "conv" and layer.kernel == 1:  # the pixels that its stride picks
             scratch = (Value("scratch", FLOAT_BYTES * layer.input_shape[0] * prod(layer.shape[1:])),)
         self.operations.append(
-            Operation("backward", layer, reads, of_inputs + of_weights, scratch, layer.kind == "relu")
+            Operation("backward", layer, reads, of_inputs + of_weights, scratch, layer.kind in IN_PLACE)
         )
         return of_inputs, of_weights
 
-    def finish(self, result: Value | None = None) -> Schedule:
+    def finish(self, results: dict[str, Value]) -> Schedule:
         """Frees each value after its last use, and works in place only on what nobody reads later."""
-        needed_later, operations = {result}, []
+        needed_later, operations = set(results.values()), []
         for operation in reversed(self.operations):
             touched = (*operation.reads, *operation.writes)
             frees = tuple(value for value in touched if value not in needed_later)
             in_place = operation.in_place and operation.reads[0] in frees
             operations.append(replace(operation, frees=frees, in_place=in_place))
             needed_later.update(operation.reads)
-        return Schedule(tuple(reversed(operations)))
+        return Schedule(tuple(reversed(operations)), results)
 
 
 @lru_cache(maxsize=16)
@@ -190,14 +191,17 @@ def prediction_schedule(layers: tuple[Layer, ...]) -> Schedule:
     writer = Writer(layers)
     for layer in layers:
         writer.outputs[layer.name] = writer.compute("infer", layer)
-    return writer.finish(result=writer.outputs[layers[-1].name])
+    return writer.finish({layers[-1].name: writer.outputs[layers[-1].name]})
 
 
 @lru_cache(maxsize=64)
-def training_schedule(layers: tuple[Layer, ...], plan: StepPlan) -> Schedule:
+def training_schedule(layers: tuple[Layer, ...], plan: StepPlan, keep: tuple[str, ...] = ()) -> Schedule:
+    """Its results are the outputs of the layers in `keep`, and the images' gradient if there is one."""
     writer, head = Writer(layers), layers[-1]
     for layer in layers:
-        writer.outputs[layer.name] = writer.compute("forward", layer)
+        writer.outputs[layer.name] = writer.compute("forward" if layer.has_backward else "infer", layer)
+    kept = {name: writer.outputs[name] for name in keep}
+    layers = tuple(layer for layer in layers if layer.has_backward)
 
     gradients = {head.name: Value("gradients", head.output_bytes)}
     # The loss works in place on the logits, with three vectors of a value a class and a few indices.
@@ -228,4 +232,4 @@ def training_schedule(layers: tuple[Layer, ...], plan: StepPlan) -> Schedule:
                 writer.operations.append(Operation("accumulate", layer, parts, (gradient,), in_place=True))
             gradients[name] = gradient
     writer.operations += late_updates
-    return writer.finish()
+    return writer.finish(kept | gradients)

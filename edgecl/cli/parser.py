@@ -10,10 +10,10 @@ from typing import NoReturn
 from edgecl import __version__
 from edgecl.errors import InputError
 from edgecl.presets import PRESETS
-from edgecl.recipe import FIELDS
+from edgecl.recipe import FIELDS, SCENARIOS
 
 RECIPE_FLAGS = ("model", "width", "method", "select", "store")
-DATA_HELP = "an .npz file, a folder with a subfolder for each class, or a folder of IDX or CIFAR-10 files"
+DATA_HELP = "an .npz file, a folder with a subfolder for each class, or a public data set's folder or name"
 STATE_HELP = "a learner's .ecl file"
 
 
@@ -104,8 +104,36 @@ def add_stream(parser: argparse.ArgumentParser) -> None:
         help="groups of classes, learned one after another (default: 5)",
     )
     add("--class-order", metavar="A,B,...", help="every class, by name or by number from 0")
+    add("--base-classes", type=whole(0), default=0, metavar="N", help="learn these first, outside the limits")
+    add(
+        "--stream",
+        type=str.lower,
+        choices=("unbalanced", "gradual", "returning"),
+        action="append",
+        default=[],
+        help="as a camera sees them; may be given more than once",
+    )
+    add_caps(add)
+
+
+def add_caps(add: Callable[..., object]) -> None:
     add("--per-class", type=whole(1), metavar="N", help="train on at most this many images of a class")
     add("--test-per-class", type=whole(1), metavar="N", help="score on at most this many images of a class")
+
+
+def add_forgetting(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--scenario", type=str.lower, choices=SCENARIOS, default="class", help="(default: class)")
+    add("--model", metavar="NAME", help=f"{', '.join(FIELDS['model'].metadata['among'])} (default: compact)")
+    add("--width", metavar="N", help=FIELDS["width"].metadata["about"])
+    add("--input", type=shape, metavar="CxHxW", help="what photos are fitted to (default: 3x32x32)")
+    add("--class-order", metavar="A,B,...", help="every class, by name or by number from 0")
+    add_caps(add)
+    add("--first-steps", type=whole(1), default=300, metavar="N", help="on the first task (default: 300)")
+    add("--second-steps", type=whole(1), default=10, metavar="N", help="tracked, on the second (default: 10)")
+    add("--batch", type=whole(2, 1024), default=128, metavar="N", help="images in a step (default: 128)")
+    add("--intervals", type=whole(1, 1024), metavar="N", help="Simpson intervals a step (default: as needed)")
+    add("--all-outputs", action="store_true", help="let the new classes' outputs compete in the tracked loss")
 
 
 def make_parser() -> Parser:
@@ -131,10 +159,6 @@ def make_parser() -> Parser:
         return sub
 
     run = command("run", "play a data set as a stream, score it, and write a report and an ONNX file")
-    run.add_argument(
-        "data", nargs="?", type=Path, metavar="DATA", help=f"{DATA_HELP} (default: the embedded sample)"
-    )
-    run.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder for the results")
     add_limits(run)
     add_recipe(run, "--max-classes", classes="default: the data's")
     add_stream(run)
@@ -151,7 +175,18 @@ def make_parser() -> Parser:
     add_limits(learn)
     add_recipe(learn, "--max-classes", classes="default: 10 more than the data's")
 
-    for seeded in (run, learn):
+    forgetting = command("forgetting", "show which layers cause forgetting when a second task is learned")
+    add_forgetting(forgetting)
+
+    for study in (run, forgetting):
+        study.add_argument(
+            "data", nargs="?", type=Path, metavar="DATA", help=f"{DATA_HELP} (default: the embedded sample)"
+        )
+        study.add_argument(
+            "--out", type=Path, required=True, metavar="DIR", help="the folder for the results"
+        )
+
+    for seeded in (run, learn, forgetting):
         seeded.add_argument(
             "--seed", type=whole(0, 2**32 - 1), metavar="N", help="fixes every random choice (default: 0)"
         )

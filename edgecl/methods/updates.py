@@ -3,19 +3,43 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from edgecl.models.layers import Layer
 from edgecl.models.weights import Weights, as_arrays, copy_arrays
+
+
+class Momentum:
+    """The decaying sum of each trained tensor's gradients."""
+
+    def __init__(self, layers: tuple[Layer, ...], factor: float) -> None:
+        self.factor = factor
+        shapes = {name: shape for layer in layers for name, shape in layer.trained.items()}
+        self.velocity = {name: torch.zeros(shape, dtype=torch.float32) for name, shape in shapes.items()}
+
+    def rest(self) -> None:
+        for tensor in self.velocity.values():
+            tensor.fill_(0)
+
+    def state_dict(self) -> dict[str, Any]:
+        return as_arrays(self.velocity)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        copy_arrays(state, self.velocity)
 
 
 @dataclass(frozen=True)
 class Sgd:
     learning_rate: float
     weight_decay: float
+    momentum: Momentum | None = None
 
     def apply(self, name: str, weight: Tensor, gradient: Tensor) -> None:
         if self.weight_decay:
             gradient.add_(weight, alpha=self.weight_decay)
+        if self.momentum:
+            gradient = self.momentum.velocity[name].mul_(self.momentum.factor).add_(gradient)
         weight.sub_(gradient, alpha=self.learning_rate)
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edgecl.models.layers import NORM_EPSILON, Layer
+from edgecl.models.layers import NORM_EPSILON, Kind, Layer
 from edgecl.models.weights import Weights
 
 aten = torch.ops.aten
@@ -22,6 +22,11 @@ class Kernel:
 
     def own(self, tensor: str) -> Tensor:
         return self.weights[f"{self.layer.name}.{tensor}"]
+
+    def empty_input(self, gradient: Tensor) -> Tensor:
+        """Room for the input's gradient."""
+        channels, height, width = self.layer.input_shape
+        return gradient.new_empty(len(gradient), height, width, channels).permute(0, 3, 1, 2)
 
     def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
         """The output when predicting."""
@@ -36,7 +41,7 @@ class Kernel:
         return self.forward(*inputs, in_place=in_place, momentum=0)
 
     def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
-        """The input's gradient where it is needed, then those of `layer.trained`."""
+        """The input's gradient where it is needed, then those of `layer.updated`."""
         raise NotImplementedError
 
 
@@ -51,10 +56,10 @@ class Conv(Kernel):
     def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
         if self.layer.kernel == 1:
             return self._pointwise_backward(gradient.permute(0, 2, 3, 1), saved[0].permute(0, 2, 3, 1))
-        wanted = [self.layer.needs_input_gradient, True, False]
+        wanted = [self.layer.needs_input_gradient, not self.layer.frozen, False]
         of_input, of_weight, _ = aten.convolution_backward(gradient, saved[0], *self.arguments(), wanted)
-        of_weight = of_weight.permute(0, 2, 3, 1)
-        return (of_input, of_weight) if wanted[0] else (of_weight,)
+        of_weights = (of_weight.permute(0, 2, 3, 1),) if wanted[1] else ()
+        return (of_input, *of_weights) if wanted[0] else of_weights
 
     def _pointwise_backward(self, gradient: Tensor, values: Tensor) -> tuple[Tensor, ...]:
         """On (N, H, W, C), as two matrix products.
@@ -93,6 +98,31 @@ class Norm(Kernel):
         return tuple(aten.native_batch_norm_backward(gradient, values, *arguments))
 
 
+class InstanceNorm(Kernel):
+    """GroupNorm with a group for each channel. Its notes are the mean and inverse deviation, (N, C) each."""
+
+    def sizes(self, values: Tensor) -> tuple[int, int, int, int]:
+        channels, height, width = self.layer.shape
+        return len(values), channels, height * width, channels
+
+    def laid_out(self, values: Tensor) -> Tensor:
+        """CUDA's kernel takes only channels-first."""
+        return values if values.is_cpu else values.contiguous()
+
+    def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
+        return self.forward(*inputs, in_place=in_place, momentum=0)[0]
+
+    def forward(self, *inputs: Tensor, in_place: bool, momentum: float) -> tuple[Tensor, ...]:
+        values, own = self.laid_out(inputs[0]), (self.own("weight"), self.own("bias"))
+        return torch.native_group_norm(values, *own, *self.sizes(values), NORM_EPSILON)
+
+    def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
+        values, *notes = saved
+        wanted = [True, *[not self.layer.frozen] * 2]
+        tensors = (self.laid_out(gradient), self.laid_out(values), *notes, self.own("weight"))
+        return tuple(aten.native_group_norm_backward(*tensors, *self.sizes(values), wanted))[: sum(wanted)]
+
+
 class Relu(Kernel):
     def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
         return functional.relu(inputs[0], inplace=in_place)
@@ -102,17 +132,55 @@ class Relu(Kernel):
         return (aten.threshold_backward.grad_input(gradient, saved[0], 0, grad_input=target),)
 
 
+class Gate(Relu):
+    """Open where `gate`, a ReLU's output in an earlier pass over the same images, is positive."""
+
+    def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
+        return self.backward(inputs[0], in_place=in_place)[0]
+
+    def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
+        return super().backward(gradient, self.own("gate"), in_place=in_place)
+
+
 class Pool(Kernel):
     """Its note is where each maximum stood, so that its input need not be kept."""
+
+    def window(self) -> tuple[list[int], list[int], list[int], list[int], bool]:
+        return [self.layer.kernel] * 2, [2, 2], [self.layer.kernel % 2] * 2, [1, 1], False
 
     def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
         return self.forward(*inputs, in_place=in_place, momentum=0)[0]
 
     def forward(self, *inputs: Tensor, in_place: bool, momentum: float) -> tuple[Tensor, ...]:
-        return tuple(aten.max_pool2d_with_indices(inputs[0], [2, 2]))
+        return tuple(aten.max_pool2d_with_indices(inputs[0], *self.window()))
 
     def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
-        return (aten.max_unpool2d(gradient, saved[0], self.layer.input_shape[1:]),)
+        # The routine asks for the input, and reads only its shape.
+        target = self.empty_input(gradient)
+        backward = aten.max_pool2d_with_indices_backward.grad_input
+        return (backward(gradient, target, *self.window(), saved[0], grad_input=target),)
+
+
+class MeanPool(Kernel):
+    def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
+        return functional.avg_pool2d(inputs[0], 2)
+
+    def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
+        target, window = self.empty_input(gradient), ([2, 2], [2, 2], [0, 0], False, True, None)
+        return (aten.avg_pool2d_backward.grad_input(gradient, target, *window, grad_input=target),)
+
+
+class Widen(Kernel):
+    def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
+        channels, height, width = self.layer.shape
+        widened = inputs[0].new_zeros(len(inputs[0]), height, width, channels).permute(0, 3, 1, 2)
+        widened[:, : inputs[0].shape[1]] = inputs[0][:, :, ::2, ::2]
+        return widened
+
+    def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
+        spread = self.empty_input(gradient).fill_(0)
+        spread[:, :, ::2, ::2] = gradient[:, : spread.shape[1]]
+        return (spread,)
 
 
 class Add(Kernel):
@@ -127,9 +195,8 @@ class Mean(Kernel):
         return inputs[0].mean(dim=(2, 3), keepdim=True)
 
     def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
-        channels, height, width = self.layer.input_shape
-        spread = gradient.new_empty(len(gradient), height, width, channels).permute(0, 3, 1, 2)
-        return (spread.copy_(gradient).div_(height * width),)
+        _, height, width = self.layer.input_shape
+        return (self.empty_input(gradient).copy_(gradient).div_(height * width),)
 
 
 class Dense(Kernel):
@@ -138,7 +205,7 @@ class Dense(Kernel):
 
     def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
         rows = as_rows(gradient)
-        of_weights = (rows.T @ as_rows(saved[0]), rows.sum(dim=0))
+        of_weights = () if self.layer.frozen else (rows.T @ as_rows(saved[0]), rows.sum(dim=0))
         if not self.layer.needs_input_gradient:
             return of_weights
         channels, height, width = self.layer.input_shape
@@ -149,8 +216,20 @@ class Dense(Kernel):
 
 
 def as_rows(values: Tensor) -> Tensor:
-    """(N, C, H, W) -> (N, H * W * C), without a copy."""
-    return values.permute(0, 2, 3, 1).view(len(values), -1)
+    """(N, C, H, W) -> (N, H * W * C). Channels-last needs no copy."""
+    return values.permute(0, 2, 3, 1).reshape(len(values), -1)
 
 
-KERNELS = {"conv": Conv, "norm": Norm, "relu": Relu, "pool": Pool, "add": Add, "mean": Mean, "dense": Dense}
+KERNELS: dict[Kind, type[Kernel]] = {
+    "conv": Conv,
+    "norm": Norm,
+    "instance_norm": InstanceNorm,
+    "relu": Relu,
+    "gate": Gate,
+    "pool": Pool,
+    "mean_pool": MeanPool,
+    "widen": Widen,
+    "add": Add,
+    "mean": Mean,
+    "dense": Dense,
+}

@@ -1,4 +1,4 @@
-"""The layer lists of the reduced ResNet18, `compact` and the MLP."""
+"""The layer lists of the networks."""
 
 from collections.abc import Callable
 
@@ -25,31 +25,60 @@ class Builder:
         inputs = (self.last, source) if kind == "add" else (source or self.last,)
         depth, height, width = input_shape = self.shapes[inputs[0]]
         match kind:
-            case "conv":
+            case "conv" | "widen":
                 height, width = (height - 1) // stride + 1, (width - 1) // stride + 1
-            case "pool":
-                height, width = height // 2, width // 2
+            case "pool" | "mean_pool":  # a 3x3 window is padded by one
+                height, width = (height + kernel % 2) // 2, (width + kernel % 2) // 2
             case "mean" | "dense":
                 height = width = 1
         self.shapes[name] = shape = (channels or depth, height, width)
-        self.layers.append(Layer(name, kind, inputs, input_shape, shape, self.block, kernel, stride))
+        first = inputs == (IMAGES,)
+        self.layers.append(
+            Layer(name, kind, inputs, input_shape, shape, self.block, kernel, stride, not first)
+        )
         self.last = name
 
 
 def reduced_resnet18(net: Builder, width: int) -> None:
     """Table 3.5 of the thesis, where `width` is 20."""
-    net.add("stem.conv", "conv", width, kernel=3)
+    _stem(net, width)
+    _residual_blocks(net, width, stages=4, depth=2)
+
+
+def resnet18(net: Builder, width: int) -> None:
+    """Table 3.4, where `width` is 64, with the max pooling that the table leaves out."""
+    _stem(net, width, kernel=7, stride=2)
+    net.add("stem.pool", "pool", kernel=3)
+    _residual_blocks(net, width, stages=4, depth=2)
+
+
+def resnet32(net: Builder, width: int) -> None:
+    """Table 3.6, where `width` is 16."""
+    _stem(net, width)
+    _residual_blocks(net, width, stages=3, depth=5, learned_shortcuts=False)
+
+
+def _stem(net: Builder, width: int, kernel: int = 3, stride: int = 1) -> None:
+    """It counts as part of block 0: it is cheaper to compute again than to keep."""
+    net.add("stem.conv", "conv", width, kernel, stride)
     net.add("stem.norm", "norm")
     net.add("stem.relu", "relu")
-    # The stem counts as part of block 0: it is cheaper to compute again than to keep.
-    for block in range(8):
-        name, channels = f"block{block}", width * 2 ** (block // 2)
-        stride = 2 if block in (2, 4, 6) else 1
-        entry = shortcut = net.last
-        if stride > 1:
+
+
+def _residual_blocks(
+    net: Builder, width: int, stages: int, depth: int, learned_shortcuts: bool = True
+) -> None:
+    """Each stage has `depth` blocks, and each after the first halves the sides and doubles the channels."""
+    for block in range(stages * depth):
+        name, channels = f"block{block}", width * 2 ** (block // depth)
+        stride = 2 if block and block % depth == 0 else 1
+        entry = net.last
+        if stride > 1 and learned_shortcuts:
             net.add(f"{name}.skip_conv", "conv", channels, stride=stride)
             net.add(f"{name}.skip_norm", "norm")
-            shortcut = net.last
+        elif stride > 1:
+            net.add(f"{name}.skip", "widen", channels, stride=stride)
+        shortcut = net.last
         net.add(f"{name}.conv1", "conv", channels, kernel=3, stride=stride, source=entry)
         net.add(f"{name}.norm1", "norm")
         net.add(f"{name}.relu1", "relu")
@@ -66,11 +95,21 @@ def compact(net: Builder, width: int) -> None:
     for block, factor in enumerate((1, 2, 4, 4)):
         net.add(f"block{block}.conv", "conv", width * factor, kernel=3)
         if block < 3:
-            net.add(f"block{block}.pool", "pool")
+            net.add(f"block{block}.pool", "pool", kernel=2)
         net.add(f"block{block}.norm", "norm")
         net.add(f"block{block}.relu", "relu")
         net.block += 1
     net.add("mean", "mean")
+
+
+def convnet(net: Builder, width: int) -> None:
+    """Table 3.7, where `width` is 128. Each image is normalised alone, which would cancel any bias."""
+    for block in range(3):
+        net.add(f"block{block}.conv", "conv", width, kernel=3)
+        net.add(f"block{block}.norm", "instance_norm")
+        net.add(f"block{block}.relu", "relu")
+        net.add(f"block{block}.pool", "mean_pool", kernel=2)
+        net.block += 1
 
 
 def mlp(net: Builder, width: int) -> None:
@@ -84,6 +123,9 @@ NETWORKS: dict[str, tuple[Callable[[Builder, int], None], int]] = {
     "reduced-resnet18": (reduced_resnet18, 8),
     "compact": (compact, 8),
     "mlp": (mlp, 1),
+    "convnet": (convnet, 8),
+    "resnet32": (resnet32, 8),
+    "resnet18": (resnet18, 8),
 }
 
 
