@@ -23,7 +23,7 @@ def _blurred(images: Pixels) -> Pixels:
     blur = ImageFilter.GaussianBlur(max(1, min(images.shape[1:3]) / BLURS_PER_SIDE))
     blurred = np.empty_like(images)
     for row, channel in np.ndindex(len(images), images.shape[3]):
-        blurred[row, ..., channel] = Image.fromarray(images[row, ..., channel]).filter(blur)
+        blurred[row, ..., channel] = np.asarray(Image.fromarray(images[row, ..., channel]).filter(blur))
     return blurred
 
 

@@ -58,7 +58,7 @@ def make_scenario(
     if held_out:
         data = data.hold_out(HELD_OUT_SHARE, seed)
     base, streamed = order[:base_classes], order[base_classes:]
-    sizes = np.bincount(data.train.labels).clip(None, per_class)
+    sizes = np.bincount(data.train.labels).clip(0, per_class or len(data.train))
     count = _domain_count(tasks, data, sizes) if kind == "domain" else _task_count(tasks, base, streamed)
     if mixed and count == 1:
         raise InputError(f"--stream {mixed[0]}: needs two tasks or more to mix, and there is one (--tasks)")
