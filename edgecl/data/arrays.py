@@ -1,4 +1,4 @@
-"""Readers for data sets that come as arrays: .npz, IDX (MNIST's layout) and CIFAR-10's binaries."""
+"""Readers for data sets that come as arrays: .npz and IDX (MNIST's layout)."""
 
 import gzip
 import re
@@ -19,9 +19,6 @@ from edgecl.files import blamed_on
 
 IDX_NAME = re.compile(r"(train|t10k|test)[-_](images|labels)[-_.]idx[13][-_]ubyte(\.gz)?", re.IGNORECASE)
 IDX_UNSIGNED_BYTES = b"\x00\x00\x08"
-CIFAR_NAME = re.compile(r"(data)_batch_\d\.bin|test_batch\.bin", re.IGNORECASE)
-CIFAR_RECORD_BYTES = 1 + 3 * 32 * 32
-CIFAR_CLASSES = 10
 
 
 def read_npz(path: Path) -> Dataset:
@@ -87,44 +84,3 @@ def _idx_array(path: Path) -> NDArray[np.uint8]:
         if len(content) != prod(shape):
             raise InputError(f"its length is not the {prod(shape):,} bytes that its header announces")
         return np.frombuffer(content, np.uint8).reshape(shape)
-
-
-def read_cifar(folder: Path) -> Dataset:
-    files: dict[str, list[Path]] = {}
-    for path in sorted(folder.iterdir()):
-        if match := CIFAR_NAME.fullmatch(path.name):
-            files.setdefault("train" if match[1] else "test", []).append(path)
-    with blamed_on(folder):
-        if "train" not in files:
-            raise InputError("data_batch_1.bin is missing")
-        check_size(sum(path.stat().st_size for paths in files.values() for path in paths))
-    parts = {}
-    for part, paths in files.items():
-        records = np.concatenate([_cifar_records(path) for path in paths])
-        images = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-        parts[part] = np.ascontiguousarray(images), records[:, 0]
-    names = _cifar_names(folder / "batches.meta.txt")
-    with blamed_on(folder):
-        return make_dataset(parts, names)
-
-
-def _cifar_records(path: Path) -> NDArray[np.uint8]:
-    """(N, 3073): a label, then the red, green and blue planes."""
-    with blamed_on(path):
-        content = np.fromfile(path, np.uint8)
-        if not len(content) or len(content) % CIFAR_RECORD_BYTES:
-            raise InputError(
-                f"its length is not a whole number of CIFAR-10's {CIFAR_RECORD_BYTES}-byte records"
-            )
-        return content.reshape(-1, CIFAR_RECORD_BYTES)
-
-
-def _cifar_names(path: Path) -> list[str] | None:
-    if not path.exists():
-        return None
-    with blamed_on(path, UnicodeDecodeError):
-        check_size(path.stat().st_size)
-        names = [line.strip() for line in path.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
-        if len(names) != CIFAR_CLASSES:  # a stray line would shift every name
-            raise InputError(f"must list {CIFAR_CLASSES} class names, one a line, not {len(names)}")
-        return names

@@ -2,14 +2,16 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from math import prod
 from pathlib import Path
 
 import numpy as np
 from tqdm import tqdm
 
-from edgecl.data.dataset import Dataset, check_size, make_dataset
-from edgecl.data.images import read_photo
+from edgecl.data.dataset import LARGEST_DATA_BYTES, Dataset, make_dataset
+from edgecl.data.imagenet import label_list, listed_classes, unnested
+from edgecl.data.images import read_photo, show_shape
 from edgecl.errors import InputError
 from edgecl.files import blamed_on
 from edgecl.recipe import Shape
@@ -18,6 +20,9 @@ from edgecl.recipe import Shape
 PHOTO_ENDINGS = re.compile(r"\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[bgpn]m|avif|hei[cf])", re.IGNORECASE)
 LITTER = re.compile(r"\..*|__MACOSX|@eaDir|\$RECYCLE\.BIN")
 SPLIT_NAMES = (("train", "train|training"), ("test", "test|testing"), ("validation", "val|valid|validation"))
+NO_CLASS_NAMES = ("test", "testing", "val", "validation")  # "valid" may well be one, beside "invalid"
+
+Classes = dict[str, list[Path]]
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -31,35 +36,56 @@ def _entries(folder: Path) -> list[Path]:
         return sorted((path for path in folder.iterdir() if not LITTER.fullmatch(path.name)), key=order)
 
 
-def photos_in(folder: Path) -> list[Path]:
-    """At any depth."""
-    photos = []
+def _walk(folder: Path) -> Iterator[Path]:
     for path in _entries(folder):
         if path.is_dir():
             if not folder.resolve().is_relative_to(path.resolve()):  # a link back up would never end
-                photos += photos_in(path)
+                yield from _walk(path)
         elif PHOTO_ENDINGS.fullmatch(path.suffix):
-            photos.append(path)
-    return photos
+            yield path
 
 
-def _classes_in(folder: Path) -> dict[str, list[Path]]:
-    classes: dict[str, list[Path]] = {}
+def photos_in(folder: Path) -> list[Path]:
+    """At any depth."""
+    return list(_walk(folder))
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    """Those with photos."""
+    return [path for path in _entries(folder) if path.is_dir() and any(_walk(path))]
+
+
+def _has_loose_photos(folder: Path) -> bool:
+    return any(PHOTO_ENDINGS.fullmatch(path.suffix) and not path.is_dir() for path in _entries(folder))
+
+
+def _check_count(folder: Path, count: int, shape: Shape) -> None:
+    if count > (most := LARGEST_DATA_BYTES // prod(shape)):
+        raise InputError(
+            f"{folder}: a data set may take at most {LARGEST_DATA_BYTES:,} bytes, which is {most:,} photos "
+            f"of {show_shape(shape)}, and this has more; use fewer, or a smaller --input"
+        )
+
+
+def _classes_in(folder: Path, shape: Shape) -> Classes:
+    classes: Classes = {}
+    count = 0
     for path in _entries(folder):
         if path.is_dir() and (photos := photos_in(path)):
             # macOS spells an accent as two code points, and it is still the same class.
             classes.setdefault(unicodedata.normalize("NFC", path.name), []).extend(photos)
+            count += len(photos)
+            _check_count(folder, count, shape)  # now, since listing all of ImageNet is slow
     if not classes:
         raise InputError(f"{folder}: no data set found; it needs a subfolder of photos for each class")
     return classes
 
 
 def _splits_in(folder: Path) -> dict[str, Path]:
-    """The folder of classes for "train", and perhaps for "test". Where it is unclear, it does not guess."""
-    photos = {path: photos_in(path) for path in _entries(folder) if path.is_dir()}
-    inside = [path for path in photos if photos[path]]
+    """The folder for "train", and perhaps for the other splits. Where it is unclear, it does not guess."""
+    inside = _subfolders(folder)
     # A class of vehicles may be called train too, but it has its photos directly in it.
-    nested = [path for path in inside if all(photo.parent != path for photo in photos[path])]
+    nested = [path for path in inside if not _has_loose_photos(path)]
     splits: dict[str, Path] = {}
     for split, name in SPLIT_NAMES:
         for path in nested if split == "train" else inside:
@@ -71,27 +97,45 @@ def _splits_in(folder: Path) -> dict[str, Path]:
                 f"{folder}: holds only {inside[0].name}, with folders in it; if those are the classes, "
                 f"name {inside[0]}, and if it is one class, put photos directly in it"
             )
+        if stray := [path for path in inside if path.name.lower() in NO_CLASS_NAMES]:
+            raise InputError(
+                f"{folder}: {stray[0].name} looks like a test set, but there is no train folder with a "
+                "subfolder for each class beside it; move it away, or rename it if it is a class"
+            )
         return {"train": folder}
     if others := [path for path in inside if path not in splits.values()]:
         raise InputError(
             f"{folder}: {splits['train'].name} looks like a training set of class folders, but "
             f"{others[0].name} beside it is no test set; move or rename one of them"
         )
-    test = splits.get("test", splits.get("validation"))
-    return {"train": splits["train"]} | ({"test": test} if test else {})
+    return splits
+
+
+def _test_classes(splits: dict[str, Path], train: Classes, shape: Shape) -> Classes:
+    """Those of the first split with labels: ImageNet's test/ has none, so its val/ serves."""
+    for split in ("test", "validation"):
+        if (folder := splits.get(split)) is None:
+            continue
+        if [path.name for path in _subfolders(folder)] == ["images"] and "images" not in train:
+            folder /= "images"  # Tiny-ImageNet's
+        if split == "validation" and _has_loose_photos(folder) and (labels := label_list(splits[split])):
+            return listed_classes(labels, photos_in(folder), train)
+        if _subfolders(folder):
+            classes = _classes_in(folder, shape)
+            if unknown := classes.keys() - train.keys():
+                raise InputError(f"{folder}: class {min(unknown)!r} has no photos in {splits['train']}")
+            return classes
+    return {}
 
 
 def read_folders(folder: Path, shape: Shape, seed: int, progress: bool) -> Dataset:
     """The photos are shuffled: one class after another, each in one piece, is the hardest stream there is."""
-    splits = _splits_in(folder)
-    found = {part: _classes_in(path) for part, path in splits.items()}
-    if unknown := found.get("test", {}).keys() - found["train"].keys():
-        raise InputError(f"{splits['test']}: class {min(unknown)!r} has no photos in {splits['train']}")
-
+    splits = _splits_in(unnested(folder))
+    train = _classes_in(splits["train"], shape)
+    found = {"train": train, "test": _test_classes(splits, train, shape)}
     count = sum(len(photos) for classes in found.values() for photos in classes.values())
-    with blamed_on(folder):
-        check_size(count * prod(shape))
-    places = {name: place for place, name in enumerate(found["train"])}
+    _check_count(folder, count, shape)
+    places = {name: place for place, name in enumerate(train)}
     parts, generator = {}, np.random.default_rng(seed)
     with tqdm(desc="reading", total=count, unit=" photos", disable=not progress, delay=2, leave=False) as bar:
         for part, classes in found.items():

@@ -1,17 +1,29 @@
 """Telling what kind of data set a path holds."""
 
+import os
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 
-from edgecl.data.arrays import CIFAR_NAME, IDX_NAME, read_cifar, read_idx, read_npz
+from edgecl.data.arrays import IDX_NAME, read_idx, read_npz
+from edgecl.data.cifar import CIFAR_10, CIFAR_100
 from edgecl.data.dataset import Dataset
+from edgecl.data.downloads import PUBLIC_SETS, cached_copy
 from edgecl.data.folders import read_folders
+from edgecl.data.svhn import SVHN_NAME, read_svhn
 from edgecl.errors import InputError
 from edgecl.files import blamed_on
 from edgecl.recipe import DEFAULT_SHAPE, Shape
 
+LAYOUTS = {
+    "IDX": (IDX_NAME, read_idx),
+    "CIFAR-10": (CIFAR_10.files, CIFAR_10.read),
+    "CIFAR-100": (CIFAR_100.files, CIFAR_100.read),
+    "SVHN": (SVHN_NAME, read_svhn),
+}
 # Where the publishers' archives, and torchvision's downloads, put the files.
-NESTED = ("", "cifar-10-batches-bin", "raw")
+NESTED = ("", "cifar-10-batches-bin", "cifar-100-binary", "raw", "cifar-10-batches-py", "cifar-100-python")
+CIFAR_PICKLES = ({"data_batch_1"}, {"train", "meta"})
 
 
 def read_dataset(
@@ -19,24 +31,45 @@ def read_dataset(
 ) -> Dataset:
     """Arrays keep their size and order. Photos are fitted to `photo_shape` and shuffled by `seed`.
 
-    Without a path, it is the embedded cut of Fashion-MNIST.
+    Without a path, it is the embedded cut of Fashion-MNIST. A public set's name, where no such path exists,
+    is downloaded once.
     """
     if path is None:
         with resources.as_file(resources.files("edgecl.data.sample") / "fashion.npz") as sample:
             return read_npz(sample)
-    if not path.is_dir():
-        if IDX_NAME.fullmatch(path.name) or CIFAR_NAME.fullmatch(path.name):
-            raise InputError(f"{path}: is one file of a data set; name the folder that holds them all")
-        return read_npz(path)
-    for folder in (path / name for name in NESTED):
+    if path.is_dir():
+        return _read_published(path) or read_folders(path, photo_shape, seed, progress)
+    if (name := str(path).lower()) in PUBLIC_SETS and not os.path.lexists(path):
+        data = read_dataset(cached_copy(name))
+        if name == "fashion-mnist":  # its files hold no names, and the sample does
+            names = read_dataset(None).classes
+            return replace(data, classes=[names[int(label)] for label in data.classes])
+        return data
+    if any(files.fullmatch(path.name) for files, _ in LAYOUTS.values()):
+        raise InputError(f"{path}: is one file of a data set; name the folder that holds them all")
+    if str(path) == path.stem and not os.path.lexists(path):
+        raise InputError(f"{path}: No such file or directory, and not one of {', '.join(PUBLIC_SETS)}")
+    return read_npz(path)
+
+
+def _read_published(path: Path) -> Dataset | None:
+    found: dict[str, Path] = {}
+    pickled = None
+    for folder in filter(Path.is_dir, (path / name for name in NESTED)):
         with blamed_on(folder):
-            names = [entry.name for entry in folder.iterdir()] if folder.is_dir() else []
-        if any(map(IDX_NAME.fullmatch, names)):
-            return read_idx(folder)
-        if any(map(CIFAR_NAME.fullmatch, names)):
-            return read_cifar(folder)
-        if "data_batch_1" in names:
-            raise InputError(
-                f"{folder}: CIFAR's Python version is a pickle, and is not read; use the binary one"
-            )
-    return read_folders(path, photo_shape, seed, progress)
+            names = {entry.name for entry in folder.iterdir() if not entry.is_dir()}
+        for layout, (files, _) in LAYOUTS.items():
+            if any(map(files.fullmatch, names)):
+                found.setdefault(layout, folder)
+        if any(pickles <= names for pickles in CIFAR_PICKLES):
+            pickled = folder
+    if len(found) > 1:
+        raise InputError(f"{path}: holds {' and '.join(found)} files; name a folder with one data set")
+    for layout, folder in found.items():
+        return LAYOUTS[layout][1](folder)
+    if pickled:
+        raise InputError(
+            f"{pickled}: CIFAR's Python version is a pickle, and is not read; use the binary one, "
+            "which the names cifar10 and cifar100 download"
+        )
+    return None
