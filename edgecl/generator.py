@@ -1,9 +1,11 @@
 """The integer generator behind every choice that a learner makes."""
 
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 MASK = 2**64 - 1
+SHUFFLE_ROUNDS = 4
 
 
 class Generator:
@@ -21,6 +23,23 @@ class Generator:
         z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 & MASK
         z = (z ^ z >> 27) * 0x94D049BB133111EB & MASK
         return (z ^ z >> 31) % bound
+
+    def permutation(self, count: int) -> Iterator[int]:
+        """0 to `count` - 1, shuffled in constant memory.
+
+        Each round maps the numbers below a power of two onto themselves, and those past `count` are skipped.
+        """
+        bits = max(count.bit_length(), 6)
+        mask, keys = (
+            2**bits - 1,
+            [(self.below(2**bits) | 1, self.below(2**bits)) for _ in range(SHUFFLE_ROUNDS)],
+        )
+        for number in range(2**bits):
+            for factor, offset in keys:
+                number = (number * factor + offset) & mask
+                number ^= number >> bits // 2
+            if number < count:
+                yield number
 
     def state_dict(self) -> dict[str, Any]:
         # As text, since many JSON readers round integers above 2**53.

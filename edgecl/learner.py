@@ -1,9 +1,8 @@
-"""The streaming learner, as its user sees it."""
+"""The learner, as its user sees it."""
 
 import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +10,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecl import step
+from edgecl.budget.admission import Admission
 from edgecl.budget.cost import Costs
 from edgecl.budget.fit import fit
-from edgecl.budget.limits import Limits
-from edgecl.budget.schedule import StepPlan
-from edgecl.buffer.codecs import make_codec
-from edgecl.buffer.sizing import Sizing
+from edgecl.budget.limits import Ledger, Limits
+from edgecl.budget.stored import stored_costs
+from edgecl.budget.tasks import TaskSize, plan_task
 from edgecl.data.images import Images
 from edgecl.data.labels import Label, checked_labels
-from edgecl.errors import DoesNotFit, InputError, whole_number
+from edgecl.errors import InputError, whole_number
 from edgecl.files import write_files
 from edgecl.interrupts import interrupts_held
+from edgecl.methods.condense import chosen_device
+from edgecl.methods.tasks import OfflineTask, Session
 from edgecl.methods.trainer import Trainer
-from edgecl.models.networks import MOST_CLASSES, checked_shape, describe
+from edgecl.migration import UPGRADES
+from edgecl.models.networks import checked_shape
 from edgecl.presets import gather_settings
-from edgecl.recipe import DEFAULT_SHAPE, Recipe, Settings, Shape
-from edgecl.state import State, encode_state, read_state
+from edgecl.progress import progress_bar
+from edgecl.recipe import DEFAULT_SHAPE, Settings, Shape
+from edgecl.rollback import undone_on_failure
+from edgecl.state import VERSION, State, encode_state, read_state
 
 DIVERGED = (
     "the learner has diverged: its numbers are no longer finite; start again with a lower learning_rate"
@@ -38,12 +42,13 @@ class Usage:
     ram_bytes: int  # the peak, as the cost model bounds it
     buffer_bits: int
     buffer_examples: int
-    model_bits: int  # weights, BatchNorm's statistics, and the average of both
+    model_bits: int  # weights, BatchNorm's statistics, and their average and teacher
     macs_total: int
+    base_macs: int = 0  # of the base phase, which `macs_total` leaves out
 
 
 class Learner:
-    """A classifier that learns from a stream, one pass, with new classes at any time.
+    """A classifier that learns new classes at any time, from a stream or a task at a time.
 
     `preset` names a recipe to start from. `recipe` is a mapping of recipe fields, or the path of a TOML
     file, and wins over the preset; `model` wins over both. Fields left unset are lowered to fit `limits`.
@@ -76,11 +81,14 @@ class Learner:
     def _assemble(self, costs: Costs, limits: Limits, seed: int) -> None:
         self._limits, self._seed = limits, seed
         self._trainer = Trainer(costs, seed)
-        self._outputs: dict[Label, int] = {}
+        self._names: list[Label] = []
+        self._outputs: dict[Label, int] = {}  # in the task scenario, of the latest task alone
         channels, height, width = self.input_shape
-        self._waiting = np.zeros((costs.recipe.batch, height, width, channels), np.uint8)
+        self._waiting = np.zeros(
+            (0 if costs.recipe.offline else costs.recipe.batch, height, width, channels), np.uint8
+        )
         self._waiting_outputs: list[int] = []
-        self._images_received = 0
+        self._images_received = self._base_macs = 0
 
     @property
     def input_shape(self) -> Shape:
@@ -90,7 +98,7 @@ class Learner:
     @property
     def classes(self) -> list[Label]:
         """The labels so far, in the order of their arrival, which is that of the outputs."""
-        return list(self._outputs)
+        return list(self._names)
 
     @property
     def recipe(self) -> dict[str, Any]:
@@ -103,80 +111,144 @@ class Learner:
         Images wait until a step is full, so the result does not depend on how the stream is cut into calls.
         """
         checked = Images(images, self.input_shape)
-        names = checked_labels(labels, len(checked), self.classes)
-        self._check_room_for(names)
+        names = checked_labels(labels, len(checked), self._names)
+        self._admission.check_stream(names)
         with interrupts_held() as interrupted:
             for image, name in zip(checked, names, strict=True):
                 if interrupted:
                     break
-                self._receive(image, name)
+                self._receive(image, self._output_for(name))
 
     def flush(self) -> None:
         """Learns from the images that still wait for a full step."""
         with interrupts_held():
             self._learn_waiting()
 
-    def _check_room_for(self, names: list[Label]) -> None:
-        needed = len(self._outputs.keys() | names)
-        room = MOST_CLASSES if self._limits.ram_bytes is None else self._trainer.outputs
-        if needed > room:
-            raise DoesNotFit(
-                f"these labels need max_classes of at least {needed}, and the limits were planned for {room}",
-                {"max_classes": needed},
-            )
+    def learn_task(
+        self,
+        images: Any,
+        labels: Any,
+        *,
+        base: bool = False,
+        resume: str | os.PathLike[str] | None = None,
+        accelerator: bool = False,
+        progress: bool = False,
+    ) -> None:
+        """Learns a whole task, in an order of its own, and as many times over as the recipe says.
 
-    def _receive(self, image: NDArray[np.uint8], name: Label) -> None:
+        With `base`, it is the training before the device ships: it comes first, and only the buffer's limit
+        holds. Each condensed class is noted in the folder `resume`, and taken from there if the call is made
+        again. `accelerator` condenses on CUDA.
+        """
+        trainer, recipe = self._trainer, self._trainer.recipe
+        session = Session(chosen_device(accelerator), None if resume is None else Path(resume), progress)
+        checked = Images(images, self.input_shape)
+        names = checked_labels(labels, len(checked), self._names)
+        size = self._admission.check_task(names, base)
+        sizing = self._admission.sizing_for(size)
+        with undone_on_failure(self._state, self._restore):
+            self._learn_waiting()
+            trainer.begin_task()
+            if recipe.scenario == "task":
+                self._outputs = {}
+            if sizing:
+                trainer.resize_memory(sizing, size.classes)
+            outputs = [self._output_for(name) for name in names]
+            if base or recipe.offline:
+                self._learn_offline(checked, outputs, size, session)
+            else:
+                order = trainer.order_generator.permutation(size.images)
+                with progress_bar(size.images, progress, f"task {len(trainer.task_starts)}") as bar:
+                    for row in order:
+                        self._receive(checked[row], outputs[row])
+                        bar.update()
+                    self._learn_waiting()
+            trainer.end_task()
+            self._check_finite()
+
+    @property
+    def _admission(self) -> Admission:
         trainer = self._trainer
+        so_far = (self._names, trainer.images_trained, len(trainer.memory), trainer.ledger.credit)
+        return Admission(trainer.costs, self._limits, *so_far)
+
+    def _learn_offline(self, images: Images, outputs: list[int], size: TaskSize, session: Session) -> None:
+        trainer, limit = self._trainer, self._limits.macs_per_image
+        plan, ledger = plan_task(trainer.costs, size), Ledger() if size.base else trainer.ledger
+        ledger.earn(plan.macs if size.base or limit is None else limit * size.images)
+        OfflineTask(trainer, images, outputs, size.earlier_classes, plan, size.base, ledger, session).learn()
+        if size.base:
+            self._base_macs = ledger.spent
+        else:
+            self._images_received += size.images
+
+    def _output_for(self, name: Label) -> int:
         if name not in self._outputs:
-            if len(self._outputs) == trainer.outputs:
-                recipe = trainer.recipe
-                trainer.grow(describe(recipe.model, recipe.width, self.input_shape, trainer.outputs + 1))
-            self._outputs[name] = len(self._outputs)
-            trainer.begin_class()
+            self._outputs[name] = len(self._names)
+            self._names.append(name)
+            self._trainer.begin_class()
+        return self._outputs[name]
+
+    def _receive(self, image: NDArray[np.uint8], output: int) -> None:
         # A head that has grown costs a little more than was planned, and the limit still holds.
-        planned = trainer.costs.macs_per_image
-        trainer.ledger.earn(min(planned, self._limits.macs_per_image or planned))
+        planned = self._trainer.costs.macs_per_image
+        self._trainer.ledger.earn(min(planned, self._limits.macs_per_image or planned))
         self._images_received += 1
         self._waiting[len(self._waiting_outputs)] = image
-        self._waiting_outputs.append(self._outputs[name])
+        self._waiting_outputs.append(output)
         if len(self._waiting_outputs) == len(self._waiting):
             self._learn_waiting()
 
     def _learn_waiting(self) -> None:
         outputs, self._waiting_outputs = self._waiting_outputs, []
         if outputs:
-            self._trainer.learn(self._waiting[: len(outputs)], outputs, len(self._outputs))
+            self._trainer.learn(self._waiting[: len(outputs)], outputs)
 
-    def predict(self, images: Any) -> list[Label]:
-        """The most likely label of each image, among those seen so far."""
-        classes = self.classes
-        return [classes[output] for logits in self._logits(images) for output in logits.argmax(axis=1)]
+    def predict(self, images: Any, task: int | None = None) -> list[Label]:
+        """The most likely label of each image, among those seen so far.
+
+        In the task scenario it is among those of one `task`, counted from 0.
+        """
+        outputs = self._outputs_of(task)
+        classes = self._names[outputs]
+        return [
+            classes[place] for logits in self._logits(images) for place in logits[:, outputs].argmax(axis=1)
+        ]
+
+    def _outputs_of(self, task: int | None) -> slice:
+        starts = self._trainer.task_starts
+        if self._trainer.recipe.scenario != "task" or not starts:
+            if task is not None and self._names:
+                raise InputError(
+                    "task is for the task scenario; this learner answers among all of its classes"
+                )
+            return slice(0, len(self._names))
+        if task is None and len(starts) > 1:
+            raise InputError(f"in the task scenario, say which task: 0 to {len(starts) - 1}")
+        task = whole_number("task", 0 if task is None else task, 0, len(starts) - 1)
+        return slice(*[*starts, len(self._names)][task : task + 2])
 
     def _logits(self, images: Any) -> Iterator[NDArray[np.float32]]:
         """(a few images, classes) at a time."""
         checked, costs = Images(images, self.input_shape), self._trainer.costs
-        if not self._outputs:
+        if not self._names:
             raise InputError("the learner has seen no images yet, so it knows no labels")
-        remaining, image_type = iter(checked), np.dtype((np.uint8, self._waiting.shape[1:]))
         for done in range(0, len(checked), costs.prediction_batch):
-            count = min(costs.prediction_batch, len(checked) - done)
-            logits = step.infer(
-                costs.prediction,
-                self._trainer.predicting_weights,
-                np.fromiter(islice(remaining, count), image_type, count),
-            )[:, : len(self._outputs)]
-            if not np.isfinite(logits).all():
+            rows = range(len(checked))[done : done + costs.prediction_batch]
+            logits = step.infer(costs.prediction, self._trainer.predicting_weights, checked.take(rows))
+            if not np.isfinite(logits[:, : len(self._names)]).all():
                 raise InputError(DIVERGED)
-            yield logits
+            yield logits[:, : len(self._names)]
 
     def usage(self) -> Usage:
         costs, memory = self._trainer.costs, self._trainer.memory
         return Usage(
             ram_bytes=costs.ram_bytes,
-            buffer_bits=0 if memory is None else 8 * memory.store.used_bytes,
-            buffer_examples=0 if memory is None else len(memory),
+            buffer_bits=8 * memory.used_bytes,
+            buffer_examples=len(memory),
             model_bits=8 * costs.model_bytes,
             macs_total=self._trainer.ledger.spent,
+            base_macs=self._base_macs,
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -184,10 +256,15 @@ class Learner:
         write_files({Path(path): self._encoded()})
 
     def _encoded(self) -> bytes:
-        state = self._trainer.state_dict()
-        # A diverged learner must not replace the last good file.
-        if not all(np.isfinite(array).all() for array in state["weights"].values()):
+        self._check_finite()  # a diverged learner must not replace the last good file
+        return encode_state(self._state())
+
+    def _check_finite(self) -> None:
+        if not all(np.isfinite(tensor.numpy()).all() for tensor in self._trainer.weights.values()):
             raise InputError(DIVERGED)
+
+    def _state(self) -> State:
+        state = self._trainer.state_dict()
         state["recipe"] = self.recipe
         state["plan"] = asdict(self._trainer.costs.plan)
         state["limits"] = self._limits.arguments()
@@ -197,31 +274,29 @@ class Learner:
             "seed": self._seed,
             "classes": self.classes,
             "images_received": self._images_received,
+            "base_macs": self._base_macs,
             "waiting_images": self._waiting[: len(self._waiting_outputs)],
             "waiting_outputs": self._waiting_outputs,
         }
-        return encode_state(state)
+        return state
 
     def _restore(self, state: State) -> None:
-        """Nothing is fitted again: a later ladder or cost model must not change a shipped learner."""
-        own, recipe, limits = state["learner"], Recipe(**state["recipe"]), Limits(**state["limits"])
-        shape, sizing = checked_shape(own["input_shape"]), None
-        layers = describe(recipe.model, recipe.width, shape, own["outputs"])
-        if buffer := state.get("buffer"):
-            codec = make_codec(recipe, shape, header=buffer["packed"][: buffer["header_length"]].tobytes())
-            sizing = Sizing(codec, buffer["capacity"], buffer["slots"], recipe.select)
-        self._assemble(Costs(layers, recipe, StepPlan(**state["plan"]), sizing), limits, own["seed"])
+        own = state["learner"]
+        self._assemble(stored_costs(state), Limits(**state["limits"]), own["seed"])
         self._trainer.load_state_dict(state)
-        self._outputs = {name: output for output, name in enumerate(own["classes"])}
-        self._images_received = int(own["images_received"])
+        self._names = list(own["classes"])
+        self._outputs = {name: output for output, name in enumerate(self._names)}
+        self._images_received, self._base_macs = int(own["images_received"]), int(own["base_macs"])
         self._waiting_outputs = list(own["waiting_outputs"])
         self._waiting[: len(self._waiting_outputs)] = own["waiting_images"]
 
 
 def load(path: str | os.PathLike[str]) -> Learner:
     """The learner in a `.ecl` file. It goes on exactly as if it had never been saved."""
-    state, learner = read_state(Path(path)), Learner.__new__(Learner)
+    learner, (version, state) = Learner.__new__(Learner), read_state(Path(path))
     try:
+        for older in range(version, VERSION):
+            UPGRADES[older](state)
         learner._restore(state)
     except (LookupError, TypeError, ValueError, OSError, SyntaxError) as error:
         raise InputError(f"{path}: the state file's parts do not belong together ({error!r})") from error

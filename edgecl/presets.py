@@ -1,12 +1,13 @@
 """Named recipes, and how a preset, a file and flags combine."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from edgecl.errors import InputError
 from edgecl.files import blamed_on, field_name, read_toml
-from edgecl.recipe import Settings, parse_setting
+from edgecl.recipe import OWN_STORES, WITHOUT_BUFFER, Settings, parse_setting
 
 THESIS_ESS: Settings = {
     "method": "replay",
@@ -21,10 +22,68 @@ THESIS_ESS: Settings = {
     "weight_decay": 0.0,
     "average": 0,
 }
+THESIS_CCMCL: Settings = {  # Table 6.1, for MNIST and Fashion-MNIST
+    "model": "convnet",
+    "method": "ccmcl",
+    "task_steps": 500,
+    "batch": 64,
+    "replay": 64,
+    "crop": 0,
+    "flip": False,
+    "learning_rate": 0.01,
+    "drop_at": 1.0,
+    "weight_decay": 0.0,
+    "average": 0,
+    "bits": 8,
+    "component_size": 1.0,
+    "examples_per_component": 16,
+    "start": "random",
+    "restarts": 50,
+    "proxy_steps": 10,
+    "matches": 10,
+    "real_batch": 256,
+    "proxy_width": 128,
+    "condense_rate": 0.1,
+}
+QUICK_CCMCL: Settings = {
+    "model": "convnet",
+    "width": 32,
+    "method": "ccmcl",
+    "task_steps": 500,
+    "batch": 16,
+    "replay": 16,
+    "flip": False,
+    "learning_rate": 0.03,
+    "momentum": 0.9,
+    "average": 0,
+}
+THESIS_DPNCL: Settings = {  # Table 7.1, for CIFAR-100
+    "model": "resnet32",
+    "method": "dpncl",
+    "offline": True,
+    "epochs": 250,
+    "store": "raw",
+    "select": "balanced",
+    "keep_per_class": 20,
+    "distill": 2.0,
+    "precision_cap": 10.0,
+    "batch": 128,
+    "replay": 128,
+    "replay_by": "example",
+    "crop": 4,
+    "learning_rate": 0.1,
+    "momentum": 0.9,
+    "weight_decay": 4e-4,
+    "average": 0,
+}
 PRESETS: dict[str, Settings] = {
     "default": {},
     "ess-mnist": {**THESIS_ESS, "model": "mlp", "steps": 4},  # Table 5.1
     "ess-cifar10": {**THESIS_ESS, "model": "reduced-resnet18", "steps": 1},  # Table 5.4
+    "ccmcl": THESIS_CCMCL,
+    "ccmcl-quick": QUICK_CCMCL,
+    "dpncl": THESIS_DPNCL,
+    "dpncl-reference": {**THESIS_DPNCL, "count_prior": True},
 }
 
 
@@ -43,13 +102,27 @@ def gather_settings(
         raise InputError(f"recipe must be a mapping or the path of a TOML file, not {recipe!r}")
     settings = dict(PRESETS[_preset_name(preset) if preset is not None else named])
     for layer in (written, dict(parse_setting(*item) for item in flags.items())):
-        if "method" in layer:
-            settings.pop("prior", None)
-            # How many images are replayed belongs to the protocol, unless one of the two methods has none.
-            if (layer["method"] == "finetune") != (settings.get("method") == "finetune"):
-                settings.pop("replay", None)
+        for name in _outdated(settings, layer):
+            settings.pop(name, None)
         settings |= layer
     return settings
+
+
+def _outdated(settings: Settings, layer: Settings) -> Iterator[str]:
+    """The fields of `settings` that belong to what `layer` replaces."""
+    if "method" in layer:
+        yield from ("prior", "count_prior")
+        # How many images are replayed belongs to the protocol, unless one of the two methods has none.
+        if (layer["method"] in WITHOUT_BUFFER) != (settings.get("method") in WITHOUT_BUFFER):
+            yield "replay"
+        if layer["method"] in OWN_STORES:
+            yield from ("store", "select", "keep_per_class")
+    if layer.get("store") == "composite":
+        yield "select"
+    if "epochs" in layer:
+        yield "task_steps"
+    if layer.get("task_steps"):
+        yield "epochs"
 
 
 def _parse(table: Settings) -> tuple[str, dict[str, Any]]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from math import prod
 from numbers import Real
 from typing import Any
 
@@ -21,6 +20,12 @@ DEFAULT_WIDTHS = {
     "resnet32": 16,
     "resnet18": 64,
 }
+METHODS = ("replay", "ace", "finetune", "freeze", "joint", "distill", "dpncl", "ccmcl", "dcgm")
+STORES = ("raw", "jpeg", "composite", "composite+raw", "composite+jpeg")
+SELECTIONS = ("ess", "reservoir", "random", "balanced", "none")
+WITHOUT_BUFFER = ("finetune", "freeze")
+# The methods that start the network afresh after each task, and train it on this store alone.
+OWN_STORES = {"joint": "raw", "ccmcl": "composite", "dcgm": "composite"}
 SCENARIOS = ("class", "domain", "task")
 SWITCH_WORDS = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
 
@@ -31,15 +36,15 @@ def option(about: str, *, among: tuple[str, ...] = (), within: tuple[float, floa
 
 @dataclass(frozen=True)
 class Recipe:
-    """Every field has a value here. `complete` makes one from the few that a user sets."""
+    """Every field has a value here. `defaults.complete` makes one from the few that a user sets."""
 
     model: str = option("the network", among=tuple(DEFAULT_WIDTHS))
     width: int = option("channels of the first layer, or the MLP's hidden units", within=(1, 1024))
-    method: str = option("how new and stored images are learned", among=("replay", "ace", "finetune"))
+    method: str = option("how new and stored images are learned", among=METHODS)
     prior: bool = option("correct the loss for the label shares of recent batches")
-    store: str = option("how the buffer keeps an image", among=("raw", "jpeg"))
+    store: str = option("how the buffer keeps an image", among=STORES)
     quality: int = option("JPEG quality", within=(1, 100))
-    select: str = option("which images stay in the buffer", among=("ess", "reservoir", "random", "balanced"))
+    select: str = option("which images stay in the buffer", among=SELECTIONS)
     batch: int = option("new images in a step", within=(1, 1024))
     replay: int = option("stored images in a step", within=(0, 1024))
     replay_by: str = option("draw a class first, or examples directly", among=("class", "example"))
@@ -50,10 +55,66 @@ class Recipe:
     learning_rate: float = option("SGD's step size", within=(1e-6, 10))
     weight_decay: float = option("SGD's weight decay", within=(0, 0.1))
     average: int = option("predict with weights averaged over this many images; 0 is off", within=(0, 10**7))
+    momentum: float = option("SGD's momentum", within=(0, 0.999))
+    keep_per_class: int = option("store no more of a class than this; 0 is no cap", within=(0, 10**7))
+
+    scenario: str = option("what changes from task to task", among=SCENARIOS)
+    offline: bool = option("train on a whole task at a time, and fill the buffer once for it")
+    epochs: int = option("passes over each task", within=(1, 10_000))
+    task_steps: int = option("batches for each task, instead of epochs; 0 is off", within=(0, 10**7))
+    base_epochs: int = option("passes over the base classes", within=(1, 10_000))
+    base_rate: float = option("SGD's step size in the base phase", within=(1e-6, 10))
+    drop_at: float = option(
+        "the share of an offline task after which the step size is a tenth", within=(0, 1)
+    )
+    oversample: str = option("the stored share of an offline step", among=("noos", "bos", "cos"))
+    retrain: bool = option("after each task, start the network afresh and train it on the buffer alone")
+
+    distill: float = option("the weight of the teacher in dpncl and distill", within=(0, 100))
+    precision_cap: float = option("the largest scale of dpncl's squared term", within=(0, 1000))
+    count_prior: bool = option("take dpncl's prior from counts, as the thesis' code does, not from shares")
+
+    bits: int = option("of each value in a composite: 32, 16, 8 or 4", within=(4, 32))
+    component_size: float = option("a component's side over the image's; 0 follows the budget", within=(0, 1))
+    examples_per_component: int = option("composed from a class's components", within=(1, 64))
+    start: str = option("what condensation starts from", among=("real", "random"))
+    restarts: int = option("proxy networks for each class", within=(0, 10_000))
+    proxy_steps: int = option("real batches for each proxy", within=(1, 1000))
+    matches: int = option("steps of the composite on each real batch", within=(1, 1000))
+    real_batch: int = option("real images whose gradient is matched", within=(1, 1024))
+    proxy_width: int = option("channels of the proxy ConvNet", within=(1, 1024))
+    condense_rate: float = option("RMSprop's step size for the composite", within=(1e-6, 10))
 
     @property
     def rehearses(self) -> bool:
-        return self.method != "finetune"
+        return self.method not in WITHOUT_BUFFER
+
+    @property
+    def condenses(self) -> bool:
+        return self.store.startswith("composite")
+
+    @property
+    def distils(self) -> bool:
+        """Offline the teacher is the last task's network. Online it is the averaged one, if there is one."""
+        return self.method in ("distill", "dpncl") and self.distill > 0 and (self.offline or self.average > 0)
+
+    @property
+    def costs_by_the_task(self) -> bool:
+        """Whether its MACs for an image depend on the task's size and on the tasks before it."""
+        return bool(self.task_steps or self.retrain or self.oversample != "bos" or self.store == "composite")
+
+    @property
+    def needs_tasks(self) -> str:
+        """Why it cannot learn from a stream without boundaries; empty if it can."""
+        reasons = {
+            f"method {self.method} learns a task at a time": self.method
+            in (*OWN_STORES, "freeze", "distill"),
+            "store composite condenses a task at a time": self.store == "composite",
+            f"{self.epochs} epochs are passes over a task": self.epochs > 1,
+            "the task scenario gives each task outputs of its own": self.scenario == "task",
+            "an offline recipe learns a task at a time": self.offline,
+        }
+        return next((reason for reason, holds in reasons.items() if holds), "")
 
 
 FIELDS = {entry.name: entry for entry in fields(Recipe)}
@@ -91,48 +152,3 @@ def _number(value: object) -> object:
     except ValueError:
         return value
     return int(number) if isinstance(number, float) and number.is_integer() else number
-
-
-def complete(settings: Settings, input_shape: Shape) -> Recipe:
-    """The default recipe with `settings` in it. Some defaults follow from other fields."""
-    model = settings.get("model", "reduced-resnet18")
-    rehearses = settings.get("method") != "finetune"
-    batch = settings.get("batch", 10)
-    replay = settings.get("replay", batch if rehearses else 0)
-    # A dense network does not share weights between positions, so moving the image only confuses it.
-    convolutional = model != "mlp"
-    full_rate = {"reduced-resnet18": 0.04, "compact": 0.1, "mlp": min(0.05, 50 / prod(input_shape))}.get(
-        model, 0.02
-    )
-    defaults = {
-        "model": model,
-        "width": DEFAULT_WIDTHS[model],
-        "method": "replay",
-        "prior": "method" not in settings,  # a named method brings all of its losses
-        "store": "jpeg",
-        "quality": 35,
-        "select": "ess",
-        "batch": batch,
-        "replay": replay,
-        "replay_by": "class",
-        "steps": 1,
-        "train_share": 1.0,
-        "crop": min(input_shape[1:]) // 16 if convolutional else 0,
-        "flip": convolutional,
-        "learning_rate": float(f"{full_rate * min(1, (batch + replay) / 20) ** 0.75:.2g}"),
-        "weight_decay": 5e-4,
-        "average": 3000,
-    }
-    recipe = Recipe(**defaults | dict(settings))
-    check(recipe, input_shape)
-    return recipe
-
-
-def check(recipe: Recipe, input_shape: Shape) -> None:
-    """Refuses the combinations that make no sense."""
-    if recipe.rehearses and recipe.replay == 0:
-        raise InputError(f"method {recipe.method} needs replay of at least 1; finetune does without")
-    if not recipe.rehearses and recipe.replay:
-        raise InputError("method finetune keeps no buffer, so replay must be 0")
-    if recipe.crop >= min(input_shape[1:]):
-        raise InputError(f"crop {recipe.crop} must be less than the image's side, {min(input_shape[1:])}")

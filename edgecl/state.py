@@ -15,7 +15,7 @@ from edgecl.files import blamed_on
 
 State = dict[str, dict[str, Any]]  # part -> name -> an array, or anything that JSON holds
 
-VERSION = 1
+VERSION = 2
 LARGEST_STATE_BYTES = 4_000_000_000
 
 
@@ -31,7 +31,8 @@ def encode_state(state: State) -> bytes:
     return safetensors.numpy.save(arrays, metadata={"edgecl": entry})
 
 
-def read_state(path: Path) -> State:
+def read_state(path: Path) -> tuple[int, State]:
+    """The file's version, and what it holds."""
     with blamed_on(path):
         if path.is_dir():
             raise InputError("is a folder, not an edgecl state file")
@@ -53,7 +54,7 @@ def read_state(path: Path) -> State:
     for key, array in arrays.items():
         part, name = key.split("/", 1)
         state[part][name] = array
-    return state
+    return int(version), state
 
 
 def _checksum(text: str, arrays: dict[str, Any]) -> str:

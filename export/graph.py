@@ -11,7 +11,6 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from edgecl import __version__
-from edgecl.data.labels import Label
 from edgecl.models.layers import IMAGES, NORM_EPSILON, Layer
 
 # Pinned, and old enough for microcontroller converters. The library's defaults outrun ONNX Runtime.
@@ -21,14 +20,18 @@ LOGITS = "logits"
 
 
 def build_model(
-    layers: tuple[Layer, ...], weights: dict[str, Any], classes: list[Label], batch: int | None
+    layers: tuple[Layer, ...],
+    weights: dict[str, Any],
+    outputs: range,
+    metadata: dict[str, Any],
+    batch: int | None,
 ) -> onnx.ModelProto:
-    """`images` (N, C, H, W) -> `logits` (N, classes). Outputs that no class has yet are left out."""
+    """`images` (N, C, H, W) -> `logits` (N, classes), which are the head's `outputs` alone."""
     nodes, tensors = [], []
     for layer in layers:
         arrays = {name: weights[name] for name in layer.trained | layer.statistics}
         if layer is layers[-1]:
-            arrays = {name: array[: len(classes)] for name, array in arrays.items()}
+            arrays = {name: array[outputs] for name, array in arrays.items()}
         arrays |= _constants(layer)
         nodes += _nodes(layer, list(arrays), LOGITS if layer is layers[-1] else layer.name)
         tensors += [numpy_helper.from_array(_channels_first(layer, a), name) for name, a in arrays.items()]
@@ -37,7 +40,7 @@ def build_model(
         nodes,
         "edgecl",
         [helper.make_tensor_value_info(IMAGES, TensorProto.FLOAT, [size, *layers[0].input_shape])],
-        [helper.make_tensor_value_info(LOGITS, TensorProto.FLOAT, [size, len(classes)])],
+        [helper.make_tensor_value_info(LOGITS, TensorProto.FLOAT, [size, len(outputs)])],
         tensors,
     )
     model = helper.make_model(
@@ -47,7 +50,7 @@ def build_model(
         producer_name="edgecl",
         producer_version=__version__,
     )
-    helper.set_model_props(model, {"classes": json.dumps(classes)})
+    helper.set_model_props(model, {name: json.dumps(value) for name, value in metadata.items()})
     return model
 
 

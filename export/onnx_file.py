@@ -19,20 +19,30 @@ PROBES = 8  # stored examples, and as many images of noise
 TOLERANCE = 1e-3  # of the largest logit, or of 1 if that is more
 
 
-def export_onnx(learner: Learner, path: str | os.PathLike[str], *, batch: int | None = None) -> None:
-    """Writes what `learner.predict` computes. The batch size is free unless `batch` fixes it."""
+def export_onnx(
+    learner: Learner, path: str | os.PathLike[str], *, batch: int | None = None, task: int | None = None
+) -> None:
+    """Writes what `learner.predict` computes. The batch size is free unless `batch` fixes it.
+
+    In the task scenario it has the outputs of one `task`, or else those of all.
+    """
     check_writable(Path(path))
-    write_files({Path(path): checked_onnx(learner, batch)[0]})
+    write_files({Path(path): checked_onnx(learner, batch, task)[0]})
 
 
-def checked_onnx(learner: Learner, batch: int | None = None) -> tuple[bytes, float]:
+def checked_onnx(learner: Learner, batch: int | None = None, task: int | None = None) -> tuple[bytes, float]:
     """The file's bytes, and the largest difference between its logits and the learner's."""
     if batch is not None:
         batch = whole_number("batch", batch, 1, LARGEST_BATCH)
     images, trainer = _probe_images(learner), learner._trainer
-    expected = np.concatenate(list(learner._logits(images)))
+    outputs = slice(None) if task is None else learner._outputs_of(task)
+    expected = np.concatenate(list(learner._logits(images)))[:, outputs]
     weights = as_arrays(trainer.predicting_weights)
-    content: bytes = build_model(trainer.costs.layers, weights, learner.classes, batch).SerializeToString()
+    metadata: dict[str, Any] = {"classes": learner.classes[outputs]}
+    if trainer.recipe.scenario == "task" and task is None:
+        metadata["task_starts"] = trainer.task_starts
+    kept = range(len(learner.classes))[outputs]
+    content: bytes = build_model(trainer.costs.layers, weights, kept, metadata, batch).SerializeToString()
     difference = float(np.abs(run_onnx(content, images, batch or len(images)) - expected).max())
     if not difference <= TOLERANCE * max(1.0, float(np.abs(expected).max())):
         raise ExportMismatch(f"the ONNX model's logits differ from the learner's by {difference:.3g}")
@@ -57,6 +67,6 @@ def run_onnx(content: bytes, images: NDArray[np.uint8], batch: int) -> NDArray[n
 def _probe_images(learner: Learner) -> NDArray[np.uint8]:
     channels, height, width = learner.input_shape
     images = list(np.random.default_rng(0).integers(0, 256, (PROBES, height, width, channels), np.uint8))
-    if memory := learner._trainer.memory:
-        images += [memory.example(slot)[0] for slot in range(min(len(memory), PROBES))]
+    memory = learner._trainer.memory
+    images += [memory.example(slot)[0] for slot in range(min(len(memory), PROBES))]
     return np.stack(images)

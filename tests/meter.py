@@ -3,7 +3,7 @@
 import tracemalloc
 import weakref
 from contextlib import ExitStack
-from math import ceil
+from math import ceil, prod
 from unittest.mock import patch
 
 import numpy as np
@@ -15,10 +15,12 @@ ARRAYS = np.lib.tracemalloc_domain
 
 # An operation that is neither counted nor listed here fails the test, so that no MAC goes unseen.
 FREE_OPERATIONS = """
-    _to_copy _unsafe_view add add_ addcmul alias arange cat clamp clone copy_ detach div_ empty empty_like
-    fill_ full_like index index_add_ index_put_ lerp_ lift_fresh log_ max_pool2d_with_indices max_unpool2d
-    mean mul mul_ native_batch_norm native_batch_norm_backward new_empty new_full new_zeros permute relu relu_
-    select slice _softmax sub_ sum t threshold_backward uniform_ unsqueeze view zeros zeros_like
+    add add_ addcdiv_ addcmul addcmul_ alias arange avg_pool2d_backward avg_pool2d cat clamp clone copy_
+    detach div div_ empty_like empty_strided empty expand fill_ full_like index_add_ index_put_ index_select
+    index lerp_ lift_fresh log_sigmoid_forward log_ max_pool2d_with_indices_backward max_pool2d_with_indices
+    mean mul mul_ native_batch_norm_backward native_batch_norm neg neg_ new_empty new_full new_zeros normal_
+    permute pow_ reciprocal relu relu_ rsqrt select sigmoid sigmoid_ slice _softmax sqrt sqrt_ stack sub sub_
+    sum threshold_backward _to_copy transpose t uniform_ _unsafe_view unsqueeze view zeros_like zeros
 """.split()  # noqa: SIM905
 
 
@@ -27,10 +29,15 @@ def operation_macs(name, arguments, result):
         return result.numel() * arguments[1][0].numel()
     if name == "convolution_backward":
         return arguments[0].numel() * arguments[2][0].numel() * sum(arguments[-1][:2])
-    if name in ("mm", "addmm"):
-        return result.numel() * arguments[-1].shape[0]
+    if name in ("mm", "addmm", "bmm"):
+        return result.numel() * arguments[-1].shape[-2]
     assert name in FREE_OPERATIONS, f"the meter does not know what {name} costs"
     return 0
+
+
+def product_macs(first, second):
+    stacked = np.broadcast_shapes(first.shape[:-2], second.shape[:-2])
+    return prod(stacked) * prod(first.shape[-2:]) * second.shape[-1]
 
 
 def jpeg_macs(mode, size):
@@ -60,6 +67,7 @@ class Meter(TorchDispatchMode):
     def __enter__(self):
         self.patches = ExitStack()
         self._count(np, "vecdot", lambda a, b: np.broadcast(a, b).size)
+        self._count(np, "matmul", product_macs)
         self._count(Image.Image, "save", lambda image, *_: jpeg_macs(image.mode, image.size))
         self._count(Image, "frombytes", lambda mode, size, _, *coder: jpeg_macs(mode, size) if coder else 0)
         tracemalloc.start()

@@ -4,14 +4,28 @@ from pathlib import Path
 import pytest
 
 from bench.__main__ import RESULTS, TABLES
+from bench.accuracy import DATA_NAMES
+from bench.scenario import run_scenario
 from bench.table import Case, Table, accuracy_grid
+from edgecl import Limits
+from edgecl.budget.fit import fit
+from edgecl.presets import gather_settings
 
-PAGE = Path(__file__).parents[1] / "docs/results.md"
+PAGES = [Path(__file__).parents[1] / "docs" / name for name in ("results.md", "reproduction.md")]
 
 
-@pytest.mark.parametrize("name", [path.stem for path in sorted(RESULTS.glob("*.jsonl"))])
+@pytest.mark.parametrize("name", TABLES)
 def test_the_docs_show_the_committed_results(name):
-    assert TABLES[name].markdown(RESULTS / f"{name}.jsonl") in PAGE.read_text(encoding="utf-8")
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    assert text.count(TABLES[name].markdown(RESULTS / f"{name}.jsonl")) == 1
+
+
+@pytest.mark.parametrize("name", [name for name in TABLES if TABLES[name].measure is run_scenario])
+def test_every_case_has_a_recipe_that_fits_also_where_it_is_not_run(name):
+    for settings in (case.settings for case in TABLES[name].cases if case.seeds):
+        shape = (1, 28, 28) if "mnist" in settings.get("data", "") else settings.get("input", (3, 32, 32))
+        recipe, limits = gather_settings(None, settings["recipe"], {}), Limits(**settings.get("limits", {}))
+        assert fit(recipe, tuple(shape), 10, limits).buffer_bytes <= (limits.buffer_bytes or 10**9)
 
 
 def test_a_table_resumes_and_runs_again_what_has_changed(tmp_path):
@@ -22,9 +36,9 @@ def test_a_table_resumes_and_runs_again_what_has_changed(tmp_path):
         return {"accuracy": 0.5 + seed / 10}
 
     table = Table("", [Case("row", {"size": 1}, 3, "column", 55.5)], measure, accuracy_grid)
-    next(table.fill(file, tmp_path))
-    list(table.fill(file, tmp_path))
-    list(replace(table, cases=[Case("row", {"size": 2})]).fill(file, tmp_path))
+    next(table.fill(file, {"cifar10": tmp_path}))
+    list(table.fill(file, {"cifar10": tmp_path}))
+    list(replace(table, cases=[Case("row", {"size": 2})]).fill(file, {"cifar10": tmp_path}))
     assert calls == [(1, 0), (1, 1), (1, 2), (2, 0)]
     assert "| row | 60.0 ± 10.0 (55.5) |" in table.markdown(file)
 
@@ -34,6 +48,10 @@ def test_a_table_resumes_and_runs_again_what_has_changed(tmp_path):
     [
         ("table-5.2", {"per_class": 3}),
         ("ablation", {"per_class": 10}),
+        (
+            "oversampling",
+            {"recipe": {"preset": "dpncl", "model": "mlp", "epochs": 1}, "stream": {"order_seed": 1993}},
+        ),
         ("efficiency", {"options": "--model mlp"}),
         ("speed", {"preset": "ess-mnist", "examples": 20, "images_a_round": 10, "rounds": 2}),
     ],
@@ -41,5 +59,5 @@ def test_a_table_resumes_and_runs_again_what_has_changed(tmp_path):
 def test_each_kind_of_table_runs(name, smaller, small_npz, tmp_path):
     case = TABLES[name].cases[0]
     table = replace(TABLES[name], cases=[replace(case, settings=case.settings | smaller, seeds=1)])
-    assert len(list(table.fill(tmp_path / "results.jsonl", small_npz))) == 1
+    assert len(list(table.fill(tmp_path / "results.jsonl", dict.fromkeys(DATA_NAMES, small_npz)))) == 1
     assert table.markdown(tmp_path / "results.jsonl").splitlines()[-1].split(" | ")[1][0].isdigit()

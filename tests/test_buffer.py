@@ -14,8 +14,8 @@ from edgecl.buffer.exemplars import Exemplars
 from edgecl.buffer.selection import ALONE
 from edgecl.buffer.sizing import Sizing, size_buffer
 from edgecl.buffer.store import PackedStore, record
+from edgecl.defaults import complete
 from edgecl.generator import Generator
-from edgecl.recipe import complete
 
 
 def memory_of(select="ess", store="raw", shape=(1, 2, 2), limit=None, examples=None, seed=0):

@@ -11,12 +11,12 @@ import torch
 from bench.forgetting import TABLE_4
 from edgecl.cli.main import main
 from edgecl.data.streams import make_scenario
-from edgecl.evaluation import forgetting, forgetting_integral, forgetting_loss
-from edgecl.evaluation.forgetting import Protocol, Study
-from edgecl.evaluation.forgetting_integral import MOST_INTERVALS, Point, integrate
-from edgecl.evaluation.forgetting_loss import TaskLoss, training_gradient
-from edgecl.evaluation.forgetting_page import bars
-from edgecl.evaluation.forgetting_report import STATISTICS
+from edgecl.evaluation.forgetting import study as forgetting
+from edgecl.evaluation.forgetting.integral import MOST_INTERVALS, Point, integrate
+from edgecl.evaluation.forgetting.loss import TaskLoss, training_gradient
+from edgecl.evaluation.forgetting.page import bars
+from edgecl.evaluation.forgetting.report import STATISTICS
+from edgecl.evaluation.forgetting.study import Protocol, Study
 from edgecl.models.networks import NETWORKS, describe
 from edgecl.models.weights import initial_weights
 
@@ -125,7 +125,9 @@ def test_the_tracked_loss_is_the_predictions_whatever_the_chunks(model, fashion,
         TaskLoss(layers, fashion.test.take(np.arange(5)), list(range(10))),
     )
     whole = loss.at(weights)
-    monkeypatch.setattr(forgetting_loss, "CHUNK_BYTES", 2 * sum(layer.output_bytes for layer in layers))
+    monkeypatch.setattr(
+        "edgecl.evaluation.forgetting.loss.CHUNK_BYTES", 2 * sum(layer.output_bytes for layer in layers)
+    )
     cut = loss.at(weights)
     assert whole.loss == pytest.approx(loss.score(weights).loss, rel=1e-5)
     assert list(whole.gradients) == [name for layer in layers for name in layer.trained]
@@ -170,7 +172,7 @@ def test_all_outputs_lets_the_new_classes_take_a_share(cli, tmp_path):
 def test_a_missed_tolerance_is_said_and_nothing_is_rescaled(options, cli, tmp_path, monkeypatch):
     monkeypatch.setattr(forgetting, "ABSOLUTE_TOLERANCE", 0)
     monkeypatch.setattr(forgetting, "RELATIVE_TOLERANCE", 1e-12)
-    monkeypatch.setattr(forgetting_integral, "MOST_INTERVALS", 4)
+    monkeypatch.setattr("edgecl.evaluation.forgetting.integral.MOST_INTERVALS", 4)
     assert "misses the tolerance" in cli("forgetting", *TINY, *options, "--out", tmp_path)
     assert "misses the tolerance" in (tmp_path / "forgetting.html").read_text(encoding="utf-8")
     report = json.loads((tmp_path / "forgetting.json").read_text())

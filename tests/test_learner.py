@@ -86,7 +86,7 @@ def test_flushing_after_every_image_still_trains_on_each():
         learner.learn([image], [label])
         learner.flush()
     assert learner._trainer.images_trained == 50
-    assert learner.usage().macs_total > 55 * learner._trainer.costs.step_macs(1, 0)  # and replays
+    assert learner.usage().macs_total > 55 * learner._trainer.costs.batch_macs(1, 0)  # and replays
 
 
 def test_a_callers_inference_mode_changes_nothing(tmp_path):
@@ -193,9 +193,9 @@ def test_ctrl_c_in_a_step_leaves_a_learner_that_took_a_whole_prefix(tmp_path, mo
     expected.learn(images[:10], labels[:10])
     gradient = learner._trainer.loss.gradient
 
-    def interrupted(*arguments):
+    def interrupted(logits, targets):
         signal.raise_signal(signal.SIGINT)
-        return gradient(*arguments)
+        return gradient(logits, targets)
 
     monkeypatch.setattr(learner._trainer.loss, "gradient", interrupted)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it

@@ -35,7 +35,7 @@ def check_under_meter(shape, classes, limits, recipe, images, labels):
         spent = meter.macs
         learner.predict(images)
 
-    buffer_bytes = 0 if memory is None else memory.store.array.nbytes
+    buffer_bytes = sum(part.store.array.nbytes for part in memory.parts)
     assert buffer_bytes <= (limits.buffer_bytes or np.inf)
     measured, predicted = meter.peak_bytes - buffer_bytes, learner.usage().ram_bytes
     assert measured <= predicted <= (limits.ram_bytes or np.inf)
@@ -88,7 +88,7 @@ def test_seeded_recipes_keep_their_limits(seed):
     # The MACs are as predicted, but for the first batch, which has nothing to replay, for a step's worth
     # that is still being saved up, and for the part of ESS's allowance that these images did not need.
     costs = learner._trainer.costs
-    unspent = costs.step_macs(costs.recipe.batch, costs.recipe.replay) + len(images) * costs.selection_macs
+    unspent = costs.batch_macs(costs.recipe.batch, costs.recipe.replay) + len(images) * costs.selection_macs
     assert len(images) * costs.macs_per_image <= 1.15 * spent + unspent
     assert learner._trainer.images_trained > 0
 

@@ -6,15 +6,18 @@ import torch
 from torch.nn.functional import cross_entropy
 
 import edgecl
-from edgecl.buffer.store import PackedStore, record
+from edgecl.buffer.codecs import Raw
+from edgecl.buffer.memory import Memory
+from edgecl.buffer.sizing import Sizing
+from edgecl.buffer.store import record
 from edgecl.data.streams import class_incremental
+from edgecl.defaults import complete
 from edgecl.evaluation.play import play
 from edgecl.generator import Generator
 from edgecl.methods.augment import augment
 from edgecl.methods.losses import CrossEntropy, Targets
 from edgecl.methods.replay import by_class, by_example
 from edgecl.methods.updates import Average
-from edgecl.recipe import complete
 
 TARGETS = Targets(labels=[2, 3, 3, 0, 1, 2], new=3, classes=4)
 
@@ -61,14 +64,15 @@ def test_augmenting_gives_every_crop_of_the_mirrored_image_and_no_other():
 
 
 def test_replay_draws_classes_or_examples_evenly():
-    store, generator = PackedStore(100, 10, b"", 1), Generator(0, "test")
+    memory, generator = Memory(Sizing(Raw((1, 1, 1)), 100, 10, "random"), None, 0), Generator(0, "test")
     for label in [0] * 9 + [1]:
-        store.append(record(label, b"x", 1))
-    assert by_class(store, 2000, generator).count(9) / 2000 == pytest.approx(0.5, abs=0.04)
-    draws = [by_example(store, 4, generator) for _ in range(2000)]
+        memory.exemplars.store.append(record(label, b"x", 1))
+    assert by_class(memory, 2000, generator).count(9) / 2000 == pytest.approx(0.5, abs=0.04)
+    draws = [by_example(memory, 4, generator) for _ in range(2000)]
     assert all(len(set(draw)) == 4 for draw in draws)
     counts = Counter(slot for draw in draws for slot in draw)
     assert [counts[slot] / 2000 for slot in range(10)] == pytest.approx([0.4] * 10, abs=0.04)
+    assert sorted(Counter(by_example(memory, 23, generator)).values()) == [2] * 7 + [3] * 3
 
 
 def test_the_average_starts_short_and_grows_to_its_window():

@@ -16,16 +16,31 @@ from edgecl import state
 RELEASED = Path(__file__).parent / "states"
 
 
-@pytest.mark.parametrize("name", ["v1-compact-jpeg", "v1-resnet-raw", "v1-mlp-finetune"])
+@pytest.mark.parametrize("name", sorted(path.stem for path in RELEASED.glob("*.ecl")))
 def test_released_states_open_whole(name, tmp_path):
     """These files were written by the release that brought their version, and are never made again."""
     learner, expected = edgecl.load(RELEASED / f"{name}.ecl"), np.load(RELEASED / f"{name}.npz")
     np.testing.assert_allclose(
         np.concatenate(list(learner._logits(expected["images"]))), expected["logits"], atol=1e-4
     )
-    assert state_bytes(learner, tmp_path) == (RELEASED / f"{name}.ecl").read_bytes()
+    if "examples" in expected:
+        memory = learner._trainer.memory
+        np.testing.assert_allclose(
+            [memory.example(slot)[0] for slot in (0, len(memory) - 1)], expected["examples"] * 1.0, atol=2
+        )
+    learner.save(tmp_path / "again.ecl")
+    (_, stored), (_, again) = (
+        state.read_state(path) for path in (RELEASED / f"{name}.ecl", tmp_path / "again.ecl")
+    )
+    np.testing.assert_equal(
+        {part: {key: again[part][key] for key in stored[part]} for part in stored}, stored
+    )
     spent = learner.usage().macs_total
-    learner.learn(expected["images"], learner.classes[:1] * len(expected["images"]))
+    if not learner._trainer.recipe.needs_tasks:
+        learner.learn(expected["images"], learner.classes[:1] * len(expected["images"]))
+        assert learner.usage().macs_total > spent
+    spent = learner.usage().macs_total
+    learner.learn_task(expected["images"], [learner.classes[-1] * 2] * len(expected["images"]))
     assert learner.usage().macs_total > spent
 
 
@@ -57,12 +72,12 @@ def test_other_files_are_refused_by_name(tmp_path, monkeypatch):
     safetensors.numpy.save_file({"x": np.zeros(1)}, tmp_path / "foreign")
     (tmp_path / "hollow").write_bytes(state.encode_state({"learner": {}}))
     with monkeypatch.context() as later:
-        later.setattr(state, "VERSION", 2)
+        later.setattr(state, "VERSION", 99)
         edgecl.Learner(model="mlp").save(tmp_path / "newer")
     causes = {
         "foreign": "not an edgecl",
         "hollow": "belong together",
-        "newer": "version 2",
+        "newer": "version 99",
         "none": "No such file",
     }
     for name, cause in causes.items():

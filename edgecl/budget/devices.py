@@ -71,9 +71,9 @@ def _parse(name: str, written: dict[str, Any]) -> Device:
 
 def flash_needed(costs: Costs, device: Device | None) -> dict[str, int]:
     """Bytes by purpose, to survive a power cut. The firmware's own code comes on top."""
-    flash = {"model, in two checkpoints": CHECKPOINTS * costs.model_bytes}
-    if costs.sizing and device and device.buffer_in == "flash":
-        flash["buffer, as a log"] = LOG_FACTOR * costs.sizing.capacity
-    elif costs.sizing:
-        flash["buffer, in two checkpoints"] = CHECKPOINTS * costs.sizing.capacity
+    flash = {"model, in two checkpoints": CHECKPOINTS * (costs.model_bytes + costs.momentum_bytes)}
+    if costs.buffer_bytes and device and device.buffer_in == "flash":
+        flash["buffer, as a log"] = LOG_FACTOR * costs.buffer_bytes
+    elif costs.buffer_bytes:
+        flash["buffer, in two checkpoints"] = CHECKPOINTS * costs.buffer_bytes
     return flash

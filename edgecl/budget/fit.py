@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from edgecl.budget.buffers import plan_buffer
 from edgecl.budget.cost import Costs
 from edgecl.budget.limits import Limits
 from edgecl.budget.schedule import step_plans
-from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
-from edgecl.buffer.codecs import make_codec
-from edgecl.buffer.sizing import Sizing, size_buffer, smallest_buffer
+from edgecl.budget.units import BINARY, COUNTS, show
+from edgecl.defaults import complete
 from edgecl.errors import DoesNotFit, InputError
 from edgecl.models.networks import describe
-from edgecl.recipe import Recipe, Settings, Shape, complete
+from edgecl.recipe import Settings, Shape
 
 # Best first. A rung changes only the fields that the user left unset; replay and the learning rate follow
 # the batch. docs/results.md has the measurements behind the order.
@@ -55,37 +55,23 @@ def fit(settings: Settings, shape: Shape, classes: int, limits: Limits) -> Costs
 def candidates(settings: Settings, shape: Shape, classes: int, limits: Limits) -> Iterator[Costs]:
     """Each rung under each plan, in the order of preference."""
     # ESS's caches go before the batch does: most of its gain is the class balance.
-    rungs = [{**rung, "select": select} for rung in LADDER for select in ("ess", "balanced")]
+    best = complete(settings, shape).select
+    selects = (best, "balanced") if best == "ess" else (best,)
+    rungs = [{**rung, "select": select} for rung in LADDER for select in selects]
     recipes = list(dict.fromkeys(complete({**rung, **settings}, shape) for rung in rungs))
     layers = describe(recipes[0].model, recipes[0].width, shape, classes)
     if (size := sum(layer.stored_bytes for layer in layers)) > LARGEST_MODEL_BYTES:
         raise InputError(f"a model may have at most {LARGEST_MODEL_BYTES:,} bytes, and this has {size:,}")
     for recipe in recipes:
-        sizing = _buffer_for(recipe, shape, classes, limits)
+        sizing, composition = plan_buffer(recipe, shape, classes, limits)
         for plan in step_plans(layers):
-            yield Costs(layers, recipe, plan, sizing)
-
-
-def _buffer_for(recipe: Recipe, shape: Shape, classes: int, limits: Limits) -> Sizing | None:
-    if not recipe.rehearses:
-        return None
-    codec = make_codec(recipe, shape)
-    smallest = smallest_buffer(codec, classes)
-    if limits.buffer_examples == 0:
-        raise DoesNotFit("buffer_examples must be at least 1; finetune needs none", {"buffer_examples": 1})
-    if limits.buffer_bytes is not None and limits.buffer_bytes < smallest:
-        raise DoesNotFit(
-            f"one {recipe.store} example needs a buffer of at least {show(smallest, DECIMAL, round_up=True)} "
-            f"({smallest:,} bytes), and the limit is {show(limits.buffer_bytes, DECIMAL)}",
-            {"buffer": smallest},
-        )
-    return Sizing(codec, *size_buffer(codec, limits.buffer_bytes, limits.buffer_examples), recipe.select)
+            yield Costs(layers, recipe, plan, sizing, composition)
 
 
 def _refusal(options: list[Costs], in_ram: list[Costs], share: float, limits: Limits) -> DoesNotFit:
     """Names each limit that would do if it alone were raised, or both if neither would."""
     ram, macs = limits.ram_bytes, limits.macs_per_image
-    in_macs = [costs for costs in options if macs is None or costs.macs_at(share) <= macs]
+    in_macs = [costs for costs in options if costs.share_within(macs) >= round(share, 3)]
     needed = {}
     if in_macs:
         needed["ram"] = min(costs.ram_bytes for costs in in_macs)

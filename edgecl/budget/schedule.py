@@ -134,6 +134,8 @@ class Writer:
             writes, scratch = (output,), notes
         else:
             self.notes[layer.name] = notes
+        if layer.kind == "instance_norm":
+            scratch += (Value("scratch", 2 * FLOAT_BYTES * layer.shape[0]),)
         self.operations.append(Operation(action, layer, reads, writes, scratch, layer.kind in IN_PLACE))
         return output
 
@@ -169,6 +171,8 @@ class Writer:
         scratch: tuple[Value, ...] = ()
         if layer.kind == "conv" and layer.kernel == 1:  # the pixels that its stride picks
             scratch = (Value("scratch", FLOAT_BYTES * layer.input_shape[0] * prod(layer.shape[1:])),)
+        elif layer.kind == "instance_norm":
+            scratch = (Value("scratch", 5 * FLOAT_BYTES * layer.shape[0]),)
         self.operations.append(
             Operation("backward", layer, reads, of_inputs + of_weights, scratch, layer.kind in IN_PLACE)
         )
@@ -195,7 +199,9 @@ def prediction_schedule(layers: tuple[Layer, ...]) -> Schedule:
 
 
 @lru_cache(maxsize=64)
-def training_schedule(layers: tuple[Layer, ...], plan: StepPlan, keep: tuple[str, ...] = ()) -> Schedule:
+def training_schedule(
+    layers: tuple[Layer, ...], plan: StepPlan, keep: tuple[str, ...] = (), loss_copies: int = 0
+) -> Schedule:
     """Its results are the outputs of the layers in `keep`, and the images' gradient if there is one."""
     writer, head = Writer(layers), layers[-1]
     for layer in layers:
@@ -204,8 +210,8 @@ def training_schedule(layers: tuple[Layer, ...], plan: StepPlan, keep: tuple[str
     layers = tuple(layer for layer in layers if layer.has_backward)
 
     gradients = {head.name: Value("gradients", head.output_bytes)}
-    # The loss works in place on the logits, with three vectors of a value a class and a few indices.
-    scratch = Value("scratch", 32, 3 * head.output_bytes)
+    # The loss works on the logits and its copies, with three vectors of a value a class and a few indices.
+    scratch = Value("scratch", 32 + loss_copies * head.output_bytes, 3 * head.output_bytes)
     writer.operations.append(
         Operation("loss", head, (writer.outputs[head.name],), (gradients[head.name],), (scratch,))
     )

@@ -115,4 +115,4 @@ def _segments(file: bytes) -> list[bytes]:
 
 
 def make_codec(recipe: Recipe, shape: Shape, header: bytes | None = None) -> Codec:
-    return Jpeg(shape, recipe.quality, header) if recipe.store == "jpeg" else Raw(shape)
+    return Jpeg(shape, recipe.quality, header) if recipe.store.endswith("jpeg") else Raw(shape)

@@ -1,24 +1,13 @@
 """A memory of real images: a codec, a packed store and a way to choose."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from edgecl.buffer.codecs import Pixels
 from edgecl.buffer.distances import Distances
-from edgecl.buffer.selection import SELECTIONS, Credit, Ess
+from edgecl.buffer.selection import SELECTIONS, Credit, Ess, Uncharged
 from edgecl.buffer.sizing import Sizing
 from edgecl.buffer.store import PackedStore, record
 from edgecl.generator import Generator
-
-
-@dataclass
-class Uncharged:
-    """For rebuilding caches, which repeats work that was paid for when the images came."""
-
-    credit: int = 0
-
-    def spend(self, macs: int) -> None:
-        pass
 
 
 class Exemplars:

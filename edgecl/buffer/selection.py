@@ -18,6 +18,15 @@ class Credit(Protocol):
     def spend(self, macs: int) -> None: ...
 
 
+class Uncharged:
+    """For work outside the limits, such as rebuilding caches that were paid for when the images came."""
+
+    credit = 0
+
+    def spend(self, macs: int) -> None:
+        pass
+
+
 class Random:
     """Every image enters, and any one leaves. It is the base of the others."""
 

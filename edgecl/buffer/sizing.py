@@ -1,6 +1,6 @@
 """How large a buffer is, and what keeping it costs, before any of it exists."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from edgecl.buffer.codecs import Codec
@@ -19,6 +19,7 @@ class Sizing:
     capacity: int  # bytes
     slots: int  # the most examples; the index and the caches are allocated for this many
     select: str
+    unlimited: bool = False  # `joint` keeps every image, and its store and index are outside the limits
 
     @cached_property
     def geometry(self) -> Geometry | None:
@@ -29,7 +30,7 @@ class Sizing:
     @property
     def cache_bytes(self) -> int:
         ess = self.geometry.cache_bytes + self.slots * Ess.CACHE_BYTES_PER_SLOT if self.geometry else 0
-        return self.slots * INDEX_BYTES_PER_SLOT + ess
+        return 0 if self.unlimited else self.slots * INDEX_BYTES_PER_SLOT + ess
 
     @property
     def scratch_bytes(self) -> int:
@@ -37,13 +38,17 @@ class Sizing:
         if self.geometry:
             choosing = self.geometry.scratch_bytes + self.slots * Ess.SCRATCH_BYTES_PER_SLOT
         else:
-            choosing = self.slots * 9  # a mask over the labels, and a class's slots
+            choosing = 0 if self.unlimited else self.slots * 9  # a mask over the labels, and a class's slots
         return choosing + 2 * self.codec.longest
 
     @property
     def selection_macs(self) -> int:
         """Set aside for each incoming image."""
         return Ess.SCANS_PER_IMAGE * self.slots * self.geometry.macs if self.geometry else 0
+
+    def with_room_for(self, examples: int) -> "Sizing":
+        capacity, slots = size_buffer(self.codec, None, self.slots + examples)
+        return replace(self, capacity=capacity, slots=slots)
 
 
 def _record_bytes(codec: Codec, payload: int, label_bytes: int = 1) -> int:

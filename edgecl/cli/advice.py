@@ -10,8 +10,9 @@ from edgecl.budget.devices import flash_needed
 from edgecl.budget.fit import candidates
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
 from edgecl.cli.request import Request
+from edgecl.defaults import complete
 from edgecl.errors import DoesNotFit, InputError
-from edgecl.recipe import DEFAULT_WIDTHS, complete
+from edgecl.recipe import DEFAULT_WIDTHS
 
 SMALLER_BUFFERS = (3_000_000, 1_000_000, 300_000, 200_000, 100_000, 50_000, 20_000)
 LADDER_FIELDS = ("batch", "replay", "average", "select", "train_share")
@@ -112,5 +113,6 @@ def what_was_lowered(request: Request, costs: Costs) -> list[str]:
         show(whole.macs_per_image, COUNTS, round_up=True),
     )
     flash = show(sum(flash_needed(whole, request.device).values()), BINARY, round_up=True)
-    needs = f"{ram} of RAM and {macs} MACs an image" + (f", and {flash} of flash" if request.device else "")
+    needs = f"{ram} of RAM" + ("" if best.costs_by_the_task else f" and {macs} MACs an image")
+    needs += f", and {flash} of flash" if request.device else ""
     return [f"lowered to fit: {', '.join(lowered)}", f"nothing is lowered with {needs}"]

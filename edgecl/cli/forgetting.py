@@ -38,9 +38,9 @@ def main(options: Namespace) -> Result:
     layers = describe(model, width, data.shape, len(data.classes))
 
     # These load torch, so they wait until the input is known to be good.
-    from edgecl.evaluation.forgetting import Protocol, Study, learning_rate
-    from edgecl.evaluation.forgetting_page import make_page
-    from edgecl.evaluation.forgetting_report import gap_in_words, make_report, shares_file, warnings
+    from edgecl.evaluation.forgetting.page import make_page
+    from edgecl.evaluation.forgetting.report import gap_in_words, make_report, shares_file, warnings
+    from edgecl.evaluation.forgetting.study import Protocol, Study, learning_rate
 
     protocol = Protocol(
         options.scenario,

@@ -9,36 +9,50 @@ from edgecl.cli.text import Result, table
 from edgecl.data.dataset import Dataset
 from edgecl.data.images import show_shape
 from edgecl.data.labels import checked_labels
+from edgecl.defaults import complete
 from edgecl.errors import InputError
-from edgecl.evaluation.play import progress_bar, stream
+from edgecl.evaluation.play import stream
 from edgecl.evaluation.summary import gauges, recipe_in_words
 from edgecl.files import blamed_on, check_writable
 from edgecl.learner import Learner
-from edgecl.recipe import complete
+from edgecl.methods.condense import chosen_device
+from edgecl.methods.finished import forget
+from edgecl.progress import progress_bar
 
 SPARE_CLASSES = 10
 
 
 def main(options: Namespace) -> Result:
     check_writable(options.state)
+    chosen_device(options.accelerator)
     learner, data = _resume(options) if options.state.exists() else _create(options)
     known, trained = len(learner.classes), learner._trainer.images_trained
+    recipe, unfinished = learner._trainer.recipe, options.state.with_name(f"{options.state.name}.unfinished")
     with blamed_on(options.data):
-        learner._check_room_for(checked_labels(data.classes, len(data.classes), learner.classes))
-    with progress_bar(len(data.train), shown=True) as bar:
-        stream(learner, data, data.train, bar)
-        learner.flush()
+        labels = checked_labels(data.classes, len(data.classes), learner.classes)
+    if options.base or recipe.needs_tasks:
+        how = {"base": options.base, "resume": unfinished, "accelerator": options.accelerator}
+        learner.learn_task(data.train.images, data.names(data.train.labels), progress=True, **how)
+    else:
+        learner._admission.check_stream(labels)
+        with progress_bar(len(data.train), shown=True) as bar:
+            stream(learner, data, data.train, bar)
+            learner.flush()
     learner.save(options.state)
+    if recipe.condenses:
+        forget(unfinished)
 
     usage, added = learner.usage(), learner.classes[known:]
-    macs = usage.macs_total / learner._images_received
-    used = gauges(learner._limits, usage.ram_bytes, usage.buffer_bits // 8, usage.buffer_examples, macs)
+    macs = usage.macs_total / max(learner._images_received, 1)
+    used = gauges(
+        recipe, learner._limits, usage.ram_bytes, usage.buffer_bits // 8, usage.buffer_examples, macs
+    )
     room = "" if learner._limits.ram_bytes is None else f" of at most {learner._trainer.outputs}"
     names = ", ".join(map(str, added[:10])) + (", ..." if added[10:] else "")
     rows = [
         ("learned", f"{len(data.train):,} images; trained on {learner._trainer.images_trained - trained:,}"),
         ("classes", f"{len(learner.classes)}{room}" + (f"; new: {names}" if added else "")),
-        ("recipe", recipe_in_words(learner._trainer.recipe)),
+        ("recipe", recipe_in_words(recipe)),
         *((gauge.name, gauge.text) for gauge in used),
         ("wrote", str(options.state)),
     ]

@@ -12,7 +12,7 @@ from edgecl.errors import InputError
 from edgecl.presets import PRESETS
 from edgecl.recipe import FIELDS, SCENARIOS
 
-RECIPE_FLAGS = ("model", "width", "method", "select", "store")
+RECIPE_FLAGS = ("model", "width", "method", "select", "store", "scenario", "epochs")
 DATA_HELP = "an .npz file, a folder with a subfolder for each class, or a public data set's folder or name"
 STATE_HELP = "a learner's .ecl file"
 
@@ -101,7 +101,7 @@ def add_stream(parser: argparse.ArgumentParser) -> None:
         "--tasks",
         type=whole(1),
         metavar="N",
-        help="groups of classes, learned one after another (default: 5)",
+        help="groups of classes, learned one after another after the base classes (default: 5)",
     )
     add("--class-order", metavar="A,B,...", help="every class, by name or by number from 0")
     add("--base-classes", type=whole(0), default=0, metavar="N", help="learn these first, outside the limits")
@@ -186,6 +186,12 @@ def make_parser() -> Parser:
             "--out", type=Path, required=True, metavar="DIR", help="the folder for the results"
         )
 
+    learn.add_argument(
+        "--base", action="store_true", help="as the base phase, outside the RAM and MAC limits"
+    )
+    for condensing in (run, learn):
+        condensing.add_argument("--accelerator", action="store_true", help="condense on a CUDA device")
+
     for seeded in (run, learn, forgetting):
         seeded.add_argument(
             "--seed", type=whole(0, 2**32 - 1), metavar="N", help="fixes every random choice (default: 0)"
@@ -202,4 +208,8 @@ def make_parser() -> Parser:
     export.add_argument(
         "--batch", type=whole(1), metavar="N", help="fix the batch size, as some converters need"
     )
+    for answering in (predict, export):
+        answering.add_argument(
+            "--task", type=whole(0), metavar="N", help="in the task scenario, counted from 0"
+        )
     return parser

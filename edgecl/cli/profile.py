@@ -13,7 +13,7 @@ from edgecl.cli.request import Request, chosen_settings, chosen_shape, make_requ
 from edgecl.cli.text import Result, table
 from edgecl.data.images import show_shape
 from edgecl.errors import DoesNotFit
-from edgecl.evaluation.summary import Gauge, recipe_in_words
+from edgecl.evaluation.summary import Gauge, composition_in_words, recipe_in_words
 from edgecl.models.layers import Layer, pass_macs
 
 DEFAULT_CLASSES = 10
@@ -34,6 +34,8 @@ def main(options: Namespace) -> Result:
         "advice": advice,
     }
 
+    unchecked = costs.recipe.costs_by_the_task and request.limits.macs_per_image is not None
+    proviso = ", if the tasks are large enough for the MAC limit" if unchecked else ""
     lines = [
         f"{show_shape(request.shape)} images, {classes} classes, {data['parameters']:,} parameters",
         f"{'nearest miss' if refusal else 'recipe'}: {recipe_in_words(costs.recipe)}",
@@ -44,25 +46,25 @@ def main(options: Namespace) -> Result:
         *_by_purpose(request, costs),
         *_notes(request, costs),
         "",
-        ("DOES NOT FIT." + (" Any one of these would:" if advice else "")) if refusal else "FITS.",
+        ("DOES NOT FIT." + (" Any one of these would:" if advice else "")) if refusal else f"FITS{proviso}.",
         *(f"  {line}" for line in advice),
     ]
     return Result(data, lines, refusal)
 
 
 def _figures(request: Request, costs: Costs) -> dict[str, Any]:
-    flash = flash_needed(costs, request.device)
+    flash, by_task = flash_needed(costs, request.device), costs.recipe.costs_by_the_task
     return {
         "parameters": sum(layer.parameters for layer in costs.layers),
         "forward_macs": sum(layer.forward_macs for layer in costs.layers),
         "train_macs": pass_macs(costs.layers),
         "ram_bytes": costs.ram_bytes,
-        "buffer_bytes": costs.sizing.capacity if costs.sizing else 0,
+        "buffer_bytes": costs.buffer_bytes,
         "flash_bytes": sum(flash.values()),
-        "macs_per_image": costs.macs_per_image,
+        "macs_per_image": None if by_task else costs.macs_per_image,
         "ram": costs.ram,
         "flash": flash,
-        "macs": costs.macs,
+        "macs": {} if by_task else costs.macs,
         "layers": [
             {
                 "name": layer.name,
@@ -100,6 +102,8 @@ def _by_purpose(request: Request, costs: Costs) -> list[str]:
         (Gauge("MACs an image", costs.macs_per_image, limits.macs_per_image, COUNTS), costs.macs),
         (Gauge("flash", sum(flash.values()), device.flash if device else None, BINARY), flash),
     ]
+    if costs.recipe.costs_by_the_task:
+        del sections[1]
     rows: list[tuple[str, ...]] = []
     for gauge, parts in sections:
         rows.append((gauge.name, show(gauge.used, gauge.units), _what_is_left(gauge)))
@@ -108,14 +112,16 @@ def _by_purpose(request: Request, costs: Costs) -> list[str]:
                 (f"  {purpose}", show(amount, gauge.units), "#" * round(BAR_WIDTH * amount / gauge.used))
             )
         rows.append(())
-    if sizing:
+    if costs.composition:
+        rows.append(("buffer", show(costs.buffer_bytes, DECIMAL), composition_in_words(costs.composition)))
+    elif sizing and not sizing.unlimited:
         count = (
             f"{sizing.slots:,} raw examples"
             if sizing.codec.fixed_length
             else f"at most {sizing.slots:,} examples"
         )
         rows.append(("buffer", show(sizing.capacity, DECIMAL), count))
-    return table(rows if sizing else rows[:-1], "<><")
+    return table(rows if rows[-1] else rows[:-1], "<><")
 
 
 def _what_is_left(gauge: Gauge) -> str:
@@ -126,11 +132,27 @@ def _what_is_left(gauge: Gauge) -> str:
     return f"of {show(gauge.limit, gauge.units)}: {show(abs(left), gauge.units)} {verdict}"
 
 
+def _task_notes(costs: Costs) -> list[str]:
+    """The MACs that do not follow the number of images, and so are not in the table."""
+    recipe, notes = costs.recipe, []
+    if costs.condensation:
+        where = ", in the base phase" if costs.sizing else ""
+        notes.append(f"Condensing a class takes {show(costs.condensation.macs(), COUNTS)} MACs{where}.")
+    if recipe.costs_by_the_task:
+        batch = costs.batch_macs(0, recipe.batch + recipe.replay)
+        what, macs = ("a task", recipe.task_steps * batch) if recipe.task_steps else ("a batch", batch)
+        notes.append(f"Training on {what} takes {show(macs, COUNTS)} MACs.")
+        notes.append(
+            "The MACs an image depend on the tasks' sizes, so each task is checked before it starts."
+        )
+    return notes
+
+
 def _notes(request: Request, costs: Costs) -> list[str]:
-    notes, device = [], request.device
+    notes, device = _task_notes(costs), request.device
     if request.ram_origin:
         notes.append(f"The RAM limit is {request.ram_origin}.")
-    if device and device.macs_per_second:
+    if device and device.macs_per_second and not costs.recipe.costs_by_the_task:
         seconds = costs.macs_per_image / device.macs_per_second
         notes.append(f"Learning takes an estimated {seconds:.3g} s an image on {device.name}.")
     if device and device.unverified:

@@ -15,11 +15,12 @@ from edgecl.cli.parser import RECIPE_FLAGS
 from edgecl.data.dataset import Dataset
 from edgecl.data.images import show_shape
 from edgecl.data.read import read_dataset
+from edgecl.defaults import complete
 from edgecl.errors import DoesNotFit, InputError
 from edgecl.files import blamed_on
 from edgecl.models.networks import checked_shape
 from edgecl.presets import gather_settings
-from edgecl.recipe import DEFAULT_SHAPE, Settings, Shape, complete
+from edgecl.recipe import DEFAULT_SHAPE, Settings, Shape
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Request:
         if self.ram is not None or not self.device or self.device.buffer_in != "ram" or not recipe.rehearses:
             return 0
         limits = Limits(buffer=self.buffer, buffer_examples=self.buffer_examples)
+        if recipe.method == "joint":
+            return 0
         capacity, _ = size_buffer(make_codec(recipe, self.shape), limits.buffer_bytes, limits.buffer_examples)
         return capacity
 

@@ -3,16 +3,21 @@
 import json
 from argparse import Namespace
 from dataclasses import asdict
+from typing import Any
 
 import edgecl
+from edgecl.budget.admission import Admission
+from edgecl.budget.units import COUNTS, show
 from edgecl.cli.request import chosen_settings, chosen_shape, make_request, read_data
 from edgecl.cli.text import Result, table
-from edgecl.data.streams import class_incremental, parse_order
+from edgecl.data.streams import make_scenario, parse_order
 from edgecl.errors import InputError
-from edgecl.evaluation.summary import recipe_in_words
+from edgecl.evaluation.summary import composition_in_words, recipe_in_words
 from edgecl.files import check_writable, write_files
+from edgecl.methods.finished import forget
 
 FILES = ("report.json", "report.html", "learner.ecl", "model.onnx")
+UNFINISHED = "unfinished"  # condensed classes, until the run has written its files
 
 
 def main(options: Namespace) -> Result:
@@ -22,31 +27,47 @@ def main(options: Namespace) -> Result:
         check_writable(path)
     data = read_data(options, chosen_shape(options), seed)
     order = None if options.class_order is None else parse_order(options.class_order, data)
-    scenario = class_incremental(data, options.tasks, order, options.per_class, options.test_per_class, seed)
+    stream: dict[str, Any] = {
+        "base_classes": options.base_classes,
+        "per_class": options.per_class,
+        "test_per_class": options.test_per_class,
+        "camera": sorted(set(options.stream)),
+    }
+    kind = settings.get("scenario", "class")
+    scenario = make_scenario(data, kind=kind, tasks=options.tasks, order=order, seed=seed, **stream)
     if not any(len(task.test) for task in scenario.tasks):
         raise InputError(
             f"{options.data}: nothing to score on; it needs test images, or two images of a class"
         )
     request = make_request(options, settings, data.shape, options.max_classes or len(data.classes))
     costs = request.fit()
+    if costs.recipe.needs_tasks and not scenario.bounded:
+        raise InputError(
+            f"{costs.recipe.needs_tasks}, and a gradual or returning stream has no task boundaries"
+        )
+    labels = [data.names(task.train.labels) for task in scenario.tasks]
+    Admission(costs, request.limits).check_run(labels, scenario.base)
 
     # These load torch, so they wait until the limits are known to hold.
     from edgecl.evaluation.page import make_page, report_gauges
     from edgecl.evaluation.play import play
     from edgecl.evaluation.report import make_report
     from edgecl.export.onnx_file import checked_onnx
+    from edgecl.methods.condense import chosen_device
 
+    chosen_device(options.accelerator)
     learner = edgecl.Learner(
         data.shape, request.classes, seed, limits=request.limits, recipe=asdict(costs.recipe)
     )
-    learner._check_room_for(data.classes)
-    stream = {
+    stream |= {
         "data": options.data.resolve().name if options.data else "the embedded sample of Fashion-MNIST",
-        "class_order": [data.classes[label] for task in scenario.tasks for label in task.classes],
-        "per_class": options.per_class,
-        "test_per_class": options.test_per_class,
+        "class_order": [data.classes[label] for label in order] if order else data.classes,
     }
-    report = make_report(learner, scenario, play(learner, scenario, progress=True), request.classes, stream)
+    unfinished, by_task = options.out / UNFINISHED, bool(costs.recipe.needs_tasks)
+    stages = play(
+        learner, scenario, by_task, progress=True, resume=unfinished, accelerator=options.accelerator
+    )
+    report = make_report(learner, scenario, stages, request.classes, stream)
     page = make_page(report, learner)
     contents = (
         json.dumps(report, indent=2).encode(),
@@ -55,6 +76,8 @@ def main(options: Namespace) -> Result:
         checked_onnx(learner)[0],
     )
     write_files(dict(zip(paths, contents, strict=True)))
+    if costs.composition:
+        forget(unfinished)
 
     metrics, seconds = report["metrics"], report["timing"]["learn_seconds"]
     tested, trained = sum(len(task.test) for task in scenario.tasks), report["used"]["images_trained"]
@@ -63,8 +86,13 @@ def main(options: Namespace) -> Result:
         ("final accuracy", f"{metrics['final_accuracy']:.1%} on {scored}"),
         ("learned", f"{scenario.images:,} images in {seconds:.0f} s; trained on {trained:,}"),
         ("recipe", recipe_in_words(costs.recipe)),
-        *((gauge.name, gauge.text) for gauge in report_gauges(report, request.limits)),
+        *((gauge.name, gauge.text) for gauge in report_gauges(report, learner)),
         ("efficiency", ", ".join(f"{name} {metrics[name]:.3f}" for name in ("SSS", "CE", "MS"))),
         ("wrote", f"{options.out}: {', '.join(FILES)}"),
     ]
+    if base := report["base"]:
+        cost = f"{show(base['macs'], COUNTS)} MACs in {base['learn_seconds']:.0f} s"
+        rows.insert(2, ("base phase", f"{base['images']:,} of those images; {cost}, outside the limits"))
+    if costs.composition:
+        rows.insert(-2, ("composites", composition_in_words(costs.composition)))
     return Result(report, table(rows, "<<"))

@@ -1,7 +1,7 @@
 """Checking a caller's images, and fitting photos to a network's input."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +62,8 @@ class Images:
         if isinstance(images, str | bytes) or not hasattr(images, "__len__"):
             raise InputError(f"images must be an array or a list of images, not a {type(images).__name__}")
         self.shape = shape
-        self.images: Any = np.asarray(images) if hasattr(images, "__array__") else images
+        self.images: Any
+        self.images = np.asarray(images) if hasattr(images, "__array__") else list(images)
         alike = isinstance(self.images, np.ndarray) and self.images.dtype != object
         if alike and self.images.ndim < 3 and self.images.shape != (0,):
             raise InputError(f"images must be N x H x W or N x H x W x C, not {self.images.shape}")
@@ -77,6 +78,14 @@ class Images:
 
     def __iter__(self) -> Iterator[NDArray[np.uint8]]:
         return map(self._convert, self.images)
+
+    def __getitem__(self, row: int) -> NDArray[np.uint8]:
+        return self._convert(self.images[row])
+
+    def take(self, rows: Sequence[int]) -> NDArray[np.uint8]:
+        """A copy, (len(rows), H, W, C)."""
+        image_type = np.dtype((np.uint8, (*self.shape[1:], self.shape[0])))
+        return np.fromiter((self[row] for row in rows), image_type, len(rows))
 
     def _convert(self, image: Any) -> NDArray[np.uint8]:
         if isinstance(image, Image.Image):

@@ -2,20 +2,18 @@
 
 import base64
 import io
-from importlib import resources
 from itertools import accumulate
 from typing import Any
 
-import jinja2
 import numpy as np
 from PIL import Image
 
-from edgecl.budget.limits import Limits
-from edgecl.budget.units import COUNTS, DECIMAL, show
-from edgecl.buffer.exemplars import Exemplars
+from edgecl.buffer.composites import Composites
+from edgecl.buffer.memory import Memory
 from edgecl.evaluation.metrics import pooled_accuracy
 from edgecl.evaluation.report import Report
-from edgecl.evaluation.summary import Gauge, gauges, recipe_in_words
+from edgecl.evaluation.summary import Gauge, composition_in_words, gauges, recipe_in_words
+from edgecl.evaluation.templates import render
 from edgecl.learner import Learner
 
 PICTURES_PER_CLASS = 16
@@ -24,41 +22,38 @@ CLASSES_WITH_PICTURES = 200
 LARGEST_CONFUSION_TABLE = 30  # classes; beyond it, each class's most common mistake is all that is shown
 
 
-def report_gauges(report: Report, limits: Limits) -> list[Gauge]:
+def report_gauges(report: Report, learner: Learner) -> list[Gauge]:
     used = report["used"]
     return gauges(
-        limits, used["ram_bytes"], used["buffer_bits"] // 8, used["buffer_examples"], used["macs_per_image"]
+        learner._trainer.recipe,
+        learner._limits,
+        used["ram_bytes"],
+        used["buffer_bits"] // 8,
+        used["buffer_examples"],
+        used["macs_per_image"],
     )
 
 
 def make_page(report: Report, learner: Learner) -> str:
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {
-        "percent": lambda value: "n/a" if value is None else f"{value:.1%}",
-        "bits": lambda value: show(value // 8, DECIMAL),
-        "count": lambda value: show(value, COUNTS),
-        "thousands": "{:,}".format,
-    }
-    template = (resources.files("edgecl.evaluation") / "page.html").read_text(encoding="utf-8")
     trainer, tasks = learner._trainer, report["tasks"]
     test_images = [task["test_images"] for task in tasks]
     # Shown in the order of the stream, which keeps each task's classes together.
-    outputs = [learner._outputs[name] for task in tasks for name in task["classes"]]
-    page = environment.from_string(template).render(
+    outputs = list(dict.fromkeys(learner._names.index(name) for task in tasks for name in task["classes"]))
+    return render(
+        "page.html",
         report=report,
         recipe=recipe_in_words(trainer.recipe),
         plan=str(trainer.costs.plan),
-        gauges=report_gauges(report, learner._limits),
+        gauges=report_gauges(report, learner),
         seen=list(accumulate(task["images"] for task in tasks)),
-        overall=[pooled_accuracy(row, test_images) for row in report["accuracy_matrix"]],
+        overall=[
+            pooled_accuracy(row[: i + 1], test_images) for i, row in enumerate(report["accuracy_matrix"])
+        ],
         classes=[_class_row(report, output, outputs) for output in outputs],
         show_confusion=len(outputs) <= LARGEST_CONFUSION_TABLE,
         stored=[_stored_row(report, output, trainer.memory) for output in outputs] if trainer.memory else [],
+        composition=trainer.costs.composition and composition_in_words(trainer.costs.composition),
     )
-    # A file's name need not be valid Unicode.
-    return page.encode(errors="replace").decode()
 
 
 def _class_row(report: Report, output: int, outputs: list[int]) -> dict[str, Any]:
@@ -77,14 +72,25 @@ def _class_row(report: Report, output: int, outputs: list[int]) -> dict[str, Any
     }
 
 
-def _stored_row(report: Report, output: int, memory: Exemplars) -> dict[str, Any]:
-    slots = memory.store.members(output)
-    shown = slots[: PICTURES_PER_CLASS if output < CLASSES_WITH_PICTURES else 0]
+def _stored_row(report: Report, output: int, memory: Memory) -> dict[str, Any]:
+    most, examples = PICTURES_PER_CLASS if output < CLASSES_WITH_PICTURES else 0, memory.class_size(output)
+    shown = [memory.member(output, index) for index in range(min(most, examples))]
     return {
         "name": report["classes"][output],
-        "examples": len(slots),
+        "examples": examples,
         "pictures": [_png(memory.example(slot)[0]) for slot in shown],
+        "components": [_png(picture) for picture in _components(memory.composites, output)[:most]],
     }
+
+
+def _components(composites: Composites | None, output: int) -> list[np.ndarray[Any, Any]]:
+    """(h, w, C) each. They have no range of their own, so each is stretched from black to white."""
+    if not composites or not composites.composition.weighted or not composites.members(output):
+        return []
+    values, _ = composites.factors(int(composites.store.members(output)[0]))
+    values -= values.min(axis=1, keepdims=True)
+    pixels = (255 * values / values.max(axis=1, keepdims=True).clip(min=1e-9)).astype(np.uint8)
+    return list(pixels.reshape(-1, *composites.composition.component_shape).transpose(0, 2, 3, 1))
 
 
 def _png(image: np.ndarray[Any, Any]) -> str:

@@ -1,6 +1,5 @@
-"""The one run loop: stream each task, then score every task so far."""
+"""The one run loop: learn each task, then score every task so far."""
 
-import sys
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -12,6 +11,9 @@ from edgecl.data.dataset import Dataset, Split
 from edgecl.data.labels import Label
 from edgecl.data.streams import Scenario
 from edgecl.learner import Usage
+from edgecl.progress import progress_bar
+
+Confusion = Counter[tuple[Label, Label]]  # (true, predicted) -> test images
 
 IMAGES_PER_CALL = 50  # how often the bar moves; the result does not depend on it
 
@@ -21,7 +23,9 @@ class Learns(Protocol):
 
     def flush(self) -> None: ...
 
-    def predict(self, images: Any) -> list[Label]: ...
+    def learn_task(self, images: Any, labels: Any, *, base: bool, progress: bool) -> None: ...
+
+    def predict(self, images: Any, task: int | None = None) -> list[Label]: ...
 
     def usage(self) -> Usage: ...
 
@@ -31,15 +35,9 @@ class Stage:
     """Where things stand after one task."""
 
     accuracies: list[float | None]  # on each task; None for those to come, whose classes have no output yet
-    confusion: Counter[tuple[Label, Label]]  # (true, predicted) -> test images
+    confusion: Confusion
     usage: Usage
     learn_seconds: float
-
-
-def progress_bar(images: int, shown: bool) -> "tqdm[Any]":
-    # In a log file every redraw stays, so there it is drawn rarely.
-    interval = 0.2 if sys.stderr.isatty() else 30
-    return tqdm(total=images, unit=" images", disable=not shown, mininterval=interval, maxinterval=interval)
 
 
 def stream(learner: Learns, data: Dataset, split: Split, bar: "tqdm[Any]") -> None:
@@ -49,25 +47,36 @@ def stream(learner: Learns, data: Dataset, split: Split, bar: "tqdm[Any]") -> No
         bar.update(len(labels))
 
 
-def play(learner: Learns, scenario: Scenario, progress: bool = False) -> list[Stage]:
-    """The learner is told no task. It is flushed before scoring, so each task's costs are its own."""
-    stages, data, count = [], scenario.data, len(scenario.tasks)
-    with progress_bar(scenario.images, progress) as bar:
-        for index, task in enumerate(scenario.tasks):
-            bar.set_description(f"task {index + 1}/{count}")
-            started = time.perf_counter()
-            stream(learner, data, task.train, bar)
-            learner.flush()
-            seconds = time.perf_counter() - started
+def play(
+    learner: Learns, scenario: Scenario, by_task: bool = False, progress: bool = False, **options: Any
+) -> list[Stage]:
+    """The learner is told the tasks only `by_task`, and in a base phase. `options` go to `learn_task`.
 
-            bar.set_description(f"scoring {index + 1}/{count}")
-            accuracies: list[float | None] = [None] * count
-            confusion: Counter[tuple[Label, Label]] = Counter()
-            for earlier, test in enumerate(past.test for past in scenario.tasks[: index + 1]):
-                if len(test):
-                    pairs = list(zip(data.names(test.labels), learner.predict(test.images), strict=True))
-                    accuracies[earlier] = sum(true == guess for true, guess in pairs) / len(pairs)
-                    confusion.update(pairs)
-            stages.append(Stage(accuracies, confusion, learner.usage(), seconds))
-        bar.set_description("done", refresh=False)
+    A stream is flushed before scoring, so each task's costs are its own.
+    """
+    stages, data = [], scenario.data
+    for index, task in enumerate(scenario.tasks):
+        started, base = time.perf_counter(), scenario.base and not index
+        if by_task or base:
+            labels = data.names(task.train.labels)
+            learner.learn_task(task.train.images, labels, base=base, progress=progress, **options)
+        else:
+            with progress_bar(len(task.train), progress, f"task {index + 1}/{len(scenario.tasks)}") as bar:
+                stream(learner, data, task.train, bar)
+                learner.flush()
+        seconds = time.perf_counter() - started
+        stages.append(Stage(*_scores(learner, scenario, index), learner.usage(), seconds))
     return stages
+
+
+def _scores(learner: Learns, scenario: Scenario, stage: int) -> tuple[list[float | None], Confusion]:
+    accuracies: list[float | None] = [None] * len(scenario.tasks)
+    confusion: Confusion = Counter()
+    for index, task in enumerate(scenario.tasks):
+        # A later task can be scored only if its classes are known already, as a domain's are.
+        if len(task.test) and (index <= stage or scenario.kind == "domain"):
+            guesses = learner.predict(task.test.images, task=index if scenario.kind == "task" else None)
+            pairs = list(zip(scenario.data.names(task.test.labels), guesses, strict=True))
+            accuracies[index] = sum(true == guess for true, guess in pairs) / len(pairs)
+            confusion.update(pairs)
+    return accuracies, confusion

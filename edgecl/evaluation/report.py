@@ -1,6 +1,7 @@
 """What `report.json` holds. docs/formats.md describes each entry."""
 
 from dataclasses import asdict
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -10,6 +11,7 @@ from edgecl import __version__
 from edgecl.data.streams import Scenario
 from edgecl.evaluation import metrics
 from edgecl.evaluation.play import Stage
+from edgecl.evaluation.summary import limits_in_force
 from edgecl.learner import Learner
 from edgecl.models.layers import pass_macs
 
@@ -24,21 +26,23 @@ def make_report(
     """For a learner that has learned nothing but `scenario`. The last two arguments are recorded."""
     trainer, usage = learner._trainer, stages[-1].usage
     costs, memory = trainer.costs, trainer.memory
-    spent = [0] + [stage.usage.macs_total for stage in stages]
+    spent = [0] + [stage.usage.macs_total + stage.usage.base_macs for stage in stages]
     tasks = [
         {
             "classes": [scenario.data.classes[label] for label in task.classes],
+            "name": task.name,
             "images": len(task.train),
             "test_images": len(task.test),
             "model_bits": stage.usage.model_bits,
             "buffer_bits": stage.usage.buffer_bits,
-            "macs": stage.usage.macs_total - before,
+            "macs": after - before,
             "pass_macs": len(task.train) * pass_macs(costs.layers),
         }
-        for task, stage, before in zip(scenario.tasks, stages, spent, strict=False)
+        for task, stage, (before, after) in zip(scenario.tasks, stages, pairwise(spent), strict=True)
     ]
     matrix = [stage.accuracies for stage in stages]
     dataset_bits = 8 * scenario.images * prod(learner.input_shape)
+    base = {"images": tasks[0]["images"], "macs": usage.base_macs, "learn_seconds": stages[0].learn_seconds}
     return {
         "edgecl": __version__,
         "config": learner.recipe
@@ -47,7 +51,7 @@ def make_report(
             "max_classes": max_classes,
             "seed": learner._seed,
             "threads": torch.get_num_threads(),
-            "stream": stream | {"tasks": len(tasks), "held_out": scenario.held_out},
+            "stream": stream | {"tasks": len(tasks) - scenario.base, "held_out": scenario.held_out},
         },
         "plan": asdict(costs.plan),
         "classes": learner.classes,
@@ -59,16 +63,18 @@ def make_report(
         "dataset_bits": dataset_bits,
         "epsilon": EPSILON,
         "metrics": all_metrics(matrix, tasks, dataset_bits, EPSILON),
-        "limits": asdict(learner._limits),
+        "base": base if scenario.base else None,
+        "composites": costs.composition and asdict(costs.composition),
+        "limits": asdict(limits_in_force(trainer.recipe, learner._limits)),
         "used": {
             "ram_bytes": usage.ram_bytes,
-            "buffer_bits": 0 if memory is None else 8 * memory.peak_bytes,
-            "buffer_examples": 0 if memory is None else memory.peak_examples,
+            "buffer_bits": 8 * memory.peak_bytes,
+            "buffer_examples": memory.peak_examples,
             "macs_total": usage.macs_total,
-            "macs_per_image": usage.macs_total / scenario.images,
+            "macs_per_image": usage.macs_total / learner._images_received,
             "images_trained": trainer.images_trained,
         },
-        "timing": {"learn_seconds": sum(stage.learn_seconds for stage in stages)},
+        "timing": {"learn_seconds": sum(stage.learn_seconds for stage in stages[scenario.base :])},
     }
 
 

@@ -1,9 +1,11 @@
 """A recipe and its use of the limits in words, for the terminal and the page alike."""
 
+from copy import copy
 from dataclasses import dataclass
 
 from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
+from edgecl.buffer.composites import Composition
 from edgecl.recipe import Recipe
 
 
@@ -20,7 +22,18 @@ class Gauge:
         return f"{used}, no limit" if self.limit is None else f"{used} of {show(self.limit, self.units)}"
 
 
-def gauges(limits: Limits, ram_bytes: int, buffer_bytes: int, examples: int, macs: float) -> list[Gauge]:
+def limits_in_force(recipe: Recipe, limits: Limits) -> Limits:
+    """`joint` is the upper bound that keeps every image, so no limit on the buffer holds for it."""
+    if recipe.method == "joint":
+        limits = copy(limits)
+        limits.buffer_bytes = limits.buffer_examples = None
+    return limits
+
+
+def gauges(
+    recipe: Recipe, limits: Limits, ram_bytes: int, buffer_bytes: int, examples: int, macs: float
+) -> list[Gauge]:
+    limits = limits_in_force(recipe, limits)
     shown = [
         Gauge("RAM", ram_bytes, limits.ram_bytes, BINARY),
         Gauge("buffer", buffer_bytes, limits.buffer_bytes, DECIMAL),
@@ -32,13 +45,21 @@ def gauges(limits: Limits, ram_bytes: int, buffer_bytes: int, examples: int, mac
 
 
 def recipe_in_words(recipe: Recipe) -> str:
+    total, mixes = recipe.batch + recipe.replay, recipe.rehearses and not recipe.retrain
     parts = {
         f"{recipe.model} of width {recipe.width}": True,
         recipe.method: True,
-        f"{recipe.batch} new + {recipe.replay} stored": recipe.rehearses,
+        f"{recipe.scenario} scenario": recipe.scenario != "class",
+        f"{recipe.epochs} epochs a task": recipe.epochs > 1,
+        f"{recipe.task_steps} steps a task": recipe.task_steps,
+        f"retrained on {total} stored images a step": recipe.retrain,
+        f"{recipe.batch} new + {recipe.replay} stored": mixes and recipe.oversample == "bos",
+        f"{total} images a step, mixed by {recipe.oversample}": mixes and recipe.oversample != "bos",
         f"batches of {recipe.batch}": not recipe.rehearses,
         f"{recipe.steps} steps a batch": recipe.steps > 1,
-        f"{recipe.store} store, {recipe.select}": recipe.rehearses,
+        "keeps every image, outside the buffer limit": recipe.method == "joint",
+        f"{recipe.store} store": recipe.rehearses and recipe.method != "joint",
+        recipe.select: recipe.rehearses and recipe.method != "joint" and recipe.select != "none",
         "prior": recipe.prior,
         "crop": recipe.crop,
         "flip": recipe.flip,
@@ -46,3 +67,13 @@ def recipe_in_words(recipe: Recipe) -> str:
         f"trains on at least {recipe.train_share:.1%} of the stream": recipe.train_share < 1,
     }
     return ", ".join(text for text, used in parts.items() if used)
+
+
+def composition_in_words(sizes: Composition) -> str:
+    what = (
+        f"{sizes.examples} examples from {sizes.components} components"
+        if sizes.weighted
+        else f"{sizes.examples} images"
+    )
+    side = f"{sizes.component_shape[1]}x{sizes.component_shape[2]}"
+    return f"{what} of {side} at {sizes.bits} bits, in {sizes.record_bytes:,} bytes a class"

@@ -1,5 +1,7 @@
 """Losses, as the gradient that they send back from the logits."""
 
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -10,10 +12,23 @@ from edgecl.recipe import Recipe
 
 
 @dataclass(frozen=True)
+class Shift:
+    """How a batch leans away from the old classes, for the losses that have a teacher."""
+
+    old: Sequence[int] = ()
+    old_share: float = 0  # the old classes over those and the new images' classes
+    precision: float | Tensor = 0  # of the old classes, or of each
+    prior: Tensor | None = None  # (outputs,), where a whole task is known
+
+
+@dataclass(frozen=True)
 class Targets:
     labels: list[int]  # of the new images, then of the replayed ones
     new: int
     classes: int  # seen so far; the outputs after these are masked
+    task_starts: Sequence[int] = ()  # if given, an image competes only among its own task's outputs
+    shift: Shift = Shift()
+    teacher: Tensor | None = None  # its logits (N, outputs)
 
 
 class Correction(Protocol):
@@ -39,12 +54,14 @@ class Prior:
         self.shares = torch.zeros(outputs, dtype=torch.float32)
 
     def apply(self, logits: Tensor, targets: Targets) -> None:
-        if missing := logits.shape[1] - len(self.shares):
+        logits.add_(self.follow(targets.labels, logits.shape[1]).clamp(min=self.FLOOR).log_())
+
+    def follow(self, labels: list[int], outputs: int) -> Tensor:
+        """The shares (outputs,), with one more batch in them."""
+        if missing := outputs - len(self.shares):
             self.shares = torch.cat([self.shares, self.shares.new_zeros(missing)])
-        labels = torch.tensor(targets.labels)
-        each = self.shares.new_full(labels.shape, (1 - self.MEMORY) / len(labels))
-        self.shares.mul_(self.MEMORY).index_add_(0, labels, each)
-        logits.add_(self.shares.clamp(min=self.FLOOR).log_())
+        each = self.shares.new_full((len(labels),), (1 - self.MEMORY) / len(labels))
+        return self.shares.mul_(self.MEMORY).index_add_(0, torch.tensor(labels), each)
 
     def state_dict(self) -> dict[str, Any]:
         return {"shares": self.shares.numpy()}
@@ -68,6 +85,19 @@ class Ace:
         pass
 
 
+def softmax_gradient(logits: Tensor, targets: Targets) -> Tensor:
+    """Of the mean cross-entropy, (N, outputs) -> (N, outputs). It overwrites `logits`."""
+    logits[:, targets.classes :].fill_(-torch.inf)
+    edges = (*targets.task_starts, targets.classes)
+    for row, label in enumerate(targets.labels if targets.task_starts else ()):
+        task = bisect_right(edges, label)
+        logits[row, : edges[task - 1]].fill_(-torch.inf)
+        logits[row, edges[task] :].fill_(-torch.inf)
+    gradient = logits.softmax(dim=1)
+    gradient[torch.arange(len(logits)), torch.tensor(targets.labels)] -= 1
+    return gradient.div_(len(logits))
+
+
 class CrossEntropy:
     """The mean over all images of a step, new and replayed, on the classes seen so far."""
 
@@ -80,12 +110,9 @@ class CrossEntropy:
 
     def gradient(self, logits: Tensor, targets: Targets) -> Tensor:
         """(N, outputs) -> (N, outputs). It overwrites `logits`."""
-        logits[:, targets.classes :].fill_(-torch.inf)
         for correction in self.corrections:
             correction.apply(logits, targets)
-        gradient = logits.softmax(dim=1)
-        gradient[torch.arange(len(logits)), torch.tensor(targets.labels)] -= 1
-        return gradient.div_(len(logits))
+        return softmax_gradient(logits, targets)
 
     def state_dict(self) -> dict[str, Any]:
         return {key: value for part in self.corrections for key, value in part.state_dict().items()}

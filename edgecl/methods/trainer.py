@@ -1,6 +1,7 @@
 """The training step, top to bottom, and the parts that it is made of."""
 
 from dataclasses import replace
+from functools import partial
 from math import ceil, prod
 from typing import Any
 
@@ -10,15 +11,17 @@ import torch
 from edgecl import step
 from edgecl.budget.cost import Costs
 from edgecl.budget.limits import Ledger
+from edgecl.budget.schedule import Schedule
 from edgecl.buffer.codecs import Pixels
-from edgecl.buffer.exemplars import Exemplars
+from edgecl.buffer.memory import Memory
+from edgecl.buffer.sizing import Sizing
 from edgecl.generator import Generator
 from edgecl.methods.augment import augment
-from edgecl.methods.losses import CrossEntropy, Targets
+from edgecl.methods.distillation import LOSSES
+from edgecl.methods.losses import CrossEntropy, Shift, Targets
 from edgecl.methods.replay import DRAWS
-from edgecl.methods.updates import Average, Sgd
-from edgecl.models.layers import Layer
-from edgecl.models.weights import Weights, add_output, as_arrays, copy_arrays, initial_weights
+from edgecl.methods.updates import Average, Momentum, Sgd
+from edgecl.models.weights import Weights, add_output, as_arrays, copy_arrays, initial_weights, initialise
 
 
 class Trainer:
@@ -27,110 +30,188 @@ class Trainer:
     # Tensors made in a caller's inference mode could not be updated outside it.
     @torch.inference_mode(False)
     def __init__(self, costs: Costs, seed: int) -> None:
-        self.costs, self.recipe = costs, costs.recipe
+        self.costs, self.recipe, self.seed = costs, costs.recipe, seed
         self.weights = initial_weights(costs.layers, seed)
         self.average = Average(self.weights, self.recipe.average) if self.recipe.average else None
-        self.memory = Exemplars(costs.sizing, seed) if costs.sizing else None
-        self.loss = CrossEntropy(self.recipe, self.outputs)
+        self.momentum = Momentum(costs.layers, self.recipe.momentum) if self.recipe.momentum else None
+        self.teacher: Weights | None = None  # lasts for one offline task
+        self.memory = Memory(costs.sizing, costs.composition, seed)
+        self.loss = LOSSES.get(self.recipe.method, CrossEntropy)(self.recipe, self.outputs)
         self.replay_generator, self.augment_generator = Generator(seed, "replay"), Generator(seed, "augment")
+        self.order_generator = Generator(seed, "order")
         self.ledger = Ledger()
+        self.classes = 0  # seen so far
+        self.task_starts: list[int] = []  # the classes seen before each task
         self.images_trained = 0
 
     @property
     def outputs(self) -> int:
-        return self.costs.layers[-1].shape[0]
+        return self.costs.outputs
 
     @property
     def predicting_weights(self) -> Weights:
         return self.average.weights if self.average else self.weights
 
+    @property
+    def schedule(self) -> Schedule:
+        frozen = self.recipe.method == "freeze" and len(self.task_starts) > 1
+        return self.costs.head_training if frozen else self.costs.training
+
     @torch.inference_mode(False)
-    def learn(self, images: Pixels, labels: list[int], classes: int) -> None:
-        """One batch of new `images` (N, H, W, C), which it overwrites. Their MAC credit is already earned."""
-        memory, ledger, new = self.memory, self.ledger, len(images)
-        payloads = [] if memory is None else [memory.recode(image, ledger) for image in images]
+    def learn(self, images: Pixels, labels: list[int]) -> None:
+        """One batch of a stream, (N, H, W, C), which it overwrites. Their MAC credit is already earned."""
+        exemplars, ledger, new = self.memory.exemplars, self.ledger, len(images)
+        payloads = [] if exemplars is None else [exemplars.recode(image, ledger) for image in images]
 
         # A flushed batch is short, and its effect shrinks with it: two images must not undo what
         # thousands taught.
         fullness, replayed = new / self.recipe.batch, self._replay_count(new)
         if self._affords(new, replayed) and self._has_statistics(new + replayed):
-            ledger.spend(self.costs.step_macs(new, replayed))
-            for _ in range(self.recipe.steps):
-                self._step(images, labels, replayed, classes, fullness)
-            if self.average:
-                self.average.follow(self.weights, new)
+            # With no task to go by, a class is old if none of the new images has it.
+            old = [
+                label for label in range(self.classes if self.recipe.distils else 0) if label not in labels
+            ]
+            shift = Shift(old, len(old) / self.classes, self.precision(replayed / (new + replayed)))
+            # The first batches replace BatchNorm's made-up starting statistics, or a few photos would not do.
+            momentum = max(step.NORM_MOMENTUM * fullness, new / (self.images_trained + new))
+            self.train(
+                images, labels, replayed, self.recipe.learning_rate * fullness, shift, ledger, momentum
+            )
             self.images_trained += new
 
         for payload, image, label in zip(payloads, images, labels, strict=False):
-            if memory is not None and payload is not None:
-                memory.offer(payload, image, label, ledger)
+            if exemplars is not None and payload is not None and self.wants(label):
+                exemplars.offer(payload, image, label, ledger)
 
-    def _step(self, images: Pixels, labels: list[int], replayed: int, classes: int, fullness: float) -> None:
-        recipe, new, labels = self.recipe, len(images), list(labels)
+    def train(
+        self,
+        images: Pixels,
+        labels: list[int],
+        replayed: int,
+        rate: float,
+        shift: Shift,
+        ledger: Ledger,
+        momentum: float = step.NORM_MOMENTUM,
+    ) -> None:
+        """The recipe's steps on one batch of new `images` (N, H, W, C), each with a fresh replay."""
+        recipe, new = self.recipe, len(images)
         pixels = np.empty((new + replayed, *images.shape[1:]), np.uint8)
-        pixels[:new] = images
-        if self.memory is not None:
-            slots = DRAWS[recipe.replay_by](self.memory.store, replayed, self.replay_generator)
-            for row, slot in enumerate(slots, start=new):
-                pixels[row], label = self.memory.example(slot)
+        for _ in range(recipe.steps):
+            pixels[:new], labels = images, labels[:new]
+            for row, slot in enumerate(
+                DRAWS[recipe.replay_by](self.memory, replayed, self.replay_generator), new
+            ):
+                pixels[row], label = self.memory.example(slot, ledger)
                 labels.append(label)
-        augment(pixels, recipe.crop, recipe.flip, self.augment_generator)
-        targets = Targets(labels, new, classes)
-        # The first batches replace BatchNorm's made-up starting statistics, or a few photos would not do.
-        momentum = max(step.NORM_MOMENTUM * fullness, new / (self.images_trained + new))
-        step.train(
-            self.costs.training,
-            self.weights,
-            pixels,
-            lambda logits: self.loss.gradient(logits, targets),
-            Sgd(recipe.learning_rate * fullness, recipe.weight_decay),
-            momentum,
-        )
+            augment(pixels, recipe.crop, recipe.flip, self.augment_generator)
+            tasks = self.task_starts if recipe.scenario == "task" else []
+            targets = Targets(labels, new, self.classes, tasks, shift, self._taught(pixels, shift, ledger))
+            ledger.spend(len(pixels) * self.schedule.macs.total())
+            step.train(
+                self.schedule,
+                self.weights,
+                pixels,
+                partial(self.loss.gradient, targets=targets),
+                Sgd(rate, recipe.weight_decay, self.momentum),
+                momentum,
+            )
+            del targets
+        if self.average:
+            self.average.follow(self.weights, new or replayed)
+
+    def _taught(self, pixels: Pixels, shift: Shift, ledger: Ledger) -> torch.Tensor | None:
+        """The teacher's logits (N, outputs). Like the student, it normalises by the batch."""
+        if not self.recipe.distils or not shift.old:
+            return None
+        ledger.spend(len(pixels) * self.costs.teacher_macs)
+        teacher = self.teacher or self.predicting_weights
+        return torch.from_numpy(step.infer(self.costs.prediction, teacher, pixels, batch_statistics=True))
+
+    def precision(self, replay_share: float) -> float:
+        """DPNCL's scale for an old class's concentration: its examples, weighted as in a batch."""
+        classes = len(self.memory.classes()) if self.recipe.distils else 0
+        return min(self.recipe.precision_cap, replay_share * len(self.memory) / max(classes, 1))
+
+    def wants(self, label: int) -> bool:
+        return not 0 < self.recipe.keep_per_class <= self.memory.class_size(label)
 
     def _replay_count(self, new: int) -> int:
         """In proportion to the new images: rounded up, unless that would skip a step that is due."""
-        stored = 0 if self.memory is None else len(self.memory)
-        exact = min(stored, self.recipe.replay * new / self.recipe.batch)
+        exact = min(len(self.memory), self.recipe.replay * new / self.recipe.batch)
         return ceil(exact) if self.recipe.train_share < 1 or self._affords(new, ceil(exact)) else int(exact)
 
     def _affords(self, new: int, replayed: int) -> bool:
         """With enough left to find the new images a place in the buffer."""
-        return self.ledger.credit >= self.costs.step_macs(new, replayed) + new * self.costs.selection_macs
+        macs = self.costs.batch_macs(new, replayed, schedule=self.schedule)
+        return self.ledger.credit >= macs + new * self.costs.selection_macs
 
     def _has_statistics(self, images: int) -> bool:
         """BatchNorm has no variance for one image that has shrunk to one pixel."""
         return images > 1 or all(prod(layer.shape[1:]) > 1 for layer in self.costs.layers if layer.statistics)
 
     def begin_class(self) -> None:
+        if self.classes == self.outputs:
+            self._add_output()
+        self.classes += 1
         if self.average:
             self.average.images_since_new_class = 0
 
     @torch.inference_mode(False)
-    def grow(self, layers: tuple[Layer, ...]) -> None:
-        """Moves to `layers`, whose head has one more output."""
-        self.costs = replace(self.costs, layers=layers)
+    def begin_task(self) -> None:
+        """With a fresh optimiser: the last task's momentum would move that task's outputs."""
+        self.task_starts.append(self.classes)
+        if self.momentum:
+            self.momentum.rest()
+
+    def end_task(self) -> None:
+        self.teacher = None
+
+    def appoint_teacher(self) -> None:
+        if self.recipe.distils:
+            self.teacher = {name: tensor.clone() for name, tensor in self.predicting_weights.items()}
+
+    def start_afresh(self) -> None:
+        initialise(self.weights, self.costs.layers, self.order_generator.below(2**32))
+        if self.average:
+            self.average.images_since_new_class = 0
+
+    def resize_memory(self, sizing: Sizing, condensed_classes: int) -> None:
+        self.costs = replace(self.costs, sizing=sizing)
+        self.memory.resize(sizing, condensed_classes)
+
+    @torch.inference_mode(False)
+    def _add_output(self) -> None:
+        self.costs = self.costs.with_outputs(self.outputs + 1)
         add_output(self.weights)
         if self.average:
             add_output(self.average.weights)
+        if self.momentum:
+            add_output(self.momentum.velocity)
 
     def _parts(self) -> dict[str, Any]:
         parts = {
             "average": self.average,
-            "buffer": self.memory,
+            "momentum": self.momentum,
+            "buffer": self.memory.exemplars,
+            "composites": self.memory.composites,
             "loss": self.loss,
             "replay": self.replay_generator,
             "augment": self.augment_generator,
+            "order": self.order_generator,
             "ledger": self.ledger,
         }
         return {name: part for name, part in parts.items() if part is not None}
 
     def state_dict(self) -> dict[str, dict[str, Any]]:
-        own = {"weights": as_arrays(self.weights), "trainer": {"images_trained": self.images_trained}}
-        return own | {name: part.state_dict() for name, part in self._parts().items()}
+        own = {"images_trained": self.images_trained, "task_starts": list(self.task_starts)}
+        parts = {name: part.state_dict() for name, part in self._parts().items()}
+        return parts | {"weights": as_arrays(self.weights), "trainer": own}
 
     @torch.inference_mode(False)
     def load_state_dict(self, state: dict[str, dict[str, Any]]) -> None:
         copy_arrays(state["weights"], self.weights)
         self.images_trained = int(state["trainer"]["images_trained"])
+        self.task_starts = list(map(int, state["trainer"]["task_starts"]))
+        self.classes = len(state["learner"]["classes"])
         for name, part in self._parts().items():
             part.load_state_dict(state[name])

@@ -99,28 +99,35 @@ class Norm(Kernel):
 
 
 class InstanceNorm(Kernel):
-    """GroupNorm with a group for each channel. Its notes are the mean and inverse deviation, (N, C) each."""
+    """Its notes are each image's mean and inverse deviation, (N, C, 1, 1) each.
 
-    def sizes(self, values: Tensor) -> tuple[int, int, int, int]:
-        channels, height, width = self.layer.shape
-        return len(values), channels, height * width, channels
-
-    def laid_out(self, values: Tensor) -> Tensor:
-        """CUDA's kernel takes only channels-first."""
-        return values if values.is_cpu else values.contiguous()
+    PyTorch's own kernel is several times slower in channels-last.
+    """
 
     def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
         return self.forward(*inputs, in_place=in_place, momentum=0)[0]
 
     def forward(self, *inputs: Tensor, in_place: bool, momentum: float) -> tuple[Tensor, ...]:
-        values, own = self.laid_out(inputs[0]), (self.own("weight"), self.own("bias"))
-        return torch.native_group_norm(values, *own, *self.sizes(values), NORM_EPSILON)
+        values, mean = inputs[0], inputs[0].mean(dim=(2, 3), keepdim=True)
+        inverse_deviation = ((values - mean).pow_(2).mean(dim=(2, 3), keepdim=True) + NORM_EPSILON).rsqrt()
+        scale = self.own("weight").view(-1, 1, 1) * inverse_deviation
+        shift = torch.addcmul(self.own("bias").view(-1, 1, 1), mean, scale, value=-1)
+        return (values * scale).add_(shift), mean, inverse_deviation
 
     def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
-        values, *notes = saved
-        wanted = [True, *[not self.layer.frozen] * 2]
-        tensors = (self.laid_out(gradient), self.laid_out(values), *notes, self.own("weight"))
-        return tuple(aten.native_group_norm_backward(*tensors, *self.sizes(values), wanted))[: sum(wanted)]
+        """The input's gradient is scale * gradient + slope * input + offset."""
+        values, mean, inverse_deviation = saved
+        of_input, pixels = gradient * values, values.shape[2] * values.shape[3]
+        of_bias, of_weight = (each.sum(dim=(2, 3), keepdim=True) for each in (gradient, of_input))
+        of_weight.addcmul_(mean, of_bias, value=-1).mul_(inverse_deviation)
+        scale = self.own("weight").view(-1, 1, 1) * inverse_deviation
+        slope = (of_weight * scale).mul_(inverse_deviation).div_(-pixels)
+        offset = (of_bias * scale).div_(-pixels).addcmul_(slope, mean, value=-1)
+        torch.addcmul(offset, values, slope, out=of_input).addcmul_(gradient, scale)
+        return (
+            of_input,
+            *(each.sum(dim=(0, 2, 3)) for each in (of_weight, of_bias) if not self.layer.frozen),
+        )
 
 
 class Relu(Kernel):

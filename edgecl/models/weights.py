@@ -12,18 +12,22 @@ Weights = dict[str, Tensor]
 
 
 def initial_weights(layers: tuple[Layer, ...], seed: int) -> Weights:
-    """PyTorch's default for convolutions, and Glorot uniform for dense layers."""
+    shapes = {name: shape for layer in layers for name, shape in (layer.trained | layer.statistics).items()}
+    weights = {name: torch.empty(shape, dtype=torch.float32) for name, shape in shapes.items()}
+    initialise(weights, layers, seed)
+    return weights
+
+
+def initialise(weights: Weights, layers: tuple[Layer, ...], seed: int) -> None:
+    """In place: PyTorch's default for convolutions, and Glorot uniform for dense layers."""
     generator = torch.Generator().manual_seed(seed)
-    weights = {}
     for layer in layers:
         for name, shape in (layer.trained | layer.statistics).items():
-            tensor = weights[name] = torch.zeros(shape, dtype=torch.float32)
             if len(shape) > 1:
                 bound = sqrt(1 / prod(shape[1:]) if layer.kind == "conv" else 6 / sum(shape))
-                tensor.uniform_(-bound, bound, generator=generator)
-            elif name.endswith((".weight", ".variance")):
-                tensor.fill_(1)
-    return weights
+                weights[name].uniform_(-bound, bound, generator=generator)
+            else:
+                weights[name].fill_(1 if name.endswith((".weight", ".variance")) else 0)
 
 
 def add_output(weights: Weights) -> None:

@@ -14,12 +14,12 @@ from edgecl import step
 from edgecl.budget.schedule import StepPlan, training_schedule
 from edgecl.data.streams import Scenario
 from edgecl.errors import InputError
-from edgecl.evaluation.forgetting_integral import integrate
-from edgecl.evaluation.forgetting_loss import Score, TaskLoss, training_gradient
-from edgecl.evaluation.play import progress_bar
+from edgecl.evaluation.forgetting.integral import integrate
+from edgecl.evaluation.forgetting.loss import Score, TaskLoss, training_gradient
 from edgecl.methods.updates import Momentum, Sgd
 from edgecl.models.layers import Layer
 from edgecl.models.weights import Weights, initial_weights
+from edgecl.progress import progress_bar
 
 MOMENTUM = 0.9
 LARGEST_WEIGHT = 1e4  # training that passes it has diverged, though the numbers may stay finite for a while

@@ -10,7 +10,7 @@ import torch
 
 from edgecl import __version__
 from edgecl.data.labels import Label
-from edgecl.evaluation.forgetting import MOMENTUM, Findings, Study
+from edgecl.evaluation.forgetting.study import MOMENTUM, Findings, Study
 from edgecl.evaluation.report import Report
 from edgecl.models.weights import as_arrays
 

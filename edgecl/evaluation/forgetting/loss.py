@@ -13,7 +13,7 @@ from torch.nn import functional
 from edgecl import step
 from edgecl.budget.schedule import prediction_schedule
 from edgecl.data.dataset import Split
-from edgecl.evaluation.forgetting_integral import Point
+from edgecl.evaluation.forgetting.integral import Point
 from edgecl.models.kernels import KERNELS
 from edgecl.models.layers import IMAGES, Layer
 from edgecl.models.weights import Weights

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from edgecl.evaluation.forgetting_report import STATISTICS, gap_in_words, warnings
+from edgecl.evaluation.forgetting.report import STATISTICS, gap_in_words, warnings
 from edgecl.evaluation.report import Report
 from edgecl.evaluation.templates import render
 

@@ -1,0 +1,77 @@
+"""All that is kept for rehearsal: composites, real exemplars, or both under one budget."""
+
+from edgecl.buffer.codecs import Pixels
+from edgecl.buffer.composites import Composites, Composition
+from edgecl.buffer.exemplars import Exemplars
+from edgecl.buffer.selection import Credit, Uncharged
+from edgecl.buffer.sizing import Sizing
+
+
+class Memory:
+    """The composites' examples have the first slots, and the exemplars the rest."""
+
+    def __init__(self, sizing: Sizing | None, composition: Composition | None, seed: int) -> None:
+        self.exemplars = None if sizing is None else Exemplars(sizing, seed)
+        # Beside exemplars, composites get their room only when the base phase says how many there are.
+        self.composites = (
+            None if composition is None else Composites(composition, 0 if sizing else composition.classes)
+        )
+
+    @property
+    def parts(self) -> list[Composites | Exemplars]:
+        return [part for part in (self.composites, self.exemplars) if part is not None]
+
+    def resize(self, sizing: Sizing, condensed_classes: int) -> None:
+        """Shares the bytes out anew. The exemplars stay, and there must be no composites yet."""
+        assert self.exemplars is not None
+        state, self.exemplars = self.exemplars.state_dict(), None
+        state["packed"] = state["packed"].copy()  # so that the old array is freed before the new one exists
+        self.exemplars = Exemplars(sizing, seed=0)
+        self.exemplars.load_state_dict(state)
+        if self.composites is not None:
+            self.composites = Composites(self.composites.composition, condensed_classes)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts))
+
+    @property
+    def used_bytes(self) -> int:
+        return sum(part.store.used_bytes for part in self.parts)
+
+    @property
+    def peak_bytes(self) -> int:
+        """Composites never leave, and come before any exemplar."""
+        real = self.exemplars
+        return self.used_bytes + (0 if real is None else real.peak_bytes - real.store.used_bytes)
+
+    @property
+    def peak_examples(self) -> int:
+        real = self.exemplars
+        return len(self) + (0 if real is None else real.peak_examples - len(real))
+
+    def classes(self) -> list[int]:
+        return sorted({label for part in self.parts for label in part.store.classes()})
+
+    def class_size(self, label: int) -> int:
+        real = 0 if self.exemplars is None else self.exemplars.store.class_sizes[label]
+        return len(self._synthetic(label)) + real
+
+    def member(self, label: int, index: int) -> int:
+        """The slot of a class's example, for an `index` below its `class_size`."""
+        synthetic = self._synthetic(label)
+        if self.exemplars is None or index < len(synthetic):
+            return synthetic[index]
+        return len(self.composites or ()) + int(self.exemplars.store.members(label)[index - len(synthetic)])
+
+    def _synthetic(self, label: int) -> range:
+        return self.composites.members(label) if self.composites else range(0)
+
+    def example(self, slot: int, ledger: Credit | None = None) -> tuple[Pixels, int]:
+        """The image (H, W, C) and its class."""
+        ledger, synthetic = ledger or Uncharged(), len(self.composites or ())
+        if self.composites and slot < synthetic:
+            ledger.spend(self.composites.composition.decode_macs)
+            return self.composites.example(slot)
+        assert self.exemplars is not None
+        ledger.spend(self.exemplars.codec.macs)
+        return self.exemplars.example(slot - synthetic)

@@ -1,0 +1,43 @@
+"""Rows of real numbers, packed at 32, 16, 8 or 4 bits. docs/formats.md gives the layout."""
+
+from math import ceil
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+FLOAT_TYPES = {32: "<f4", 16: "<f2"}
+SCALE_BYTES = 4  # a row's lowest value and its step, as float16
+
+
+def packed_length(rows: int, columns: int, bits: int) -> int:
+    return ceil(rows * columns * bits / 8) + (0 if bits in FLOAT_TYPES else rows * SCALE_BYTES)
+
+
+def pack(values: Floats, bits: int) -> bytes:
+    """`values` is (rows, columns). Below 16 bits, each row has its own evenly spaced levels."""
+    if bits in FLOAT_TYPES:
+        return values.astype(FLOAT_TYPES[bits]).tobytes()
+    top = 2**bits - 1
+    lowest = values.min(axis=1, keepdims=True).astype("<f2")
+    # Never 0, which a row of equal values would give.
+    step = ((values.max(axis=1, keepdims=True) - lowest) / top).clip(min=1e-7).astype("<f2")
+    levels = ((values - lowest) / step).round().clip(0, top).astype(np.uint8).ravel()
+    if bits == 4:
+        levels, odd = levels[::2].copy(), levels[1::2]
+        levels[: len(odd)] |= odd << 4
+    return b"".join((np.hstack([lowest, step]).tobytes(), levels.tobytes()))
+
+
+def unpack(packed: NDArray[np.uint8], rows: int, columns: int, bits: int) -> Floats:
+    if bits in FLOAT_TYPES:
+        return packed.view(FLOAT_TYPES[bits]).astype(np.float32).reshape(rows, columns)
+    scales = packed[: rows * SCALE_BYTES].view("<f2").astype(np.float32).reshape(rows, 2)
+    levels = packed[rows * SCALE_BYTES :]
+    if bits == 4:
+        levels = np.stack([levels & 15, levels >> 4], axis=1).ravel()[: rows * columns]
+    values = levels.reshape(rows, columns).astype(np.float32)
+    values *= scales[:, 1:]
+    values += scales[:, :1]
+    return values

@@ -1,0 +1,66 @@
+"""A class's components and weights while they are learned."""
+
+from math import prod
+
+import torch
+from torch import Tensor
+
+from edgecl.buffer.composites import Composition, stretch
+from edgecl.errors import InputError
+
+MEMORY = 0.9  # RMSprop's, as in Keras
+EPSILON = 1e-7
+LARGEST_VALUE = 30_000  # two of them apart still fit a float16
+
+
+class Factors:
+    """`components` is (P, C * h * w), and `weights`, which DCGM does without, (P, examples)."""
+
+    def __init__(
+        self, sizes: Composition, small: bool, generator: torch.Generator, device: torch.device
+    ) -> None:
+        """The thesis' random start saturates many pixels. A `small` one does not, and suits a fit."""
+        self.sizes = sizes
+        components = torch.empty(sizes.components, prod(sizes.component_shape), dtype=torch.float32)
+        components.uniform_(*((-0.17, 0.17) if small else (0, 1)), generator=generator)
+        self.values = [components.to(device)]
+        if sizes.weighted:
+            weights = torch.empty(sizes.components, sizes.examples, dtype=torch.float32)
+            self.values.append(weights.normal_(0, 0.3 if small else 1, generator=generator).to(device))
+        self.squares = [torch.zeros_like(values) for values in self.values]
+        stretches = map(stretch, sizes.component_shape[1:], sizes.shape[1:])
+        self.rows, self.columns = (torch.from_numpy(matrix).to(device) for matrix in stretches)
+
+    def images(self) -> Tensor:
+        """(examples, H, W, C), from 0 to 1."""
+        self.enlarged = self.values[0]
+        if self.sizes.enlarges:
+            planes = self.enlarged.view(-1, *self.sizes.component_shape[1:])
+            self.enlarged = (self.rows @ (planes @ self.columns.T)).reshape(len(self.enlarged), -1)
+        summed = self.values[1].T @ self.enlarged if self.sizes.weighted else self.enlarged
+        return summed.sigmoid().view(-1, *self.sizes.shape).permute(0, 2, 3, 1).contiguous()
+
+    def descend(self, images: Tensor, gradient: Tensor, rate: float) -> None:
+        """One RMSprop step, given the last `images()` and a loss's gradient there. It overwrites both."""
+        gradient.mul_(images).mul_(images.neg_().add_(1))
+        gradients = [gradient.permute(0, 3, 1, 2).flatten(1)]
+        if self.sizes.weighted:
+            gradients = [self.values[1] @ gradients[0], self.enlarged @ gradients[0].T]
+        if self.sizes.enlarges:
+            planes = gradients[0].reshape(-1, *self.sizes.shape[1:])
+            gradients[0] = (self.rows.T @ planes @ self.columns).reshape(self.sizes.components, -1)
+        del self.enlarged
+        for values, squares, slope in zip(self.values, self.squares, gradients, strict=True):
+            squares.mul_(MEMORY).addcmul_(slope, slope, value=1 - MEMORY)
+            values.addcdiv_(slope, squares.sqrt().add_(EPSILON), value=-rate)
+
+    def forget_gradients(self) -> None:
+        """For a change of loss."""
+        for squares in self.squares:
+            squares.fill_(0)
+
+    def packed(self) -> bytes:
+        components, *weights = arrays = [values.cpu().numpy() for values in self.values]
+        if not all(abs(array).max() < LARGEST_VALUE for array in arrays):
+            raise InputError("condensation has diverged; start again with a lower condense_rate")
+        return self.sizes.pack(components, weights[0] if weights else None)

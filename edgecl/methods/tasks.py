@@ -1,0 +1,149 @@
+"""Learning a whole task offline: many passes over it, and the buffer filled once."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, count, islice
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from edgecl.budget.limits import Ledger
+from edgecl.budget.tasks import TaskPlan
+from edgecl.buffer.codecs import Pixels
+from edgecl.data.images import Images
+from edgecl.generator import Generator
+from edgecl.methods.condense import condense
+from edgecl.methods.finished import remembered
+from edgecl.methods.losses import Shift
+from edgecl.methods.trainer import Trainer
+from edgecl.progress import progress_bar
+
+RATE_DROP = 0.1
+
+
+@dataclass(frozen=True)
+class Session:
+    """How a task is worked through. None of it changes what is learned, but for a device's rounding."""
+
+    device: torch.device
+    resume: Path | None
+    progress: bool
+
+
+@dataclass(frozen=True)
+class OfflineTask:
+    """The images are read where the caller has them, so that RAM does not grow with the task."""
+
+    trainer: Trainer
+    images: Images
+    labels: list[int]
+    earlier_classes: int
+    plan: TaskPlan
+    base: bool
+    ledger: Ledger  # with credit for all of `plan`
+    session: Session
+
+    @torch.inference_mode(False)
+    def learn(self) -> None:
+        if self.trainer.recipe.retrain:
+            self._store()
+            self.trainer.start_afresh()
+            self._train()
+        else:
+            self._train()
+            self._store()
+
+    def _title(self, doing: str) -> str:
+        return f"{'base phase' if self.base else f'task {len(self.trainer.task_starts)}'}, {doing}"
+
+    def _train(self) -> None:
+        trainer, recipe, plan = self.trainer, self.trainer.recipe, self.plan
+        rows = chain.from_iterable(trainer.order_generator.permutation(len(self.labels)) for _ in count())
+        shift, rate = self._shift(), recipe.base_rate if self.base else recipe.learning_rate
+        trainer.appoint_teacher()
+        with progress_bar(plan.batches, self.session.progress, self._title("training"), "steps") as bar:
+            for done in range(plan.batches):
+                batch = list(islice(rows, plan.new))
+                images, labels = self._gathered(batch), [self.labels[row] for row in batch]
+                factor = RATE_DROP if done >= recipe.drop_at * plan.batches else 1
+                trainer.train(images, labels, plan.replayed, rate * factor, shift, self.ledger)
+                del images
+                bar.update()
+        trainer.images_trained += min(len(self.labels), plan.batches * plan.new or len(self.labels))
+
+    def _gathered(self, rows: list[int]) -> Pixels:
+        """As the buffer would give them back."""
+        images, exemplars = self.images.take(rows), self.trainer.memory.exemplars
+        for image in images:
+            if exemplars is not None and not self.plan.condenses:
+                exemplars.recode(image, self.ledger)
+        return images
+
+    def _shift(self) -> Shift:
+        """With the classes' shares of a batch as the prior (equation 7.7), or their mixed counts."""
+        recipe, memory, counts = self.trainer.recipe, self.trainer.memory, Counter(self.labels)
+        replayed = self.plan.replayed / (self.plan.new + self.plan.replayed)
+        old, stored = list(range(self.earlier_classes)), memory.classes()
+        prior = np.zeros(self.trainer.outputs, np.float32)
+        for label, images in counts.items():
+            prior[label] += (1 - replayed) * images / (1 if recipe.count_prior else len(self.labels))
+        for label in stored:
+            size = memory.class_size(label)
+            share = 1 / len(stored) if recipe.replay_by == "class" else size / len(memory)
+            prior[label] += replayed * (size if recipe.count_prior else share)
+        precision = torch.from_numpy(prior[old]) if recipe.count_prior else self.trainer.precision(replayed)
+        return Shift(old, len(old) / (len(old) + len(counts)), precision, torch.from_numpy(prior))
+
+    def _store(self) -> None:
+        trainer, exemplars = self.trainer, self.trainer.memory.exemplars
+        if self.plan.condenses:
+            labels = sorted(set(self.labels))
+            for place, label in enumerate(labels, start=1):
+                self._condense(label, self._title(f"condensing {place}/{len(labels)}"))
+        elif exemplars is not None:
+            upkeep = Ledger()  # apart, so that a dear selection cannot take what training needs
+            with progress_bar(len(self.labels), self.session.progress, self._title("storing")) as bar:
+                for row in trainer.order_generator.permutation(len(self.labels)):
+                    upkeep.earn(trainer.costs.upkeep_macs)
+                    if trainer.wants(self.labels[row]):
+                        (image,) = self.images.take([row])
+                        if (payload := exemplars.recode(image, upkeep)) is not None:
+                            exemplars.offer(payload, image, self.labels[row], upkeep)
+                    bar.update()
+            self.ledger.spend(upkeep.spent)
+
+    def _condense(self, label: int, title: str) -> None:
+        costs, composites, session = (
+            self.trainer.costs.condensation,
+            self.trainer.memory.composites,
+            self.session,
+        )
+        assert costs is not None
+        assert composites is not None
+        # A generator of its own, so that the classes after it do not depend on whether it was resumed.
+        generator = Generator(self.trainer.seed, f"condense {label}")
+
+        def make() -> bytes:
+            steps = costs.recipe.restarts * costs.recipe.proxy_steps
+            with progress_bar(steps, session.progress, title, "steps") as bar:
+                real = self._drawn(label, generator)
+                return condense(
+                    costs, real, label, composites, generator, session.device, bar.update
+                ).packed()
+
+        self.ledger.spend(costs.macs(first=not composites))
+        if session.resume is None:
+            composites.add(label, make())
+            return
+        settings = repr((costs, generator.word, self.labels)).encode()
+        own = (self.images[row].tobytes() for row, other in enumerate(self.labels) if other == label)
+        inputs = chain((settings, composites.store.packed().tobytes()), own)
+        composites.add(label, remembered(session.resume, inputs, costs.composition.payload_bytes, make))
+
+    def _drawn(self, label: int, generator: Generator) -> Iterator[Pixels]:
+        """One class's images without end, each once before any comes again."""
+        while True:
+            rows = generator.permutation(len(self.labels))
+            yield from (self.images[row] for row in rows if self.labels[row] == label)

@@ -1,0 +1,21 @@
+"""From each earlier version of the state file to the next. tests/states/ has files of every version."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from edgecl.defaults import complete
+from edgecl.generator import Generator
+
+
+def _with_tasks(state: dict[str, dict[str, Any]]) -> None:
+    """Version 1 knew only streams. The new fields that a stream reads are switched off."""
+    own = state["learner"]
+    off = {"momentum": 0.0, "keep_per_class": 0, "scenario": "class", "offline": False}
+    state["recipe"] = asdict(complete(off | state["recipe"], own["input_shape"]))
+    state["order"] = Generator(own["seed"], "order").state_dict()
+    state["trainer"]["task_starts"] = []
+    own["base_macs"] = 0
+
+
+UPGRADES: dict[int, Callable[[dict[str, dict[str, Any]]], None]] = {1: _with_tasks}
