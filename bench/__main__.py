@@ -1,4 +1,4 @@
-"""`python -m bench TABLE [DATA]` runs what a table still lacks, and prints it."""
+"""`python -m bench TABLE [DATA...]` runs what a table still lacks, and prints it."""
 
 import argparse
 import sys
@@ -6,17 +6,31 @@ from pathlib import Path
 
 import torch
 
+from bench.accuracy import DATA_NAMES
+from bench.composites import COMPOSITES, IDEAS, MIXED, TABLE_6_2, TABLE_6_3
+from bench.dpncl import OVERSAMPLING, TABLE_7_1
 from bench.efficiency import EFFICIENCY
+from bench.forgetting import TABLE_4
 from bench.recipes import ABLATION, LADDER
 from bench.speed import SPEED, STARTUP
-from bench.thesis import TABLE_5_1, TABLE_5_2, TABLE_5_4
+from bench.thesis import TABLE_5_1, TABLE_5_2, TABLE_5_3, TABLE_5_4, TABLE_5_5
 
 RESULTS = Path(__file__).parent / "results"
 TABLES = {
     "efficiency": EFFICIENCY,
+    "table-4": TABLE_4,
     "table-5.1": TABLE_5_1,
     "table-5.2": TABLE_5_2,
+    "table-5.3": TABLE_5_3,
     "table-5.4": TABLE_5_4,
+    "table-5.5": TABLE_5_5,
+    "table-6.2": TABLE_6_2,
+    "table-6.3": TABLE_6_3,
+    "table-7.1": TABLE_7_1,
+    "composites": COMPOSITES,
+    "ideas": IDEAS,
+    "mixed": MIXED,
+    "oversampling": OVERSAMPLING,
     "ablation": ABLATION,
     "ladder": LADDER,
     "speed": SPEED,
@@ -24,15 +38,30 @@ TABLES = {
 }
 
 
+def named_data(text: str) -> tuple[str, Path]:
+    name, equals, path = text.partition("=")
+    if not equals:
+        name, path = Path(text).stem, text
+    if name not in DATA_NAMES:
+        raise argparse.ArgumentTypeError(f"write NAME={path}, with one of {', '.join(DATA_NAMES)}")
+    return name, Path(path)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m bench",
         description=__doc__,
-        epilog="\n".join(f"{name:12}{table.about}" for name, table in TABLES.items()),
+        epilog="\n".join(f"{name:14}{table.about}" for name, table in TABLES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("table", choices=TABLES, metavar="TABLE")
-    parser.add_argument("data", nargs="?", type=Path, metavar="DATA", help="without it, nothing is run")
+    parser.add_argument(
+        "data",
+        nargs="*",
+        type=named_data,
+        metavar="DATA",
+        help="NAME=PATH, or a PATH that is called NAME; cells on other data sets are not run",
+    )
     parser.add_argument(
         "--only", default="", metavar="TEXT", help="run only cells whose row and column say this"
     )
@@ -45,7 +74,7 @@ def main() -> None:
     torch.set_num_threads(1)
     table, file = TABLES[options.table], options.results / f"{options.table}.jsonl"
     if options.data:
-        for line in table.fill(file, options.data, options.only, options.seeds):
+        for line in table.fill(file, dict(options.data), options.only, options.seeds):
             print(line, file=sys.stderr)
     print(table.markdown(file))
 

@@ -13,6 +13,14 @@ from edgecl.data.read import read_dataset
 from edgecl.data.streams import class_incremental
 
 VALIDATION_SHARE = 0.1
+DATA_NAMES = {
+    "mnist": "MNIST",
+    "fashion-mnist": "Fashion-MNIST",
+    "svhn": "SVHN",
+    "cifar10": "CIFAR-10",
+    "cifar100": "CIFAR-100",
+    "imagenet100": "ImageNet-100",
+}
 
 dataset = cache(read_dataset)
 

@@ -28,6 +28,12 @@ ROWS = {
     "compact, ace": "--ram 4MiB --buffer 300KB --model compact --method ace",
     "compact, replay": "--ram 4MiB --buffer 300KB --model compact --method replay",
     "compact, finetune": "--ram 4MiB --model compact --method finetune",
+    "compact, ESS + DPNCL": "--ram 4MiB --buffer 300KB --model compact --method dpncl",
+    "compact, offline DPNCL": "--ram 4MiB --buffer 300KB --model compact --method dpncl --epochs 2",
+    "compact, composite+jpeg": "--ram 4MiB --buffer 300KB --model compact --store composite+jpeg "
+    "--base-classes 2 --tasks 4 --set base_epochs=1",
+    "`ccmcl-quick`": "--buffer 300KB --preset ccmcl-quick",
+    "`ccmcl-quick`, DCGM": "--buffer 300KB --preset ccmcl-quick --method dcgm",
 }
 
 

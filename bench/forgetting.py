@@ -9,11 +9,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from bench.accuracy import DATA_NAMES
 from bench.table import Case, Figures, Measured, Table
 from edgecl.cli.main import main
-from edgecl.evaluation.forgetting_report import STATISTICS
+from edgecl.evaluation.forgetting.report import STATISTICS
 
-DATA_NAMES = {"mnist": "MNIST", "fashion-mnist": "Fashion-MNIST", "cifar10": "CIFAR-10"}
 # The options, and the number of seeds. No class of these data sets has 2,000 test images.
 PROTOCOLS = {
     "reduced": ("--model compact --first-steps 400 --test-per-class 100", 1),

@@ -1,7 +1,7 @@
 """A table of measurements that fills in a run at a time, so that it resumes where it was stopped."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, stdev
@@ -14,9 +14,13 @@ Figures = dict[str, Any]
 class Case:
     row: str
     settings: dict[str, Any]  # all that the run depends on; a result counts only while these are the same
-    seeds: int = 1
+    seeds: int = 1  # 0 for a published figure whose method edgecl does not have
     column: str = ""
     published: float | None = None
+
+
+def absent(row: str, column: str, published: float | None) -> Case:
+    return Case(row, {}, 0, column, published)
 
 
 Measured = list[tuple[Case, list[Figures]]]
@@ -28,18 +32,24 @@ class Table:
     cases: list[Case]
     measure: Callable[[Path, dict[str, Any], int], Figures]  # the data set, a case's settings, a seed
     lay_out: Callable[[Measured], list[list[str]]]
+    data: str = "cifar10"  # for the cases whose settings name no other
 
     def results(self, file: Path) -> Measured:
         runs = [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
         return [(case, [run for run in runs if run["settings"] == case.settings]) for case in self.cases]
 
-    def fill(self, file: Path, data: Path, only: str = "", seeds: int | None = None) -> Iterator[str]:
-        """Runs what `file` lacks. Each run appends a line, so processes can share a table by its rows."""
+    def fill(
+        self, file: Path, data: Mapping[str, Path], only: str = "", seeds: int | None = None
+    ) -> Iterator[str]:
+        """Runs what `file` lacks and `data` allows. A run appends a line, so processes can share a table."""
         file.parent.mkdir(parents=True, exist_ok=True)
         for index, case in enumerate(self.cases):
-            for seed in range((seeds or case.seeds) if only in f"{case.row} {case.column}" else 0):
+            path = data.get(case.settings.get("data", self.data))
+            if path is None or not case.seeds or only not in f"{case.row} {case.column}":
+                continue
+            for seed in range(seeds or case.seeds):
                 if all(run["seed"] != seed for run in self.results(file)[index][1]):
-                    figures = self.measure(data, case.settings, seed)
+                    figures = self.measure(path, case.settings, seed)
                     with file.open("a") as lines:
                         lines.write(json.dumps({"settings": case.settings, "seed": seed} | figures) + "\n")
                     yield f"{case.row} {case.column}, seed {seed}: {figures}"
@@ -49,21 +59,23 @@ class Table:
         return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
-def accuracy_cell(runs: list[Figures]) -> str:
+def accuracy_cell(runs: list[Figures], figure: str = "accuracy") -> str:
     """Percent: the mean and the standard deviation over the seeds."""
-    values = [100 * run["accuracy"] for run in runs]
+    values = [100 * run[figure] for run in runs]
     if not values:
         return "not run"
     return f"{fmean(values):.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
 
 
-def accuracy_grid(measured: Measured) -> list[list[str]]:
+def accuracy_grid(measured: Measured, figure: str = "accuracy") -> list[list[str]]:
     """With the published figure in brackets, where a case has one."""
     columns = list(dict.fromkeys(case.column for case, _ in measured))
     rows: dict[str, dict[str, str]] = {}
     for case, runs in measured:
         published = f" ({case.published})" if case.published else ""
-        rows.setdefault(case.row, {})[case.column] = accuracy_cell(runs) + published
+        rows.setdefault(case.row, {})[case.column] = (
+            accuracy_cell(runs, figure) if case.seeds else "absent"
+        ) + published
     return [
         ["", *columns],
         *([row, *(cells.get(column, "") for column in columns)] for row, cells in rows.items()),

@@ -1,0 +1,121 @@
+"""Chapter 7 of the thesis: DPNCL beside plain and distilled replay, under each way to oversample."""
+
+from functools import partial
+from typing import Any
+
+from bench.accuracy import DATA_NAMES
+from bench.scenario import run_scenario
+from bench.table import Case, Table, absent, accuracy_grid
+
+SCHEMES = {"noos": "NoOS", "bos": "BOS", "cos": "COS"}
+# CIFAR-100 in 5 and in 10 steps, then ImageNet-100.
+PUBLISHED = {
+    ("distill", "noos"): (29.34, 18.89, 37.00, 25.52),
+    ("distill", "bos"): (52.06, 43.70, 54.51, 46.09),
+    ("distill", "cos"): (55.21, 51.14, None, None),
+    ("dpncl", "noos"): (62.33, 56.63, 71.29, 64.60),
+    ("dpncl", "bos"): (65.74, 62.83, 73.91, 70.65),
+    ("dpncl", "cos"): (63.64, 58.29, None, None),
+}
+OTHERS = {
+    "iCaRL": (57.17, 52.57, 65.04, 59.53),
+    "BiC": (59.36, 54.20, 70.07, 64.96),
+    "BSIL": (62.22, 58.32, 72.57, 68.25),
+    "LUCIR": (63.42, 60.18, 70.47, 69.09),
+    "MBSIL": (64.11, 60.08, 72.88, 69.26),
+    "PODNet": (64.83, 63.19, 75.54, 74.33),
+    "TPCIL": (65.34, 63.58, 76.27, 74.81),
+}
+UPPER_BOUNDS = {"cifar100": 67.82, "imagenet100": 79.76}
+COLUMNS = {f"{DATA_NAMES[data]}, {steps} steps": (data, steps) for data in UPPER_BOUNDS for steps in (5, 10)}
+IMAGENET = {"model": "resnet18", "epochs": 150, "base_rate": 0.1, "crop": 10}
+
+
+def protocol(data: str, recipe: dict[str, Any], **stream: int) -> dict[str, Any]:
+    settings: dict[str, Any] = {
+        "data": data,
+        "recipe": {"preset": "dpncl-reference"} | recipe,
+        "limits": {"buffer_examples": 2000},
+        "stream": stream | {"order_seed": 1993},
+    }
+    if data == "imagenet100":  # at 224 pixels it would take 20GB, and `joint` stores at most 1GB
+        side = 48 if recipe["method"] == "joint" else 96
+        later = {} if recipe["method"] == "joint" else {"learning_rate": 0.01}
+        settings |= {
+            "recipe": {"preset": "dpncl-reference"} | IMAGENET | later | recipe,
+            "input": [3, side, side],
+        }
+    return settings
+
+
+TABLE_7_1 = Table(
+    "CIFAR-100 and ImageNet-100: the thesis' Table 7.1; weeks a cell on a CPU",
+    [
+        *(
+            Case(
+                f"{method}, {SCHEMES[scheme]}",
+                protocol(
+                    data,
+                    {"method": method, "oversample": scheme, "count_prior": True},
+                    base_classes=50,
+                    tasks=steps,
+                ),
+                1,
+                column,
+                figure,
+            )
+            for (method, scheme), figures in PUBLISHED.items()
+            for (column, (data, steps)), figure in zip(COLUMNS.items(), figures, strict=True)
+        ),
+        # With one task, AIA is the final accuracy.
+        *(
+            Case(
+                "upper bound",
+                protocol(data, {"method": "joint"}, tasks=1),
+                1,
+                f"{DATA_NAMES[data]}, 5 steps",
+                figure,
+            )
+            for data, figure in UPPER_BOUNDS.items()
+        ),
+        *(
+            absent(row, *cell)
+            for row, figures in OTHERS.items()
+            for cell in zip(COLUMNS, figures, strict=True)
+        ),
+    ],
+    run_scenario,
+    partial(accuracy_grid, figure="AIA"),
+)
+
+SMALL = {"preset": "dpncl", "model": "compact", "epochs": 10, "batch": 32, "replay": 32, "crop": 2}
+SMALL |= {"learning_rate": 0.02, "base_rate": 0.05}
+GENTLE = {"distill": 0.5, "precision_cap": 3}
+
+
+def reduced(row: str, scheme: str, change: dict[str, Any], seeds: int, **limits: Any) -> Case:
+    settings = {
+        "recipe": SMALL | change | {"oversample": scheme},
+        "limits": limits or {"buffer_examples": 200},
+        "stream": {"base_classes": 5, "per_class": 500, "test_per_class": 500},
+    }
+    return Case(row, settings, seeds, SCHEMES[scheme])
+
+
+OVERSAMPLING = Table(
+    "CIFAR-10: Table 7.1 on compact, with 5 base classes, 5 steps and 20 examples a class",
+    [
+        *(
+            reduced(method, scheme, {"method": method}, 3)
+            for method in ("replay", "dpncl")
+            for scheme in SCHEMES
+        ),
+        *(reduced("distill", scheme, {"method": "distill"}, 1) for scheme in SCHEMES),
+        reduced("dpncl, count prior", "bos", {"count_prior": True}, 1),
+        reduced("dpncl, gentler teacher", "bos", GENTLE, 1),
+        reduced("CCMCL + dpncl, in 64KB", "bos", {"store": "composite"}, 1, buffer="64KB"),
+        reduced("joint", "bos", {"method": "joint"}, 1),
+    ],
+    run_scenario,
+    partial(accuracy_grid, figure="AIA"),
+)
