@@ -8,7 +8,7 @@ import torch
 
 from bench.accuracy import DATA_NAMES
 from bench.composites import COMPOSITES, IDEAS, MIXED, TABLE_6_2, TABLE_6_3
-from bench.dpncl import OVERSAMPLING, TABLE_7_1
+from bench.dpncl import ONLINE, OVERSAMPLING, TABLE_7_1
 from bench.efficiency import EFFICIENCY
 from bench.forgetting import TABLE_4
 from bench.recipes import ABLATION, LADDER
@@ -31,6 +31,7 @@ TABLES = {
     "ideas": IDEAS,
     "mixed": MIXED,
     "oversampling": OVERSAMPLING,
+    "online": ONLINE,
     "ablation": ABLATION,
     "ladder": LADDER,
     "speed": SPEED,

@@ -119,3 +119,24 @@ OVERSAMPLING = Table(
     run_scenario,
     partial(accuracy_grid, figure="AIA"),
 )
+
+STREAMING = {
+    "the default: replay with a prior": {},
+    "dpncl": {"method": "dpncl"},
+    "dpncl, with a gentle teacher": {"method": "dpncl"} | GENTLE,
+    "dpncl, with the thesis' teacher": {"method": "dpncl", "distill": 2, "precision_cap": 10},
+}
+ONLINE = Table(
+    "CIFAR-10: ESS + DPNCL on a stream of 10,000 images, scored on validation images",
+    [
+        Case(
+            row,
+            {"recipe": {"model": "compact"} | change, "stream": {"per_class": 1000}, "validation": True},
+            2,
+            "final accuracy",
+        )
+        for row, change in STREAMING.items()
+    ],
+    run_scenario,
+    accuracy_grid,
+)

@@ -40,7 +40,16 @@ edgecl.load("cam.ecl")
 """
     loaded = modules_after(program, tmp_path)
     assert "torch" in loaded
-    assert not loaded & {"onnx", "onnxruntime", "jinja2", "edgecl.evaluation", "edgecl.export", "edgecl.cli"}
+    assert not loaded & {
+        "onnx",
+        "onnxruntime",
+        "jinja2",
+        "scipy",
+        "torchvision",
+        "edgecl.evaluation",
+        "edgecl.export",
+        "edgecl.cli",
+    }
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -105,6 +105,7 @@ def what_was_lowered(request: Request, costs: Costs) -> list[str]:
     if costs.recipe == best:
         return []
     before, after = asdict(best), asdict(costs.recipe)
+    del before["base_rate"]  # it only follows learning_rate
     lowered = [f"{name} {before[name]} -> {after[name]}" for name in before if before[name] != after[name]]
     options = candidates(request.settings, request.shape, request.classes, request.limits)
     whole = min((o for o in options if o.recipe == best), key=lambda o: (o.macs_per_image, o.ram_bytes))
