@@ -12,7 +12,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-from edgecl.export.onnx_file import run_onnx
+from edgecl.export.runtime import run_onnx
 
 from bench.accuracy import dataset
 from bench.table import Case, Figures, Measured, Table, accuracy_cell

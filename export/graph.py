@@ -13,9 +13,9 @@ from onnx import TensorProto, helper, numpy_helper
 from edgecl import __version__
 from edgecl.models.layers import IMAGES, NORM_EPSILON, Layer
 
-# Pinned, and old enough for microcontroller converters. The library's defaults outrun ONNX Runtime.
-OPSET = 13
-IR_VERSION = 7
+# The opset and the IR version are pinned, since the library's defaults outrun ONNX Runtime.
+VERSIONS = (14, 7)  # old, for microcontroller converters; before 14, ONNX's evaluator trains BatchNorm
+INT8_VERSIONS = (19, 9)  # the first at which ONNX's reference evaluator runs int8
 LOGITS = "logits"
 
 
@@ -25,11 +25,13 @@ def build_model(
     outputs: range,
     metadata: dict[str, Any],
     batch: int | None,
+    versions: tuple[int, int],
 ) -> onnx.ModelProto:
     """`images` (N, C, H, W) -> `logits` (N, classes), which are the head's `outputs` alone."""
     nodes, tensors = [], []
     for layer in layers:
-        arrays = {name: weights[name] for name in layer.trained | layer.statistics}
+        names = dict.fromkeys([*layer.trained, f"{layer.name}.bias", *layer.statistics])
+        arrays = {name: weights[name] for name in names if name in weights}
         if layer is layers[-1]:
             arrays = {name: array[outputs] for name, array in arrays.items()}
         arrays |= _constants(layer)
@@ -45,8 +47,8 @@ def build_model(
     )
     model = helper.make_model(
         graph,
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid("", versions[0])],
+        ir_version=versions[1],
         producer_name="edgecl",
         producer_version=__version__,
     )

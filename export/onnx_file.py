@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from edgecl.export.graph import build_model
+import onnx
+from edgecl.export.folding import fold_norms
+from edgecl.export.graph import INT8_VERSIONS, VERSIONS, build_model
+from edgecl.export.runtime import run_onnx
 from numpy.typing import NDArray
 
 from edgecl.errors import ExportMismatch, whole_number
 from edgecl.files import check_writable, write_files
 from edgecl.learner import Learner
-from edgecl.models.layers import IMAGES
 from edgecl.models.weights import as_arrays
 
 LARGEST_BATCH = 1024
@@ -34,34 +36,31 @@ def checked_onnx(learner: Learner, batch: int | None = None, task: int | None = 
     """The file's bytes, and the largest difference between its logits and the learner's."""
     if batch is not None:
         batch = whole_number("batch", batch, 1, LARGEST_BATCH)
-    images, trainer = _probe_images(learner), learner._trainer
-    outputs = slice(None) if task is None else learner._outputs_of(task)
-    expected = np.concatenate(list(learner._logits(images)))[:, outputs]
-    weights = as_arrays(trainer.predicting_weights)
-    metadata: dict[str, Any] = {"classes": learner.classes[outputs]}
-    if trainer.recipe.scenario == "task" and task is None:
-        metadata["task_starts"] = trainer.task_starts
-    kept = range(len(learner.classes))[outputs]
-    content: bytes = build_model(trainer.costs.layers, weights, kept, metadata, batch).SerializeToString()
+    images = _probe_images(learner)
+    expected = np.concatenate(list(learner._logits(images)))[:, _outputs(learner, task)]
+    content: bytes = float_model(learner, batch, task).SerializeToString()
     difference = float(np.abs(run_onnx(content, images, batch or len(images)) - expected).max())
     if not difference <= TOLERANCE * max(1.0, float(np.abs(expected).max())):
         raise ExportMismatch(f"the ONNX model's logits differ from the learner's by {difference:.3g}")
     return content, difference
 
 
-def run_onnx(content: bytes, images: NDArray[np.uint8], batch: int) -> NDArray[np.float32]:
-    """`images` (N, H, W, C) -> logits (N, classes), in batches of exactly `batch`."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
-    import onnxruntime
+def float_model(
+    learner: Learner, batch: int | None, task: int | None, for_int8: bool = False
+) -> onnx.ModelProto:
+    trainer, outputs = learner._trainer, _outputs(learner, task)
+    layers, weights = trainer.costs.layers, as_arrays(trainer.predicting_weights)
+    metadata: dict[str, Any] = {"classes": learner.classes[outputs]}
+    if trainer.recipe.scenario == "task" and task is None:
+        metadata["task_starts"] = trainer.task_starts
+    if for_int8:
+        layers, weights = fold_norms(layers, weights)
+    kept = range(len(learner.classes))[outputs]
+    return build_model(layers, weights, kept, metadata, batch, INT8_VERSIONS if for_int8 else VERSIONS)
 
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 3  # errors only
-    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    logits: list[Any] = []
-    for start in range(0, len(images), batch):
-        filled = images.take(range(start, start + batch), axis=0, mode="wrap")
-        logits += session.run(None, {IMAGES: filled.transpose(0, 3, 1, 2).astype(np.float32) / 255})
-    return np.concatenate(logits)[: len(images)]
+
+def _outputs(learner: Learner, task: int | None) -> slice:
+    return slice(None) if task is None else learner._outputs_of(task)
 
 
 def _probe_images(learner: Learner) -> NDArray[np.uint8]:

@@ -3,7 +3,7 @@ import re
 
 import numpy as np
 import pytest
-from edgecl.export.onnx_file import run_onnx
+from edgecl.export.runtime import run_onnx
 from PIL import Image
 
 import edgecl

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from edgecl.export import graph
-from edgecl.export.onnx_file import run_onnx
+from edgecl.export.runtime import run_onnx
 from onnx.reference import ReferenceEvaluator
 from streams import patterns
 
@@ -41,7 +41,7 @@ def test_the_file_stands_alone_and_answers_as_the_learner(model, shape, tmp_path
         ("logits", ["batch", 3]),
     ]
     assert {entry.key: json.loads(entry.value) for entry in file.metadata_props} == {"classes": NAMES}
-    assert (file.opset_import[0].version, file.ir_version) == (13, 7)
+    assert (file.opset_import[0].version, file.ir_version) == (14, 7)
     assert b".py" not in content
     for batch in (1, 7):
         logits = run_onnx(content, images, batch)

@@ -1,33 +1,57 @@
 """`edgecl export`"""
 
 from argparse import Namespace
+from dataclasses import asdict
+from typing import Any
 
 import edgecl
 from edgecl.budget.units import DECIMAL, show
-from edgecl.cli.text import Result
+from edgecl.cli.request import read_data_for
+from edgecl.cli.text import Result, table
 from edgecl.errors import InputError
+from edgecl.export.int8 import checked_int8, stored_images
 from edgecl.export.onnx_file import checked_onnx
 from edgecl.files import check_writable, write_files
+from edgecl.learner import Learner
+
+Findings = tuple[dict[str, Any], list[tuple[str, str]]]  # for --json, and for the terminal
 
 
 def main(options: Namespace) -> Result:
+    if options.calibrate and options.to != "onnx-int8":
+        raise InputError("--calibrate is for --to onnx-int8")
     check_writable(options.out)
     learner = edgecl.load(options.state)
-    if options.out.exists() and options.out.samefile(options.state):
-        raise InputError(f"--out: {options.out} is the state file itself, which would be lost")
+    for name, source in (("the state file", options.state), ("the calibration data", options.calibrate)):
+        if source and source.exists() and options.out.exists() and options.out.samefile(source):
+            raise InputError(f"--out: {options.out} is {name} itself, which would be lost")
     content, difference = checked_onnx(learner, options.batch, options.task)
-    classes = learner.classes[slice(None) if options.task is None else learner._outputs_of(options.task)]
+    found: dict[str, Any] = {"largest_difference": difference}
+    rows = [("logits", f"in ONNX Runtime, within {difference:.0e} of the learner's")]
+    if options.to == "onnx-int8":
+        content, (found, rows) = _int8(learner, options)
     write_files({options.out: content})
-    result = {
-        "path": str(options.out),
-        "bytes": len(content),
-        "classes": classes,
-        "batch": options.batch,
-        "largest_difference": difference,
-    }
-    line = (
-        f"wrote {options.out}: {show(len(content), DECIMAL)}, {len(classes)} classes, "
-        f"batch {options.batch or 'of any size'}; "
-        f"in ONNX Runtime its logits are within {difference:.0e} of the learner's"
-    )
-    return Result(result, [line])
+    classes = learner.classes[slice(None) if options.task is None else learner._outputs_of(options.task)]
+    result = {"path": str(options.out), "bytes": len(content), "classes": classes, "batch": options.batch}
+    about = f"{show(len(content), DECIMAL)}, {len(classes)} classes, batch {options.batch or 'of any size'}"
+    return Result(result | found, table([("wrote", f"{options.out}: {about}"), *rows], "<<"))
+
+
+def _int8(learner: Learner, options: Namespace) -> tuple[bytes, Findings]:
+    if options.calibrate:
+        images = read_data_for(learner.input_shape, options.state, options.calibrate, seed=0).train.images
+    else:
+        images = stored_images(learner)
+    content, seen = checked_int8(learner, images, options.batch, options.task)
+    rows = [
+        ("agreement", f"{seen.agreement:.1%} of the float file's answers, on {seen.images} other images"),
+        (
+            "size",
+            f"{len(content) / seen.float_bytes:.0%} of the float file's {show(seen.float_bytes, DECIMAL)}",
+        ),
+        (
+            "latency",
+            f"{seen.milliseconds:.3g} ms on one thread here; float takes {seen.float_milliseconds:.3g}",
+        ),
+    ]
+    return content, (asdict(seen), rows)

@@ -4,10 +4,9 @@ from argparse import Namespace
 from dataclasses import asdict
 
 import edgecl
-from edgecl.cli.request import chosen_settings, chosen_shape, make_request, read_data
+from edgecl.cli.request import chosen_settings, chosen_shape, make_request, read_data, read_data_for
 from edgecl.cli.text import Result, table
 from edgecl.data.dataset import Dataset
-from edgecl.data.images import show_shape
 from edgecl.data.labels import checked_labels
 from edgecl.defaults import complete
 from edgecl.errors import InputError
@@ -78,11 +77,8 @@ def _create(options: Namespace) -> tuple[Learner, Dataset]:
 def _resume(options: Namespace) -> tuple[Learner, Dataset]:
     learner = edgecl.load(options.state)
     _refuse_changes(options, learner)
-    data = read_data(options, learner.input_shape, learner._seed + learner._images_received)
-    if data.shape != learner.input_shape:
-        theirs, ours = show_shape(data.shape), show_shape(learner.input_shape)
-        raise InputError(f"{options.data}: its images are {theirs}, and {options.state} takes {ours}")
-    return learner, data
+    seed = learner._seed + learner._images_received
+    return learner, read_data_for(learner.input_shape, options.state, options.data, seed)
 
 
 def _refuse_changes(options: Namespace, learner: Learner) -> None:

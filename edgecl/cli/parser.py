@@ -203,7 +203,12 @@ def make_parser() -> Parser:
 
     export = command("export", "write a learner as ONNX, run the file, and compare it with the learner")
     export.add_argument("state", type=Path, metavar="STATE", help=STATE_HELP)
-    export.add_argument("--to", type=str.lower, choices=["onnx"], default="onnx", help="the format")
+    export.add_argument(
+        "--to", type=str.lower, choices=["onnx", "onnx-int8"], default="onnx", help="the format"
+    )
+    export.add_argument(
+        "--calibrate", type=Path, metavar="DATA", help="images for onnx-int8 (default: the buffer's)"
+    )
     export.add_argument("--out", type=Path, required=True, metavar="PATH", help="the file to write")
     export.add_argument(
         "--batch", type=whole(1), metavar="N", help="fix the batch size, as some converters need"

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from edgecl.budget.cost import Costs
 from edgecl.budget.devices import Device, find_device, flash_needed
@@ -55,7 +56,7 @@ class Request:
         if self.ram is not None or not self.device or self.device.buffer_in != "ram" or not recipe.rehearses:
             return 0
         limits = Limits(buffer=self.buffer, buffer_examples=self.buffer_examples)
-        if recipe.method == "joint":
+        if recipe.keeps_everything:
             return 0
         capacity, _ = size_buffer(make_codec(recipe, self.shape), limits.buffer_bytes, limits.buffer_examples)
         return capacity
@@ -129,4 +130,14 @@ def read_data(options: Namespace, shape: Shape, seed: int) -> Dataset:
         checked_shape(data.shape)
         if options.input and data.shape != options.input:
             raise InputError(f"arrays keep their size, {show_shape(data.shape)}; --input is for photos")
+    return data
+
+
+def read_data_for(shape: Shape, state: Path, path: Path, seed: int) -> Dataset:
+    """For the learner in the file `state`, which takes images of `shape`."""
+    data = read_dataset(path, shape, seed, progress=True)
+    if data.shape != shape:
+        raise InputError(
+            f"{path}: its images are {show_shape(data.shape)}, and {state} takes {show_shape(shape)}"
+        )
     return data

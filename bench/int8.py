@@ -1,0 +1,55 @@
+"""The int8 file beside the float one, on a whole test set."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from edgecl.export.int8 import checked_int8, stored_images
+from edgecl.export.onnx_file import checked_onnx
+from edgecl.export.runtime import run_onnx
+
+import edgecl
+from bench.accuracy import dataset
+from bench.table import Case, Figures, Measured, Table
+from edgecl.data.streams import class_incremental
+
+
+def export_both(path: Path, settings: dict[str, Any], seed: int) -> Figures:
+    data = dataset(path)
+    assert data.test is not None
+    learner = edgecl.Learner(data.shape, len(data.classes), seed, recipe=settings["recipe"])
+    for task in class_incremental(data, per_class=settings["per_class"], seed=seed).tasks:
+        learner.learn(task.train.images, task.train.labels)
+    small, seen = checked_int8(learner, stored_images(learner))
+    files = (checked_onnx(learner)[0], small)
+    plain, rounded = (
+        np.array(learner.classes)[run_onnx(file, data.test.images, 100).argmax(axis=1)] for file in files
+    )
+    return {
+        "accuracies": [round(float(np.mean(answers == data.test.labels)), 4) for answers in (plain, rounded)],
+        "agreement": round(float(np.mean(plain == rounded)), 4),
+        "size": round(len(small) / seen.float_bytes, 3),
+        "speed": round(seen.float_milliseconds / seen.milliseconds, 2),
+    }
+
+
+def lay_out(measured: Measured) -> list[list[str]]:
+    rows = [["", "float", "int8", "same answers", "size", "times as fast"]]
+    for case, runs in measured:
+        cells = ["not run", *[""] * 4]
+        for run in runs[-1:]:
+            percents = [f"{100 * value:.1f}" for value in (*run["accuracies"], run["agreement"])]
+            cells = [*percents, f"{run['size']:.0%}", f"{run['speed']:.1f}"]
+        rows.append([case.row, *cells])
+    return rows
+
+
+INT8 = Table(
+    "CIFAR-10: the int8 export beside the float one",
+    [
+        Case(f"{model}, {10 * per_class:,} images", {"recipe": {"model": model}, "per_class": per_class})
+        for model, per_class in (("reduced-resnet18", 1000), ("compact", 5000), ("mlp", 1000))
+    ],
+    export_both,
+    lay_out,
+)

@@ -1,0 +1,151 @@
+"""Static quantisation to int8, with the weights' and activations' ranges set so that no sum can saturate."""
+
+import logging
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import onnx
+from edgecl.export.graph import LOGITS
+from edgecl.export.onnx_file import float_model
+from edgecl.export.runtime import as_input, open_session, run_onnx, runtime
+from numpy.typing import NDArray
+
+from edgecl.errors import ExportMismatch, InputError
+from edgecl.learner import Learner
+from edgecl.models.layers import IMAGES
+
+MOST_IMAGES = 512  # to calibrate on, and as many to compare on
+FEWEST_IMAGES = 8
+TOLERANCE = 0.25  # of the logits' root mean square; a sound file is ten times closer
+TIMED_RUNS = 30
+QUANTISED = ["Conv", "Gemm", "Relu", "Add", "MaxPool", "AveragePool", "GlobalAveragePool"]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Of the int8 file with the float one, on images that it was not calibrated on."""
+
+    images: int
+    agreement: float
+    float_bytes: int
+    milliseconds: float  # a batch, on one thread
+    float_milliseconds: float
+
+
+def stored_images(learner: Learner) -> NDArray[np.uint8]:
+    """(N, H, W, C), spread over the whole buffer."""
+    memory = learner._trainer.memory
+    if len(memory) < FEWEST_IMAGES:
+        raise InputError(
+            f"int8 needs at least {FEWEST_IMAGES} images to calibrate on, and the buffer has {len(memory)}; "
+            "name some with --calibrate DATA"
+        )
+    return np.stack([memory.example(slot)[0] for slot in _spread(len(memory))])
+
+
+def checked_int8(
+    learner: Learner, images: NDArray[np.uint8], batch: int | None = None, task: int | None = None
+) -> tuple[bytes, Comparison]:
+    """Half of `images` (N, H, W, C) set the activations' ranges, and the others check the result."""
+    if len(images) < FEWEST_IMAGES:
+        raise InputError(f"int8 needs at least {FEWEST_IMAGES} images to calibrate on, not {len(images)}")
+    calibration, unseen = np.array_split(
+        images[np.random.default_rng(0).permutation(_spread(len(images)))], 2
+    )
+    plain = float_model(learner, batch, task).SerializeToString()
+    content = _quantised(float_model(learner, batch, task, for_int8=True), calibration, batch or 1)
+    expected, logits = (run_onnx(file, unseen, batch or 1) for file in (plain, content))
+    error, size = (float(np.sqrt(np.mean(np.square(values)))) for values in (logits - expected, expected))
+    if not error <= TOLERANCE * size:
+        raise ExportMismatch(
+            f"the int8 model's logits differ from the float one's by {error:.3g}, of {size:.3g}"
+        )
+    agreement = float(np.mean(logits.argmax(axis=1) == expected.argmax(axis=1)))
+    timed = unseen.take(range(batch or 1), axis=0, mode="wrap")
+    return content, Comparison(len(unseen), agreement, len(plain), *_milliseconds([content, plain], timed))
+
+
+def _spread(count: int) -> NDArray[np.intp]:
+    return np.linspace(0, count - 1, min(count, 2 * MOST_IMAGES)).round().astype(np.intp)
+
+
+class _Batches:
+    """What ONNX Runtime reads calibration data from."""
+
+    def __init__(self, images: NDArray[np.uint8], batch: int) -> None:
+        starts = range(0, len(images), batch)
+        self.batches = (images.take(range(start, start + batch), axis=0, mode="wrap") for start in starts)
+
+    def get_next(self) -> dict[str, Any] | None:
+        return next(({IMAGES: as_input(images)} for images in self.batches), None)
+
+
+def _quantised(model: onnx.ModelProto, calibration: NDArray[np.uint8], batch: int) -> bytes:
+    runtime()
+    from onnxruntime.quantization import QuantType, quantize_static
+
+    # The library adds metadata and a name of its own.
+    own = onnx.ModelProto(producer_name=model.producer_name, producer_version=model.producer_version)
+    own.metadata_props.extend(model.metadata_props)
+    with tempfile.TemporaryDirectory() as folder, _without_advice():
+        path = Path(folder, "int8.onnx")
+        quantize_static(
+            model,
+            path,
+            _Batches(calibration, batch),
+            op_types_to_quantize=QUANTISED,
+            per_channel=True,
+            # Without VNNI, x86 adds pairs of products in 16 bits, which only 7-bit weights cannot overflow.
+            reduce_range=True,
+            activation_type=QuantType.QUInt8,
+            weight_type=QuantType.QInt8,
+        )
+        model = onnx.load(path)
+    _leave_logits_whole(model.graph)
+    for unwanted in (model.metadata_props, model.graph.value_info):
+        del unwanted[:]
+    model.MergeFrom(own)
+    content: bytes = model.SerializeToString()
+    return content
+
+
+def _leave_logits_whole(graph: onnx.GraphProto) -> None:
+    """Takes out the last rounding: logits of 256 levels would tie."""
+    makers = {node.output[0]: node for node in graph.node}
+    widening = makers[LOGITS]
+    rounding = makers[widening.input[0]]
+    makers[rounding.input[0]].output[0] = LOGITS
+    for tensor in [tensor for tensor in graph.initializer if tensor.name in rounding.input]:
+        graph.initializer.remove(tensor)
+    graph.node.remove(widening)
+    graph.node.remove(rounding)
+
+
+@contextmanager
+def _without_advice() -> Iterator[None]:
+    """The library logs to the root logger that a model should be prepared, which this one is."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+def _milliseconds(files: list[bytes], images: NDArray[np.uint8]) -> list[float]:
+    """The files take turns, so that a busy machine slows them alike."""
+    sessions, inputs = [open_session(file, threads=1) for file in files], {IMAGES: as_input(images)}
+    seconds: list[list[float]] = [[] for _ in files]
+    for _ in range(max(3, TIMED_RUNS // len(images))):
+        for session, times in zip(sessions, seconds, strict=True):
+            started = time.perf_counter()
+            session.run(None, inputs)
+            times.append(time.perf_counter() - started)
+    return [1000 * median(times) for times in seconds]
