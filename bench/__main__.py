@@ -11,6 +11,7 @@ from bench.composites import COMPOSITES, IDEAS, MIXED, TABLE_6_2, TABLE_6_3
 from bench.dpncl import ONLINE, OVERSAMPLING, TABLE_7_1
 from bench.efficiency import EFFICIENCY
 from bench.forgetting import TABLE_4
+from bench.int8 import INT8
 from bench.recipes import ABLATION, LADDER
 from bench.speed import SPEED, STARTUP
 from bench.thesis import TABLE_5_1, TABLE_5_2, TABLE_5_3, TABLE_5_4, TABLE_5_5
@@ -34,6 +35,7 @@ TABLES = {
     "online": ONLINE,
     "ablation": ABLATION,
     "ladder": LADDER,
+    "int8": INT8,
     "speed": SPEED,
     "startup": STARTUP,
 }

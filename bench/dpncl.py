@@ -120,7 +120,7 @@ OVERSAMPLING = Table(
     partial(accuracy_grid, figure="AIA"),
 )
 
-STREAMING = {
+STREAMING: dict[str, dict[str, Any]] = {
     "the default: replay with a prior": {},
     "dpncl": {"method": "dpncl"},
     "dpncl, with a gentle teacher": {"method": "dpncl"} | GENTLE,

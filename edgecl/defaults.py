@@ -124,6 +124,9 @@ def check(recipe: Recipe, input_shape: Shape) -> None:
         "task_steps and epochs both say how long to train; set task_steps to 0, or leave epochs at 1": (
             recipe.task_steps and recipe.epochs > 1
         ),
+        "task_steps fixes how long to train, so train_share must be 1": recipe.task_steps
+        and recipe.train_share < 1,
+        "an offline step needs at least 2 images": recipe.offline and recipe.batch + recipe.replay < 2,
         f"bits must be 32, 16, 8 or 4, not {recipe.bits}": recipe.bits not in (32, 16, 8, 4),
         f"crop {recipe.crop} must be less than the image's side, {side}": recipe.crop >= side,
     }

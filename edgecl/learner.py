@@ -21,8 +21,7 @@ from edgecl.data.labels import Label, checked_labels
 from edgecl.errors import InputError, whole_number
 from edgecl.files import write_files
 from edgecl.interrupts import interrupts_held
-from edgecl.methods.condense import chosen_device
-from edgecl.methods.tasks import OfflineTask, Session
+from edgecl.methods.tasks import OfflineTask, Session, open_session
 from edgecl.methods.trainer import Trainer
 from edgecl.migration import UPGRADES
 from edgecl.models.networks import checked_shape
@@ -141,7 +140,7 @@ class Learner:
         again. `accelerator` condenses on CUDA.
         """
         trainer, recipe = self._trainer, self._trainer.recipe
-        session = Session(chosen_device(accelerator), None if resume is None else Path(resume), progress)
+        session = open_session(accelerator, resume if recipe.condenses else None, progress)
         checked = Images(images, self.input_shape)
         names = checked_labels(labels, len(checked), self._names)
         size = self._admission.check_task(names, base)
@@ -169,13 +168,24 @@ class Learner:
     @property
     def _admission(self) -> Admission:
         trainer = self._trainer
-        so_far = (self._names, trainer.images_trained, len(trainer.memory), trainer.ledger.credit)
-        return Admission(trainer.costs, self._limits, *so_far)
+        return Admission(
+            trainer.costs,
+            self._limits,
+            known=self._names,
+            images=trainer.images_trained,
+            stored=len(trainer.memory),
+            credit=trainer.ledger.credit,
+        )
 
     def _learn_offline(self, images: Images, outputs: list[int], size: TaskSize, session: Session) -> None:
         trainer, limit = self._trainer, self._limits.macs_per_image
-        plan, ledger = plan_task(trainer.costs, size), Ledger() if size.base else trainer.ledger
-        ledger.earn(plan.macs if size.base or limit is None else limit * size.images)
+        ledger = Ledger() if size.base else trainer.ledger
+        if size.base or limit is None:
+            plan = plan_task(trainer.costs, size)
+            ledger.earn(plan.macs)
+        else:
+            ledger.earn(limit * size.images)
+            plan = plan_task(trainer.costs, size, ledger.credit)
         OfflineTask(trainer, images, outputs, size.earlier_classes, plan, size.base, ledger, session).learn()
         if size.base:
             self._base_macs = ledger.spent

@@ -56,7 +56,9 @@ class Recipe:
     weight_decay: float = option("SGD's weight decay", within=(0, 0.1))
     average: int = option("predict with weights averaged over this many images; 0 is off", within=(0, 10**7))
     momentum: float = option("SGD's momentum", within=(0, 0.999))
-    keep_per_class: int = option("store no more of a class than this; 0 is no cap", within=(0, 10**7))
+    keep_per_class: int = option(
+        "store no more of a class, or offline of a class from one task; 0 is no cap", within=(0, 10**7)
+    )
 
     scenario: str = option("what changes from task to task", among=SCENARIOS)
     offline: bool = option("train on a whole task at a time, and fill the buffer once for it")
@@ -88,6 +90,11 @@ class Recipe:
     @property
     def rehearses(self) -> bool:
         return self.method not in WITHOUT_BUFFER
+
+    @property
+    def keeps_everything(self) -> bool:
+        """And so is outside the buffer limit."""
+        return self.method == "joint"
 
     @property
     def condenses(self) -> bool:

@@ -14,7 +14,8 @@ from edgecl.state import State
 
 @contextmanager
 def undone_on_failure(current: Callable[[], State], restore: Callable[[State], None]) -> Iterator[None]:
-    with tempfile.TemporaryFile() as file:
+    # Unbuffered, or NumPy would copy each array before writing it.
+    with tempfile.TemporaryFile(buffering=0) as file:
         state, arrays = current(), []
         with blamed_on(tempfile.gettempdir()):
             for part, entries in state.items():

@@ -52,6 +52,7 @@ def test_a_table_resumes_and_runs_again_what_has_changed(tmp_path):
             "oversampling",
             {"recipe": {"preset": "dpncl", "model": "mlp", "epochs": 1}, "stream": {"order_seed": 1993}},
         ),
+        ("int8", {"recipe": {"model": "mlp"}, "per_class": 10}),
         ("efficiency", {"options": "--model mlp"}),
         ("speed", {"preset": "ess-mnist", "examples": 20, "images_a_round": 10, "rounds": 2}),
     ],

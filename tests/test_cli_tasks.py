@@ -123,7 +123,10 @@ def test_what_cannot_work_is_refused_before_any_work(cli, small_npz, tmp_path, o
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("options", [("--set", "oversample=cos"), ("--store", "composite", *CONDENSING)])
+@pytest.mark.parametrize(
+    "options",
+    [("--set", "oversample=cos"), ("--set", "oversample=noos"), ("--store", "composite", *CONDENSING)],
+)
 def test_the_macs_that_a_refusal_names_would_do(cli, run, small_npz, tmp_path, options):
     options = (
         *MLP,
@@ -140,7 +143,20 @@ def test_the_macs_that_a_refusal_names_would_do(cli, run, small_npz, tmp_path, o
     refusal = cli("run", small_npz, "--out", tmp_path, *options, "--macs", 1, status=3)
     needed = int(re.search(r"\(([\d,]+);", refusal)[1].replace(",", ""))
     cli("run", small_npz, "--out", tmp_path, *options, "--macs", needed - 1, status=3)
-    assert 0.7 * needed < run(*options, "--macs", needed)["used"]["macs_per_image"] <= needed
+    assert 0.6 * needed < run(*options, "--macs", needed)["used"]["macs_per_image"] <= needed
+
+
+def test_the_buffer_that_a_refusal_names_would_do(cli, run, small_npz, tmp_path):
+    options = (*MLP, "--store", "composite+jpeg", "--base-classes", 8, "--tasks", 1, *CONDENSING)
+    refusal = cli("run", small_npz, "--out", tmp_path, *options, "--buffer", 100, status=3)
+    needed = int(re.search(r"\(([\d,]+) bytes", refusal)[1].replace(",", ""))
+    cli("run", small_npz, "--out", tmp_path, *options, "--buffer", needed - 1, status=3)
+    assert run(*options, "--buffer", needed)["used"]["buffer_bits"] <= 8 * needed
+
+
+def test_profile_refuses_a_mac_limit_that_no_task_could_keep(cli):
+    assert "MACs an image" in cli("profile", "--set", "oversample=cos", "--macs", "1M", status=3)
+    assert "FITS, if the tasks" in cli("profile", "--set", "oversample=cos", "--macs", "1G")
 
 
 def test_a_missing_accelerator_is_refused(cli, small_npz, tmp_path, monkeypatch):

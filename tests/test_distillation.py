@@ -87,7 +87,7 @@ def test_each_scheme_mixes_and_corrects_as_worked_out_by_hand(monkeypatch, chang
     learner.learn_task(images[:120], labels[:120])
     assert (len(calls[-1][0]), calls[-1][2], calls[-1][4].old) == (60, 0, [])
     learner.learn_task(images[120:], labels[120:])
-    new, _, replayed, _, shift, _ = calls[-1]
+    new, _, replayed, _, shift, *_ = calls[-1]
     assert (len(new), replayed) == split
     assert (shift.old, shift.old_share) == ([0, 1, 2, 3], pytest.approx(4 / 6))
     np.testing.assert_allclose(shift.prior, prior, rtol=1e-6)

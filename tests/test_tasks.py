@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from edgecl.export.onnx_file import run_onnx
+from edgecl.export.runtime import run_onnx
 from hypothesis import given
 from hypothesis import strategies as st
 from streams import TASK_RECIPES, state_bytes, tasks_of
@@ -221,3 +221,46 @@ def test_an_empty_task_and_a_task_number_outside_the_task_scenario_are_refused()
     learner.learn_task(images, labels)
     with pytest.raises(edgecl.InputError, match="for the task scenario"):
         learner.predict(images, task=0)
+
+
+def test_batchnorm_keeps_up_with_a_short_task():
+    (images, labels), scores = tasks_of((3, 8, 8), tasks=1, per_task=3, per_class=10)[0], []
+    for seed in range(4):
+        learner = edgecl.Learner((3, 8, 8), 3, seed, recipe={"width": 4, "epochs": 5})
+        learner.learn_task(images, labels)
+        scores.append(np.mean(np.equal(learner.predict(images), labels)))
+    assert np.mean(scores) > 0.8
+
+
+def test_a_base_phase_gives_batchnorm_two_images_where_the_stream_has_one():
+    learner = edgecl.Learner((3, 8, 8), 2, recipe={"width": 2, "method": "finetune", "batch": 1})
+    images, labels = tasks_of((3, 8, 8), per_class=2)[0]
+    learner.learn_task(images, labels, base=True)
+    assert set(learner.predict(images)) <= {0, 1}
+
+
+def test_a_growing_memory_takes_its_share_of_each_domain():
+    learner, (images, labels) = (
+        learner_for({"offline": True, "store": "raw", "keep_per_class": 3}),
+        tasks_of(SHAPE)[0],
+    )
+    for domain in (images, 255 - images):
+        learner.learn_task(domain, labels)
+    memory = learner._trainer.memory
+    assert (
+        sorted(memory.example(slot)[0].mean() > 128 for slot in range(len(memory)))
+        == [False] * 6 + [True] * 6
+    )
+
+
+def test_more_base_classes_than_were_planned_for_and_a_bad_resume_folder_are_refused(tmp_path):
+    learner, task = (
+        learner_for(TASK_RECIPES["base, composite+jpeg"], classes=2),
+        tasks_of(SHAPE, per_task=3)[0],
+    )
+    with pytest.raises(edgecl.DoesNotFit, match="max_classes of at least 4"):
+        learner.learn_task(*task, base=True)
+    (tmp_path / "file").touch()
+    for resume, cause in ((123, "path of a folder"), (tmp_path / "file", "is a file")):
+        with pytest.raises(edgecl.InputError, match=cause):
+            learner.learn_task(*task, base=True, resume=resume)

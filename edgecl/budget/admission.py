@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from edgecl.budget.buffers import beside_composites
+from edgecl.budget.buffers import beside_exemplars
 from edgecl.budget.cost import Costs
 from edgecl.budget.limits import Limits
 from edgecl.budget.tasks import TaskSize, check_macs
@@ -42,9 +42,9 @@ class Admission:
             size, fresh = after._sized(labels, base and not index)
             sizes.append(size)
             known, images = [*after.known, *fresh], after.images + size.images
-            if costs.composition and (size.base or not costs.sizing):
+            if costs.composition and costs.condenses(size.base):
                 composed += size.classes * costs.composition.examples
-            most = costs.recipe.keep_per_class * len(known) or images
+            most = costs.recipe.keep_per_class * sum(each.classes for each in sizes) or images
             real = min(images, most, costs.sizing.slots) if costs.sizing else 0
             after = replace(after, known=known, images=images, stored=composed + real)
         if costs.sizing and costs.sizing.unlimited:
@@ -57,11 +57,10 @@ class Admission:
         sizing, composition = self.costs.sizing, self.costs.composition
         if sizing and sizing.unlimited:
             return sizing.with_room_for(size.images)
-        return (
-            beside_composites(sizing, composition, size.classes)
-            if sizing and composition and size.base
-            else None
-        )
+        if sizing and composition and size.base:
+            beside_exemplars(self.costs.recipe, sizing.codec, composition.classes, self.limits, size.classes)
+            return replace(sizing, capacity=sizing.capacity - size.classes * composition.record_bytes)
+        return None
 
     def _sized(self, labels: Sequence[Label], base: bool) -> tuple[TaskSize, set[Label]]:
         """With the labels that need a new output."""
@@ -97,6 +96,6 @@ class Admission:
             )
 
     def _check_macs(self, sizes: list[TaskSize], classes: int) -> None:
-        if self.costs.recipe.offline:
+        if self.costs.recipe.costs_by_the_task:
             grown = self.costs.with_outputs(max(classes, self.costs.outputs))
             check_macs(grown, sizes, self.limits.macs_per_image, self.credit)

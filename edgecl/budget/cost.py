@@ -49,6 +49,10 @@ class Costs:
     def condensation(self) -> Condensation | None:
         return Condensation(self.recipe, self.composition) if self.composition else None
 
+    def condenses(self, base: bool) -> bool:
+        """Whether a task is condensed. Beside exemplars, only the base phase is."""
+        return self.composition is not None and (base or self.sizing is None)
+
     @property
     def buffer_bytes(self) -> int:
         """As planned. Beside exemplars, composites are cut from the exemplars' capacity."""
@@ -81,10 +85,8 @@ class Costs:
 
     @cached_property
     def _resident(self) -> dict[str, int]:
-        recipe, index = (
-            self.recipe,
-            INDEX_BYTES_PER_SLOT * self.composition.classes if self.composition else 0,
-        )
+        recipe = self.recipe
+        index = INDEX_BYTES_PER_SLOT * self.composition.classes if self.composition else 0
         vectors = recipe.prior + (recipe.method == "dpncl") + 2 * recipe.offline  # of a value a class
         return {
             "weights": self.weight_bytes,
@@ -116,7 +118,7 @@ class Costs:
             batch | {"scratch": 3 * self.image_bytes + decoding},
             batch | dict(sorted(training.items())),
             {
-                "the step's images": payloads + self.image_bytes,
+                "the step's images": payloads + recipe.offline * self.image_bytes,
                 "scratch": sizing.scratch_bytes if sizing else 0,
             },
         ]
@@ -124,7 +126,7 @@ class Costs:
             needs.append(batch | self.prediction.peak(images))
         if recipe.method == "freeze":
             needs.append(batch | self.head_training.peak(images))
-        if self.condensation and not sizing:  # beside exemplars, it belongs to the base phase
+        if self.condensation and self.condenses(base=False):
             needs.append({"condensation": self.condensation.ram_bytes})
         return max(needs, key=lambda need: sum(need.values()))
 
@@ -181,12 +183,19 @@ class Costs:
     def macs_at(self, share: float) -> int:
         """For each incoming image, if this share of the batches is trained on."""
         thousandths = round(share * SHARE_STEPS)
+        if self.recipe.costs_by_the_task:  # the least that any task could come to
+            once = 0 if self.recipe.task_steps else self.training.macs.total() * thousandths // SHARE_STEPS
+            return self.upkeep_macs + once
         return self.upkeep_macs + ceil(self._training_macs * thousandths / (SHARE_STEPS * self.recipe.batch))
 
     def share_within(self, macs: int | None) -> float:
         """The largest share of the batches that `macs` an image pay for."""
-        if macs is None or self.recipe.costs_by_the_task:  # then `budget.tasks` holds each task to the limit
+        if macs is None:
             return 1.0
+        if (
+            self.recipe.costs_by_the_task
+        ):  # nothing is lowered, and `budget.tasks` holds each task to the limit
+            return float(macs >= self.macs_per_image)
         thousandths = (macs - self.upkeep_macs) * self.recipe.batch * SHARE_STEPS // self._training_macs
         return min(max(thousandths, 0), SHARE_STEPS) / SHARE_STEPS
 

@@ -40,7 +40,7 @@ LARGEST_MODEL_BYTES = 500_000_000
 def fit(settings: Settings, shape: Shape, classes: int, limits: Limits) -> Costs:
     """The best recipe and plan within `limits`. Raises DoesNotFit with the smallest values that would do."""
     options = list(candidates(settings, shape, classes, limits))
-    least_share = settings.get("train_share", LEAST_SHARE)
+    least_share = settings.get("train_share", 1 if options[0].recipe.costs_by_the_task else LEAST_SHARE)
     in_ram = [costs for costs in options if limits.ram_bytes is None or costs.ram_bytes <= limits.ram_bytes]
     shares = [costs.share_within(limits.macs_per_image) for costs in in_ram]
     if max(shares, default=0) < round(least_share, 3):
@@ -55,9 +55,13 @@ def fit(settings: Settings, shape: Shape, classes: int, limits: Limits) -> Costs
 def candidates(settings: Settings, shape: Shape, classes: int, limits: Limits) -> Iterator[Costs]:
     """Each rung under each plan, in the order of preference."""
     # ESS's caches go before the batch does: most of its gain is the class balance.
-    best = complete(settings, shape).select
-    selects = (best, "balanced") if best == "ess" else (best,)
-    rungs = [{**rung, "select": select} for rung in LADDER for select in selects]
+    best, selects = complete(settings, shape), ["ess", "balanced"]
+    if best.select != "ess":
+        selects = [best.select]
+    elif best.costs_by_the_task and limits.macs_per_image is not None:
+        selects = ["balanced"]  # whether ESS could be paid for would show only with the tasks
+    ladder = LADDER[:-1] if best.offline and not best.rehearses else LADDER  # the last has one image a step
+    rungs = [{**rung, "select": select} for rung in ladder for select in selects]
     recipes = list(dict.fromkeys(complete({**rung, **settings}, shape) for rung in rungs))
     layers = describe(recipes[0].model, recipes[0].width, shape, classes)
     if (size := sum(layer.stored_bytes for layer in layers)) > LARGEST_MODEL_BYTES:

@@ -17,6 +17,6 @@ def stored_costs(state: dict[str, dict[str, Any]]) -> Costs:
     layers = describe(recipe.model, recipe.width, shape, own["outputs"])
     if buffer := state.get("buffer"):
         codec = make_codec(recipe, shape, header=buffer["packed"][: buffer["header_length"]].tobytes())
-        sizing = Sizing(codec, buffer["capacity"], buffer["slots"], recipe.select, recipe.method == "joint")
+        sizing = Sizing(codec, buffer["capacity"], buffer["slots"], recipe.select, recipe.keeps_everything)
     composition = stored_composition(state["composites"]) if recipe.condenses else None
     return Costs(layers, recipe, StepPlan(**state["plan"]), sizing, composition)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from math import ceil
+from fractions import Fraction
+from math import ceil, floor
 
 from edgecl.budget.cost import SHARE_STEPS, Costs
 from edgecl.budget.units import COUNTS, show
@@ -28,27 +29,34 @@ class TaskPlan:
     macs: int  # an upper bound, for all of it
 
 
-def plan_task(costs: Costs, size: TaskSize) -> TaskPlan:
+def plan_task(costs: Costs, size: TaskSize, credit: int | None = None) -> TaskPlan:
+    """Epochs are cut short where the `credit`, with the task's own, does not cover them."""
     recipe = costs.recipe
-    total = recipe.batch + recipe.replay
+    total = max(recipe.batch + recipe.replay, 2)  # only a base phase can ask for 1, and BatchNorm needs 2
     replayed = total if recipe.retrain else _replayed(costs, size)
     new = total - replayed
-    if recipe.task_steps:
-        batches = recipe.task_steps
-    else:
-        epochs = recipe.base_epochs if size.base else recipe.epochs
-        share = SHARE_STEPS if size.base else round(recipe.train_share * SHARE_STEPS)
-        images, each = (size.images + size.earlier_images, total) if recipe.retrain else (size.images, new)
-        batches = max(1, epochs * images * share // (each * SHARE_STEPS))
-    macs = batches * costs.batch_macs(new, replayed, recoded=new)
-    condenses = costs.condensation is not None and (size.base or costs.sizing is None)
-    if costs.condensation and condenses:
-        macs += (
+    if costs.condensation and costs.condenses(size.base):
+        storing = (
             costs.condensation.macs(first=not size.stored) + (size.classes - 1) * costs.condensation.macs()
         )
     else:
-        macs += size.images * costs.upkeep_macs
-    return TaskPlan(batches, new, replayed, condenses, macs)
+        storing = size.images * costs.upkeep_macs
+    # Under noos the split follows how many JPEG examples happen to fit, so the bound holds for any split.
+    splits = (0, total) if recipe.oversample == "noos" and size.stored else (new,)
+    each = max(costs.batch_macs(count, total - count, recoded=count) for count in splits)
+    batches = recipe.task_steps or _batches(costs, size, new or total)
+    if credit is not None and not recipe.costs_by_the_task:
+        batches = min(batches, (credit - storing) // each)
+    return TaskPlan(batches, new, replayed, costs.condenses(size.base), storing + batches * each)
+
+
+def _batches(costs: Costs, size: TaskSize, images_each: int) -> int:
+    """For the epochs, and enough for every image once."""
+    recipe = costs.recipe
+    epochs, share = (recipe.base_epochs, 1) if size.base else (recipe.epochs, recipe.train_share)
+    images = size.images + recipe.retrain * size.earlier_images
+    once = Fraction(images * round(share * SHARE_STEPS), images_each * SHARE_STEPS)
+    return max(floor(epochs * once), ceil(once))
 
 
 def _replayed(costs: Costs, size: TaskSize) -> int:

@@ -74,10 +74,8 @@ class Composition:
 
 def compose(recipe: Recipe, shape: Shape, classes: int, limit: int) -> Composition:
     """With the most components for which all classes fit in `limit` bytes, and with one if none do."""
-    size, weighted = (
-        recipe.component_size or _balanced_size(recipe, shape, limit // classes),
-        recipe.method != "dcgm",
-    )
+    size = recipe.component_size or _balanced_size(recipe, shape, limit // classes)
+    weighted = recipe.method != "dcgm"
     height, width = (min(side, max(SMALLEST_SIDE, round(side * size))) for side in shape[1:])
     each = recipe.examples_per_component if weighted else 1
 

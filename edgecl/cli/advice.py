@@ -8,6 +8,7 @@ from decimal import ROUND_FLOOR, Context
 from edgecl.budget.cost import Costs
 from edgecl.budget.devices import flash_needed
 from edgecl.budget.fit import candidates
+from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
 from edgecl.cli.request import Request
 from edgecl.defaults import complete
@@ -107,13 +108,16 @@ def what_was_lowered(request: Request, costs: Costs) -> list[str]:
     before, after = asdict(best), asdict(costs.recipe)
     del before["base_rate"]  # it only follows learning_rate
     lowered = [f"{name} {before[name]} -> {after[name]}" for name in before if before[name] != after[name]]
-    options = candidates(request.settings, request.shape, request.classes, request.limits)
+    buffer = Limits(buffer=request.buffer, buffer_examples=request.buffer_examples)
+    options = candidates(request.settings, request.shape, request.classes, buffer)
     whole = min((o for o in options if o.recipe == best), key=lambda o: (o.macs_per_image, o.ram_bytes))
     ram, macs = (
         show(whole.ram_bytes, BINARY, round_up=True),
         show(whole.macs_per_image, COUNTS, round_up=True),
     )
     flash = show(sum(flash_needed(whole, request.device).values()), BINARY, round_up=True)
-    needs = f"{ram} of RAM" + ("" if best.costs_by_the_task else f" and {macs} MACs an image")
+    needs = f"{ram} of RAM" + (
+        " and no MAC limit" if best.costs_by_the_task else f" and {macs} MACs an image"
+    )
     needs += f", and {flash} of flash" if request.device else ""
     return [f"lowered to fit: {', '.join(lowered)}", f"nothing is lowered with {needs}"]

@@ -2,21 +2,25 @@
 
 import json
 from argparse import Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import edgecl
 from edgecl.budget.admission import Admission
+from edgecl.budget.buffers import plan_buffer
+from edgecl.budget.cost import Costs
 from edgecl.budget.units import COUNTS, show
-from edgecl.cli.request import chosen_settings, chosen_shape, make_request, read_data
+from edgecl.cli.request import Request, chosen_settings, chosen_shape, make_request, read_data
 from edgecl.cli.text import Result, table
-from edgecl.data.streams import make_scenario, parse_order
+from edgecl.data.streams import Scenario, make_scenario, parse_order
+from edgecl.defaults import complete
 from edgecl.errors import InputError
 from edgecl.evaluation.summary import composition_in_words, recipe_in_words
 from edgecl.files import check_writable, write_files
 from edgecl.methods.finished import forget
 
 FILES = ("report.json", "report.html", "learner.ecl", "model.onnx")
+AMPLE_MACS = 10**17
 UNFINISHED = "unfinished"  # condensed classes, until the run has written its files
 
 
@@ -40,13 +44,7 @@ def main(options: Namespace) -> Result:
             f"{options.data}: nothing to score on; it needs test images, or two images of a class"
         )
     request = make_request(options, settings, data.shape, options.max_classes or len(data.classes))
-    costs = request.fit()
-    if costs.recipe.needs_tasks and not scenario.bounded:
-        raise InputError(
-            f"{costs.recipe.needs_tasks}, and a gradual or returning stream has no task boundaries"
-        )
-    labels = [data.names(task.train.labels) for task in scenario.tasks]
-    Admission(costs, request.limits).check_run(labels, scenario.base)
+    costs = _fitted(request, scenario)
 
     # These load torch, so they wait until the limits are known to hold.
     from edgecl.evaluation.page import make_page, report_gauges
@@ -96,3 +94,17 @@ def main(options: Namespace) -> Result:
     if costs.composition:
         rows.insert(-2, ("composites", composition_in_words(costs.composition)))
     return Result(report, table(rows, "<<"))
+
+
+def _fitted(request: Request, scenario: Scenario) -> Costs:
+    """What depends on the tasks is checked first, so that a refusal names a value that will do for them."""
+    recipe, limits = complete(request.settings, request.shape), request.limits
+    if recipe.needs_tasks and not scenario.bounded:
+        raise InputError(f"{recipe.needs_tasks}, and a gradual or returning stream has no task boundaries")
+    if recipe.condenses and scenario.base:
+        plan_buffer(recipe, request.shape, request.classes, limits, len(scenario.tasks[0].classes))
+    ample = recipe.costs_by_the_task and limits.macs_per_image is not None
+    costs = (replace(request, macs=AMPLE_MACS) if ample else request).fit()
+    labels = [scenario.data.names(task.train.labels) for task in scenario.tasks]
+    Admission(costs, limits).check_run(labels, scenario.base)
+    return costs

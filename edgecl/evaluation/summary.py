@@ -24,7 +24,7 @@ class Gauge:
 
 def limits_in_force(recipe: Recipe, limits: Limits) -> Limits:
     """`joint` is the upper bound that keeps every image, so no limit on the buffer holds for it."""
-    if recipe.method == "joint":
+    if recipe.keeps_everything:
         limits = copy(limits)
         limits.buffer_bytes = limits.buffer_examples = None
     return limits
@@ -57,9 +57,9 @@ def recipe_in_words(recipe: Recipe) -> str:
         f"{total} images a step, mixed by {recipe.oversample}": mixes and recipe.oversample != "bos",
         f"batches of {recipe.batch}": not recipe.rehearses,
         f"{recipe.steps} steps a batch": recipe.steps > 1,
-        "keeps every image, outside the buffer limit": recipe.method == "joint",
-        f"{recipe.store} store": recipe.rehearses and recipe.method != "joint",
-        recipe.select: recipe.rehearses and recipe.method != "joint" and recipe.select != "none",
+        "keeps every image, outside the buffer limit": recipe.keeps_everything,
+        f"{recipe.store} store": recipe.rehearses and not recipe.keeps_everything,
+        recipe.select: recipe.rehearses and not recipe.keeps_everything and recipe.select != "none",
         "prior": recipe.prior,
         "crop": recipe.crop,
         "flip": recipe.flip,

@@ -10,7 +10,9 @@ ENDING = ".condensed"
 CHECKSUM_BYTES = 32
 
 
-def remembered(folder: Path, inputs: Iterable[bytes], length: int, make: Callable[[], bytes]) -> bytes:
+def remembered(
+    folder: Path, inputs: Iterable[bytes | memoryview], length: int, make: Callable[[], bytes]
+) -> bytes:
     """What `make` gives, which must depend on nothing but `inputs`. A damaged file is made anew."""
     digest = hashlib.sha256()
     for part in inputs:

@@ -1,10 +1,12 @@
 """Learning a whole task offline: many passes over it, and the buffer filled once."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, count, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,14 +15,18 @@ from edgecl.budget.limits import Ledger
 from edgecl.budget.tasks import TaskPlan
 from edgecl.buffer.codecs import Pixels
 from edgecl.data.images import Images
+from edgecl.errors import InputError
+from edgecl.files import check_writable
 from edgecl.generator import Generator
-from edgecl.methods.condense import condense
+from edgecl.methods.condense import chosen_device, condense
 from edgecl.methods.finished import remembered
 from edgecl.methods.losses import Shift
 from edgecl.methods.trainer import Trainer
 from edgecl.progress import progress_bar
+from edgecl.step import NORM_MOMENTUM
 
 RATE_DROP = 0.1
+CATCHING_UP = 5  # a task lasts at least this many of BatchNorm's time constants
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,14 @@ class Session:
     device: torch.device
     resume: Path | None
     progress: bool
+
+
+def open_session(accelerator: bool, resume: str | os.PathLike[str] | None, progress: bool) -> Session:
+    if not isinstance(resume, str | os.PathLike | None):
+        raise InputError(f"resume must be the path of a folder, not {resume!r}")
+    if resume is not None:
+        check_writable(Path(resume, "class"))
+    return Session(chosen_device(accelerator), None if resume is None else Path(resume), progress)
 
 
 @dataclass(frozen=True)
@@ -49,6 +63,10 @@ class OfflineTask:
     def learn(self) -> None:
         if self.trainer.recipe.retrain:
             self._store()
+            if not len(self.trainer.memory):
+                raise InputError(
+                    "the buffer could hold none of these images, so there is nothing to retrain on"
+                )
             self.trainer.start_afresh()
             self._train()
         else:
@@ -61,17 +79,22 @@ class OfflineTask:
     def _train(self) -> None:
         trainer, recipe, plan = self.trainer, self.trainer.recipe, self.plan
         rows = chain.from_iterable(trainer.order_generator.permutation(len(self.labels)) for _ in count())
-        shift, rate = self._shift(), recipe.base_rate if self.base else recipe.learning_rate
+        shift = self._shift()
+        rate = recipe.base_rate if self.base else recipe.learning_rate
+        # BatchNorm's statistics must catch up with the weights within a short task too.
+        norm_momentum = min(1, max(NORM_MOMENTUM, CATCHING_UP / max(plan.batches, 1)))
         trainer.appoint_teacher()
         with progress_bar(plan.batches, self.session.progress, self._title("training"), "steps") as bar:
             for done in range(plan.batches):
                 batch = list(islice(rows, plan.new))
                 images, labels = self._gathered(batch), [self.labels[row] for row in batch]
                 factor = RATE_DROP if done >= recipe.drop_at * plan.batches else 1
-                trainer.train(images, labels, plan.replayed, rate * factor, shift, self.ledger)
+                trainer.train(images, labels, plan.replayed, rate * factor, shift, self.ledger, norm_momentum)
                 del images
                 bar.update()
-        trainer.images_trained += min(len(self.labels), plan.batches * plan.new or len(self.labels))
+        trainer.images_trained += min(
+            len(self.labels), plan.batches * plan.new if plan.new else len(self.labels)
+        )
 
     def _gathered(self, rows: list[int]) -> Pixels:
         """As the buffer would give them back."""
@@ -104,10 +127,12 @@ class OfflineTask:
                 self._condense(label, self._title(f"condensing {place}/{len(labels)}"))
         elif exemplars is not None:
             upkeep = Ledger()  # apart, so that a dear selection cannot take what training needs
+            offered: Counter[int] = Counter()
             with progress_bar(len(self.labels), self.session.progress, self._title("storing")) as bar:
                 for row in trainer.order_generator.permutation(len(self.labels)):
                     upkeep.earn(trainer.costs.upkeep_macs)
-                    if trainer.wants(self.labels[row]):
+                    offered[self.labels[row]] += 1
+                    if not 0 < trainer.recipe.keep_per_class < offered[self.labels[row]]:
                         (image,) = self.images.take([row])
                         if (payload := exemplars.recode(image, upkeep)) is not None:
                             exemplars.offer(payload, image, self.labels[row], upkeep)
@@ -115,11 +140,8 @@ class OfflineTask:
             self.ledger.spend(upkeep.spent)
 
     def _condense(self, label: int, title: str) -> None:
-        costs, composites, session = (
-            self.trainer.costs.condensation,
-            self.trainer.memory.composites,
-            self.session,
-        )
+        costs, composites = self.trainer.costs.condensation, self.trainer.memory.composites
+        session = self.session
         assert costs is not None
         assert composites is not None
         # A generator of its own, so that the classes after it do not depend on whether it was resumed.
@@ -137,9 +159,10 @@ class OfflineTask:
         if session.resume is None:
             composites.add(label, make())
             return
-        settings = repr((costs, generator.word, self.labels)).encode()
-        own = (self.images[row].tobytes() for row, other in enumerate(self.labels) if other == label)
-        inputs = chain((settings, composites.store.packed().tobytes()), own)
+        settings = repr((costs, generator.word, len(self.labels))).encode()
+        rows = (row for row, other in enumerate(self.labels) if other == label)
+        own = (row.to_bytes(8) + self.images[row].tobytes() for row in rows)
+        inputs: Iterator[Any] = chain((settings, composites.store.packed().data), own)
         composites.add(label, remembered(session.resume, inputs, costs.composition.payload_bytes, make))
 
     def _drawn(self, label: int, generator: Generator) -> Iterator[Pixels]:

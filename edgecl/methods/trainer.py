@@ -73,14 +73,14 @@ class Trainer:
             ]
             shift = Shift(old, len(old) / self.classes, self.precision(replayed / (new + replayed)))
             # The first batches replace BatchNorm's made-up starting statistics, or a few photos would not do.
-            momentum = max(step.NORM_MOMENTUM * fullness, new / (self.images_trained + new))
+            norm_momentum = max(step.NORM_MOMENTUM * fullness, new / (self.images_trained + new))
             self.train(
-                images, labels, replayed, self.recipe.learning_rate * fullness, shift, ledger, momentum
+                images, labels, replayed, self.recipe.learning_rate * fullness, shift, ledger, norm_momentum
             )
             self.images_trained += new
 
         for payload, image, label in zip(payloads, images, labels, strict=False):
-            if exemplars is not None and payload is not None and self.wants(label):
+            if exemplars is not None and payload is not None and self._wants(label):
                 exemplars.offer(payload, image, label, ledger)
 
     def train(
@@ -91,7 +91,7 @@ class Trainer:
         rate: float,
         shift: Shift,
         ledger: Ledger,
-        momentum: float = step.NORM_MOMENTUM,
+        norm_momentum: float,
     ) -> None:
         """The recipe's steps on one batch of new `images` (N, H, W, C), each with a fresh replay."""
         recipe, new = self.recipe, len(images)
@@ -113,7 +113,7 @@ class Trainer:
                 pixels,
                 partial(self.loss.gradient, targets=targets),
                 Sgd(rate, recipe.weight_decay, self.momentum),
-                momentum,
+                norm_momentum,
             )
             del targets
         if self.average:
@@ -132,7 +132,7 @@ class Trainer:
         classes = len(self.memory.classes()) if self.recipe.distils else 0
         return min(self.recipe.precision_cap, replay_share * len(self.memory) / max(classes, 1))
 
-    def wants(self, label: int) -> bool:
+    def _wants(self, label: int) -> bool:
         return not 0 < self.recipe.keep_per_class <= self.memory.class_size(label)
 
     def _replay_count(self, new: int) -> int:
