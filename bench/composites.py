@@ -150,7 +150,8 @@ MIXED = Table(
                 "limits": {"buffer": size},
                 "stream": {"base_classes": 5, "per_class": 500, "test_per_class": 200},
             },
-            column=size,
+            2,
+            size,
         )
         for store in ("raw", "composite+raw", "jpeg", "composite+jpeg")
         for size in ("32KB", "300KB")

@@ -91,6 +91,12 @@ TABLE_7_1 = Table(
 SMALL = {"preset": "dpncl", "model": "compact", "epochs": 10, "batch": 32, "replay": 32, "crop": 2}
 SMALL |= {"learning_rate": 0.02, "base_rate": 0.05}
 GENTLE = {"distill": 0.5, "precision_cap": 3}
+COMPARED: dict[str, dict[str, Any]] = {
+    "replay": {"method": "replay"},
+    "distill": {"method": "distill"},
+    "dpncl": {"method": "dpncl"},
+    "dpncl, gentler teacher": GENTLE,
+}
 
 
 def reduced(row: str, scheme: str, change: dict[str, Any], seeds: int, **limits: Any) -> Case:
@@ -105,14 +111,8 @@ def reduced(row: str, scheme: str, change: dict[str, Any], seeds: int, **limits:
 OVERSAMPLING = Table(
     "CIFAR-10: Table 7.1 on compact, with 5 base classes, 5 steps and 20 examples a class",
     [
-        *(
-            reduced(method, scheme, {"method": method}, 3)
-            for method in ("replay", "dpncl")
-            for scheme in SCHEMES
-        ),
-        *(reduced("distill", scheme, {"method": "distill"}, 1) for scheme in SCHEMES),
+        *(reduced(row, scheme, change, 3) for row, change in COMPARED.items() for scheme in SCHEMES),
         reduced("dpncl, count prior", "bos", {"count_prior": True}, 1),
-        reduced("dpncl, gentler teacher", "bos", GENTLE, 1),
         reduced("CCMCL + dpncl, in 64KB", "bos", {"store": "composite"}, 1, buffer="64KB"),
         reduced("joint", "bos", {"method": "joint"}, 1),
     ],

@@ -1,6 +1,8 @@
 """From the few fields that a user sets to a whole recipe that makes sense."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import chain
 from math import prod
 from typing import Any
 
@@ -85,51 +87,54 @@ def _offline_fields(chosen: Settings) -> list[str]:
     return [f"{name} = {chosen[name]}" for name, asked in asks.items() if asked]
 
 
+def _store_faults(recipe: Recipe, side: int) -> Iterator[str]:
+    method, store = recipe.method, recipe.store
+    if recipe.rehearses and not recipe.replay:
+        yield f"method {method} needs replay of at least 1; finetune does without"
+    if not recipe.rehearses and recipe.replay:
+        yield f"method {method} keeps no buffer, so replay must be 0"
+    if not recipe.rehearses and (recipe.condenses or recipe.retrain):
+        yield f"method {method} keeps no buffer, so it has no composites and nothing to retrain on"
+    if method in OWN_STORES and (store != OWN_STORES[method] or not recipe.retrain):
+        yield f"method {method} retrains on store {OWN_STORES[method]}; leave store and retrain unset"
+    if recipe.keeps_everything and (recipe.select != "random" or recipe.keep_per_class):
+        yield "method joint keeps every image, so select and keep_per_class cannot be changed"
+    if store == "composite" and recipe.select != "none":
+        yield (
+            f"select {recipe.select} picks among real images, and store composite keeps none; "
+            "composite+raw and composite+jpeg keep both kinds"
+        )
+    if store != "composite" and recipe.select == "none":
+        yield f"store {store} keeps real images, so select cannot be none"
+    if store == "composite" and recipe.scenario == "domain":
+        yield "a class is condensed once, and in the domain scenario every class returns"
+    if recipe.condenses and side < 8:
+        yield f"condensation needs images of at least 8x8, and these have a side of {side}"
+    if recipe.condenses and recipe.start == "random" and not recipe.restarts:
+        yield "with a random start and no restarts, composites would stay noise"
+    if recipe.bits not in (32, 16, 8, 4):
+        yield f"bits must be 32, 16, 8 or 4, not {recipe.bits}"
+
+
+def _training_faults(recipe: Recipe, side: int) -> Iterator[str]:
+    if recipe.retrain and recipe.method in ("ace", "distill", "dpncl"):
+        yield f"retrain trains on the buffer alone, and method {recipe.method} needs new images too"
+    if recipe.method == "dpncl" and recipe.prior:
+        yield "method dpncl has a prior of its own, so prior must be off"
+    if not recipe.offline and (asking := _offline_fields(asdict(recipe))):
+        yield f"{asking[0]} needs a whole task, so offline cannot be off"
+    if recipe.task_steps and recipe.epochs > 1:
+        yield "task_steps and epochs both say how long to train; set task_steps to 0, or leave epochs at 1"
+    if recipe.task_steps and recipe.train_share < 1:
+        yield "task_steps fixes how long to train, so train_share must be 1"
+    if recipe.offline and recipe.batch + recipe.replay < 2:
+        yield "an offline step needs at least 2 images"
+    if recipe.crop >= side:
+        yield f"crop {recipe.crop} must be less than the image's side, {side}"
+
+
 def check(recipe: Recipe, input_shape: Shape) -> None:
     """Refuses the combinations that make no sense."""
-    method, store, side = recipe.method, recipe.store, min(input_shape[1:])
-    offline_fields, synthetic = _offline_fields(asdict(recipe)), store == "composite"
-    faults = {
-        f"method {method} needs replay of at least 1; finetune does without": recipe.rehearses
-        and not recipe.replay,
-        f"method {method} keeps no buffer, so replay must be 0": not recipe.rehearses and recipe.replay,
-        f"method {method} keeps no buffer, so it has no composites and nothing to retrain on": (
-            not recipe.rehearses and (recipe.condenses or recipe.retrain)
-        ),
-        f"method {method} retrains on store {OWN_STORES.get(method)}; leave store and retrain unset": (
-            method in OWN_STORES and (store != OWN_STORES[method] or not recipe.retrain)
-        ),
-        "method joint keeps every image, so select and keep_per_class cannot be changed": (
-            method == "joint" and (recipe.select != "random" or recipe.keep_per_class)
-        ),
-        f"select {recipe.select} picks among real images, and store composite keeps none; "
-        "composite+raw and composite+jpeg keep both kinds": synthetic and recipe.select != "none",
-        f"store {store} keeps real images, so select cannot be none": not synthetic
-        and recipe.select == "none",
-        "a class is condensed once, and in the domain scenario every class returns": (
-            synthetic and recipe.scenario == "domain"
-        ),
-        f"condensation needs images of at least 8x8, and these have a side of {side}": recipe.condenses
-        and side < 8,
-        "with a random start and no restarts, composites would stay noise": (
-            recipe.condenses and recipe.start == "random" and not recipe.restarts
-        ),
-        f"retrain trains on the buffer alone, which leaves method {method} no new images and no teacher": (
-            recipe.retrain and method in ("ace", "distill", "dpncl")
-        ),
-        "method dpncl has a prior of its own, so prior must be off": method == "dpncl" and recipe.prior,
-        f"{' and '.join(offline_fields)} needs a whole task, so offline cannot be off": (
-            offline_fields and not recipe.offline
-        ),
-        "task_steps and epochs both say how long to train; set task_steps to 0, or leave epochs at 1": (
-            recipe.task_steps and recipe.epochs > 1
-        ),
-        "task_steps fixes how long to train, so train_share must be 1": recipe.task_steps
-        and recipe.train_share < 1,
-        "an offline step needs at least 2 images": recipe.offline and recipe.batch + recipe.replay < 2,
-        f"bits must be 32, 16, 8 or 4, not {recipe.bits}": recipe.bits not in (32, 16, 8, 4),
-        f"crop {recipe.crop} must be less than the image's side, {side}": recipe.crop >= side,
-    }
-    for fault, found in faults.items():
-        if found:
-            raise InputError(fault)
+    side = min(input_shape[1:])
+    for fault in chain(_store_faults(recipe, side), _training_faults(recipe, side)):
+        raise InputError(fault)

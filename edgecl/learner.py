@@ -83,9 +83,8 @@ class Learner:
         self._names: list[Label] = []
         self._outputs: dict[Label, int] = {}  # in the task scenario, of the latest task alone
         channels, height, width = self.input_shape
-        self._waiting = np.zeros(
-            (0 if costs.recipe.offline else costs.recipe.batch, height, width, channels), np.uint8
-        )
+        room = 0 if costs.recipe.offline else costs.recipe.batch
+        self._waiting = np.zeros((room, height, width, channels), np.uint8)
         self._waiting_outputs: list[int] = []
         self._images_received = self._base_macs = 0
 

@@ -62,8 +62,9 @@ class Images:
         if isinstance(images, str | bytes) or not hasattr(images, "__len__"):
             raise InputError(f"images must be an array or a list of images, not a {type(images).__name__}")
         self.shape = shape
-        self.images: Any
-        self.images = np.asarray(images) if hasattr(images, "__array__") else list(images)
+        self.images: Any = np.asarray(images) if hasattr(images, "__array__") else images
+        if not hasattr(self.images, "__getitem__"):  # such as a dictionary's values
+            self.images = list(self.images)
         alike = isinstance(self.images, np.ndarray) and self.images.dtype != object
         if alike and self.images.ndim < 3 and self.images.shape != (0,):
             raise InputError(f"images must be N x H x W or N x H x W x C, not {self.images.shape}")
