@@ -10,7 +10,7 @@ import numpy as np
 import edgecl
 from bench.table import Figures
 from edgecl.data.read import read_dataset
-from edgecl.data.streams import class_incremental
+from edgecl.data.streams import make_scenario
 
 VALIDATION_SHARE = 0.1
 DATA_NAMES = {
@@ -28,10 +28,10 @@ dataset = cache(read_dataset)
 def final_accuracy(path: Path, settings: dict[str, Any], seed: int) -> Figures:
     """Five tasks, classes in order. With `validation`, the test set is not touched."""
     data = dataset(path).hold_out(VALIDATION_SHARE, seed=0) if settings.get("validation") else dataset(path)
-    tasks = class_incremental(data, per_class=settings.get("per_class"), seed=seed).tasks
+    tasks = make_scenario(data, per_class=settings.get("per_class"), seed=seed).tasks
     if "long_task" in settings:
         index = settings["long_task"]
-        long = class_incremental(data, per_class=10 * settings["per_class"], seed=seed).tasks[index]
+        long = make_scenario(data, per_class=10 * settings["per_class"], seed=seed).tasks[index]
         tasks[index] = replace(tasks[index], train=long.train)
     learner = edgecl.Learner(
         data.shape,

@@ -11,17 +11,18 @@ from edgecl.export.runtime import run_onnx
 import edgecl
 from bench.accuracy import dataset
 from bench.table import Case, Figures, Measured, Table
-from edgecl.data.streams import class_incremental
+from edgecl.data.streams import make_scenario
 
 
 def export_both(path: Path, settings: dict[str, Any], seed: int) -> Figures:
     data = dataset(path)
     assert data.test is not None
     learner = edgecl.Learner(data.shape, len(data.classes), seed, recipe=settings["recipe"])
-    for task in class_incremental(data, per_class=settings["per_class"], seed=seed).tasks:
+    for task in make_scenario(data, per_class=settings["per_class"], seed=seed).tasks:
         learner.learn(task.train.images, task.train.labels)
-    small, seen = checked_int8(learner, stored_images(learner))
-    files = (checked_onnx(learner)[0], small)
+    whole, _ = checked_onnx(learner)
+    small, seen = checked_int8(learner, whole, stored_images(learner))
+    files = (whole, small)
     plain, rounded = (
         np.array(learner.classes)[run_onnx(file, data.test.images, 100).argmax(axis=1)] for file in files
     )

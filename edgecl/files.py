@@ -26,14 +26,20 @@ def blamed_on(path: Path | str, *also: type[BaseException]) -> Iterator[None]:
         raise InputError(f"{path}: {error}") from error
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    with blamed_on(path, tomllib.TOMLDecodeError):
-        if path.stat().st_size > LARGEST_TOML_BYTES:
-            raise InputError(f"a TOML file may have at most {LARGEST_TOML_BYTES:,} bytes")
+def read_text(path: Path, what: str, largest: int) -> str:
+    with blamed_on(path):
+        if path.stat().st_size > largest:
+            raise InputError(f"{what} may have at most {largest:,} bytes")
         try:
-            return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            return path.read_text(encoding="utf-8-sig")
         except UnicodeDecodeError as error:
             raise InputError("not UTF-8 text; save it as UTF-8") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, "a TOML file", LARGEST_TOML_BYTES)
+    with blamed_on(path, tomllib.TOMLDecodeError):
+        return tomllib.loads(text)
 
 
 def field_name(key: object) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from edgecl.export.graph import LOGITS
 from edgecl.export.onnx_file import float_model
-from edgecl.export.runtime import as_input, open_session, run_onnx, runtime
+from edgecl.export.runtime import feeds, open_session, run_onnx, runtime
 from numpy.typing import NDArray
 
 from edgecl.errors import ExportMismatch, InputError
@@ -51,15 +51,18 @@ def stored_images(learner: Learner) -> NDArray[np.uint8]:
 
 
 def checked_int8(
-    learner: Learner, images: NDArray[np.uint8], batch: int | None = None, task: int | None = None
+    learner: Learner,
+    plain: bytes,
+    images: NDArray[np.uint8],
+    batch: int | None = None,
+    task: int | None = None,
 ) -> tuple[bytes, Comparison]:
-    """Half of `images` (N, H, W, C) set the activations' ranges, and the others check the result."""
+    """Half of `images` (N, H, W, C) set the activations' ranges, and the others compare it with `plain`."""
     if len(images) < FEWEST_IMAGES:
         raise InputError(f"int8 needs at least {FEWEST_IMAGES} images to calibrate on, not {len(images)}")
     calibration, unseen = np.array_split(
         images[np.random.default_rng(0).permutation(_spread(len(images)))], 2
     )
-    plain = float_model(learner, batch, task).SerializeToString()
     content = _quantised(float_model(learner, batch, task, for_int8=True), calibration, batch or 1)
     expected, logits = (run_onnx(file, unseen, batch or 1) for file in (plain, content))
     error, size = (float(np.sqrt(np.mean(np.square(values)))) for values in (logits - expected, expected))
@@ -68,7 +71,7 @@ def checked_int8(
             f"the int8 model's logits differ from the float one's by {error:.3g}, of {size:.3g}"
         )
     agreement = float(np.mean(logits.argmax(axis=1) == expected.argmax(axis=1)))
-    timed = unseen.take(range(batch or 1), axis=0, mode="wrap")
+    timed = next(feeds(unseen, batch or 1))
     return content, Comparison(len(unseen), agreement, len(plain), *_milliseconds([content, plain], timed))
 
 
@@ -80,11 +83,10 @@ class _Batches:
     """What ONNX Runtime reads calibration data from."""
 
     def __init__(self, images: NDArray[np.uint8], batch: int) -> None:
-        starts = range(0, len(images), batch)
-        self.batches = (images.take(range(start, start + batch), axis=0, mode="wrap") for start in starts)
+        self.feeds = feeds(images, batch)
 
     def get_next(self) -> dict[str, Any] | None:
-        return next(({IMAGES: as_input(images)} for images in self.batches), None)
+        return next(self.feeds, None)
 
 
 def _quantised(model: onnx.ModelProto, calibration: NDArray[np.uint8], batch: int) -> bytes:
@@ -139,11 +141,11 @@ def _without_advice() -> Iterator[None]:
         logging.disable(before)
 
 
-def _milliseconds(files: list[bytes], images: NDArray[np.uint8]) -> list[float]:
+def _milliseconds(files: list[bytes], inputs: dict[str, Any]) -> list[float]:
     """The files take turns, so that a busy machine slows them alike."""
-    sessions, inputs = [open_session(file, threads=1) for file in files], {IMAGES: as_input(images)}
+    sessions = [open_session(file, threads=1) for file in files]
     seconds: list[list[float]] = [[] for _ in files]
-    for _ in range(max(3, TIMED_RUNS // len(images))):
+    for _ in range(max(3, TIMED_RUNS // len(inputs[IMAGES]))):
         for session, times in zip(sessions, seconds, strict=True):
             started = time.perf_counter()
             session.run(None, inputs)

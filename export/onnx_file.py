@@ -37,7 +37,7 @@ def checked_onnx(learner: Learner, batch: int | None = None, task: int | None = 
     if batch is not None:
         batch = whole_number("batch", batch, 1, LARGEST_BATCH)
     images = _probe_images(learner)
-    expected = np.concatenate(list(learner._logits(images)))[:, _outputs(learner, task)]
+    expected = np.concatenate(list(learner._logits(images)))[:, exported_outputs(learner, task)]
     content: bytes = float_model(learner, batch, task).SerializeToString()
     difference = float(np.abs(run_onnx(content, images, batch or len(images)) - expected).max())
     if not difference <= TOLERANCE * max(1.0, float(np.abs(expected).max())):
@@ -48,7 +48,7 @@ def checked_onnx(learner: Learner, batch: int | None = None, task: int | None = 
 def float_model(
     learner: Learner, batch: int | None, task: int | None, for_int8: bool = False
 ) -> onnx.ModelProto:
-    trainer, outputs = learner._trainer, _outputs(learner, task)
+    trainer, outputs = learner._trainer, exported_outputs(learner, task)
     layers, weights = trainer.costs.layers, as_arrays(trainer.predicting_weights)
     metadata: dict[str, Any] = {"classes": learner.classes[outputs]}
     if trainer.recipe.scenario == "task" and task is None:
@@ -59,7 +59,7 @@ def float_model(
     return build_model(layers, weights, kept, metadata, batch, INT8_VERSIONS if for_int8 else VERSIONS)
 
 
-def _outputs(learner: Learner, task: int | None) -> slice:
+def exported_outputs(learner: Learner, task: int | None) -> slice:
     return slice(None) if task is None else learner._outputs_of(task)
 
 

@@ -1,6 +1,7 @@
 """Running an ONNX file in ONNX Runtime."""
 
 import os
+from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
@@ -27,12 +28,13 @@ def as_input(images: NDArray[np.uint8]) -> NDArray[np.float32]:
     return np.ascontiguousarray(images.transpose(0, 3, 1, 2), np.float32) / np.float32(255)
 
 
-def run_onnx(content: bytes, images: NDArray[np.uint8], batch: int) -> NDArray[np.float32]:
-    """`images` (N, H, W, C) -> logits (N, classes), in batches of exactly `batch`."""
-    session = open_session(content)
-    logits: list[Any] = []
+def feeds(images: NDArray[np.uint8], batch: int) -> Iterator[dict[str, NDArray[np.float32]]]:
+    """A model's inputs, in batches of exactly `batch`. The last is filled up with the first images."""
     for start in range(0, len(images), batch):
-        logits += session.run(
-            None, {IMAGES: as_input(images.take(range(start, start + batch), 0, mode="wrap"))}
-        )
-    return np.concatenate(logits)[: len(images)]
+        yield {IMAGES: as_input(images.take(range(start, start + batch), axis=0, mode="wrap"))}
+
+
+def run_onnx(content: bytes, images: NDArray[np.uint8], batch: int) -> NDArray[np.float32]:
+    """`images` (N, H, W, C) -> logits (N, classes)."""
+    session = open_session(content)
+    return np.concatenate([session.run(None, inputs)[0] for inputs in feeds(images, batch)])[: len(images)]

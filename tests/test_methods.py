@@ -10,7 +10,7 @@ from edgecl.buffer.codecs import Raw
 from edgecl.buffer.memory import Memory
 from edgecl.buffer.sizing import Sizing
 from edgecl.buffer.store import record
-from edgecl.data.streams import class_incremental
+from edgecl.data.streams import make_scenario
 from edgecl.defaults import complete
 from edgecl.evaluation.play import play
 from edgecl.generator import Generator
@@ -95,4 +95,4 @@ def test_the_average_starts_short_and_grows_to_its_window():
 )
 def test_rehearsal_remembers_real_classes_and_finetuning_forgets(fashion, recipe, lowest, highest):
     learner = edgecl.Learner(fashion.shape, limits=edgecl.Limits(buffer="150KB"), recipe=recipe)
-    assert lowest < np.mean(play(learner, class_incremental(fashion))[-1].accuracies) < highest
+    assert lowest < np.mean(play(learner, make_scenario(fashion))[-1].accuracies) < highest

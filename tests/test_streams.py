@@ -8,7 +8,7 @@ from edgecl import InputError
 from edgecl.data.camera import CAMERA_STREAMS
 from edgecl.data.dataset import make_dataset
 from edgecl.data.domains import DOMAINS
-from edgecl.data.streams import class_incremental, make_scenario, parse_order
+from edgecl.data.streams import make_scenario, parse_order
 
 CAMERAS = [camera for count in range(4) for camera in combinations(CAMERA_STREAMS, count)]
 
@@ -31,7 +31,7 @@ def class_sizes(scenario):
 def test_tasks_follow_the_class_order_and_the_caps(fashion):
     order = parse_order("9, 8,7,6,5,4,3,2,1,0", fashion)
     assert order == parse_order(",".join(reversed(fashion.classes)), fashion)
-    tasks = class_incremental(fashion, 3, order, per_class=20, test_per_class=5).tasks
+    tasks = make_scenario(fashion, tasks=3, order=order, per_class=20, test_per_class=5).tasks
     assert [task.classes for task in tasks] == [[9, 8, 7, 6], [5, 4, 3], [2, 1, 0]]
     assert sorted(tasks[1].train.labels) == [3] * 20 + [4] * 20 + [5] * 20
     assert len(set(tasks[1].train.labels[:10])) > 1
@@ -46,7 +46,7 @@ def test_the_draws_are_those_of_the_recorded_benchmarks(kind):
 
 
 def test_held_out_images_are_not_trained_on():
-    tasks = class_incremental(numbered([10, 1, 1], test=False)).tasks
+    tasks = make_scenario(numbered([10, 1, 1], test=False)).tasks
     assert [(len(task.train), len(task.test)) for task in tasks] == [(8, 2), (1, 0), (1, 0)]
     assert sorted(number for task in tasks for number in numbers(task.train) + numbers(task.test)) == [
         *range(12)

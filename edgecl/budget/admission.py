@@ -96,6 +96,6 @@ class Admission:
             )
 
     def _check_macs(self, sizes: list[TaskSize], classes: int) -> None:
-        if self.costs.recipe.costs_by_the_task:
+        if self.costs.recipe.costs_by_the_task and self.limits.macs_per_image is not None:
             grown = self.costs.with_outputs(max(classes, self.costs.outputs))
             check_macs(grown, sizes, self.limits.macs_per_image, self.credit)

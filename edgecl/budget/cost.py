@@ -192,9 +192,7 @@ class Costs:
         """The largest share of the batches that `macs` an image pay for."""
         if macs is None:
             return 1.0
-        if (
-            self.recipe.costs_by_the_task
-        ):  # nothing is lowered, and `budget.tasks` holds each task to the limit
+        if self.recipe.costs_by_the_task:  # nothing is lowered; `budget.tasks` checks each task
             return float(macs >= self.macs_per_image)
         thousandths = (macs - self.upkeep_macs) * self.recipe.batch * SHARE_STEPS // self._training_macs
         return min(max(thousandths, 0), SHARE_STEPS) / SHARE_STEPS

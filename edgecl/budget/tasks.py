@@ -73,14 +73,14 @@ def _replayed(costs: Costs, size: TaskSize) -> int:
     return min(max(round(total * share), 1), total - 1)
 
 
-def check_macs(costs: Costs, sizes: Iterable[TaskSize], limit: int | None, credit: int = 0) -> None:
+def check_macs(costs: Costs, sizes: Iterable[TaskSize], limit: int, credit: int) -> None:
     """Refuses tasks that, one after another, would at some point have to borrow."""
     needed, macs, images = 0, -credit, 0
     for size in sizes:
         if not size.base:
             macs, images = macs + plan_task(costs, size).macs, images + size.images
             needed = max(needed, ceil(macs / images))
-    if limit is not None and needed > limit:
+    if needed > limit:
         raise DoesNotFit(
             f"for tasks of this size the recipe needs at least {show(needed, COUNTS, round_up=True)} MACs an "
             f"image ({needed:,}; the limit is {show(limit, COUNTS)})",

@@ -10,7 +10,7 @@ from edgecl.cli.request import read_data_for
 from edgecl.cli.text import Result, table
 from edgecl.errors import InputError
 from edgecl.export.int8 import checked_int8, stored_images
-from edgecl.export.onnx_file import checked_onnx
+from edgecl.export.onnx_file import checked_onnx, exported_outputs
 from edgecl.files import check_writable, write_files
 from edgecl.learner import Learner
 
@@ -29,20 +29,20 @@ def main(options: Namespace) -> Result:
     found: dict[str, Any] = {"largest_difference": difference}
     rows = [("logits", f"in ONNX Runtime, within {difference:.0e} of the learner's")]
     if options.to == "onnx-int8":
-        content, (found, rows) = _int8(learner, options)
+        content, (found, rows) = _int8(learner, content, options)
     write_files({options.out: content})
-    classes = learner.classes[slice(None) if options.task is None else learner._outputs_of(options.task)]
+    classes = learner.classes[exported_outputs(learner, options.task)]
     result = {"path": str(options.out), "bytes": len(content), "classes": classes, "batch": options.batch}
     about = f"{show(len(content), DECIMAL)}, {len(classes)} classes, batch {options.batch or 'of any size'}"
     return Result(result | found, table([("wrote", f"{options.out}: {about}"), *rows], "<<"))
 
 
-def _int8(learner: Learner, options: Namespace) -> tuple[bytes, Findings]:
+def _int8(learner: Learner, plain: bytes, options: Namespace) -> tuple[bytes, Findings]:
     if options.calibrate:
         images = read_data_for(learner.input_shape, options.state, options.calibrate, seed=0).train.images
     else:
         images = stored_images(learner)
-    content, seen = checked_int8(learner, images, options.batch, options.task)
+    content, seen = checked_int8(learner, plain, images, options.batch, options.task)
     rows = [
         ("agreement", f"{seen.agreement:.1%} of the float file's answers, on {seen.images} other images"),
         (

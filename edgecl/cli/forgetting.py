@@ -5,7 +5,7 @@ from argparse import Namespace
 from math import ceil
 from typing import Any
 
-from edgecl.cli.request import chosen_shape, read_data
+from edgecl.cli.request import chosen_shape, data_name, read_data
 from edgecl.cli.text import Result, table
 from edgecl.data.dataset import Dataset
 from edgecl.data.streams import Scenario, make_scenario, parse_order
@@ -53,7 +53,7 @@ def main(options: Namespace) -> Result:
         seed,
     )
     recorded = {
-        "data": options.data.resolve().name if options.data else "the embedded sample of Fashion-MNIST",
+        "data": data_name(options),
         "model": model,
         "width": width,
         "input_shape": data.shape,

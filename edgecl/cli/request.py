@@ -124,6 +124,11 @@ def chosen_shape(options: Namespace) -> Shape:
     return checked_shape(options.input or DEFAULT_SHAPE)
 
 
+def data_name(options: Namespace) -> str:
+    """For reports, which hold no local path."""
+    return options.data.resolve().name if options.data else "the embedded sample of Fashion-MNIST"
+
+
 def read_data(options: Namespace, shape: Shape, seed: int) -> Dataset:
     data = read_dataset(options.data, shape, seed, progress=True)
     with blamed_on(options.data or "the embedded sample"):

@@ -10,7 +10,7 @@ from edgecl.budget.admission import Admission
 from edgecl.budget.buffers import plan_buffer
 from edgecl.budget.cost import Costs
 from edgecl.budget.units import COUNTS, show
-from edgecl.cli.request import Request, chosen_settings, chosen_shape, make_request, read_data
+from edgecl.cli.request import Request, chosen_settings, chosen_shape, data_name, make_request, read_data
 from edgecl.cli.text import Result, table
 from edgecl.data.streams import Scenario, make_scenario, parse_order
 from edgecl.defaults import complete
@@ -58,7 +58,7 @@ def main(options: Namespace) -> Result:
         data.shape, request.classes, seed, limits=request.limits, recipe=asdict(costs.recipe)
     )
     stream |= {
-        "data": options.data.resolve().name if options.data else "the embedded sample of Fashion-MNIST",
+        "data": data_name(options),
         "class_order": [data.classes[label] for label in order] if order else data.classes,
     }
     unfinished, by_task = options.out / UNFINISHED, bool(costs.recipe.needs_tasks)

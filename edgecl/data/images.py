@@ -51,6 +51,11 @@ def read_photo(path: Path, shape: Shape) -> NDArray[np.uint8]:
             raise InputError("not an image, or not in a format that can be read") from error
 
 
+def stacked(images: Iterator[NDArray[np.uint8]], shape: Shape, count: int) -> NDArray[np.uint8]:
+    """The next `count` as (count, H, W, C), with only one held on the way."""
+    return np.fromiter(images, np.dtype((np.uint8, (*shape[1:], shape[0]))), count)
+
+
 class Images:
     """A caller's images, all checked before the first is used, and converted one at a time.
 
@@ -85,8 +90,7 @@ class Images:
 
     def take(self, rows: Sequence[int]) -> NDArray[np.uint8]:
         """A copy, (len(rows), H, W, C)."""
-        image_type = np.dtype((np.uint8, (*self.shape[1:], self.shape[0])))
-        return np.fromiter((self[row] for row in rows), image_type, len(rows))
+        return stacked((self[row] for row in rows), self.shape, len(rows))
 
     def _convert(self, image: Any) -> NDArray[np.uint8]:
         if isinstance(image, Image.Image):

@@ -50,7 +50,10 @@ def make_scenario(
     camera: Collection[str] = (),
     seed: int = 0,
 ) -> Scenario:
-    """`tasks` counts those after the base classes. `camera` leaves the base phase as it is."""
+    """`tasks` counts those after the base classes, and early ones get the classes that are left over.
+
+    Each task's images are shuffled. `camera` leaves the base phase as it is.
+    """
     order = order or list(range(len(data.classes)))
     mixed = [name for name in MIXED if name in camera]
     _check_choices(kind, camera, base_classes, len(order))
@@ -77,20 +80,6 @@ def make_scenario(
         stages = mix(trains, "gradual" in camera, "returning" in camera, camera_generator)
         cut[-count:] = [replace(task, train=stage) for task, stage in zip(cut[-count:], stages, strict=True)]
     return Scenario(data, cut, held_out, kind, base=bool(base), bounded=not mixed)
-
-
-def class_incremental(
-    data: Dataset,
-    tasks: int | None = None,
-    order: list[int] | None = None,
-    per_class: int | None = None,
-    test_per_class: int | None = None,
-    seed: int = 0,
-) -> Scenario:
-    """Each task brings new classes, its images shuffled. Early tasks get the classes that are left over."""
-    return make_scenario(
-        data, tasks=tasks, order=order, per_class=per_class, test_per_class=test_per_class, seed=seed
-    )
 
 
 def _check_choices(kind: str, camera: Collection[str], base_classes: int, classes: int) -> None:

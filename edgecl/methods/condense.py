@@ -1,16 +1,14 @@
 """Condensing one class into components and weights: the thesis' Algorithm 3."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from itertools import islice
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from edgecl.budget.condensation import START_STEPS, Condensation
 from edgecl.buffer.codecs import Pixels
 from edgecl.buffer.composites import Composites
+from edgecl.data.images import stacked
 from edgecl.errors import InputError
 from edgecl.generator import Generator
 from edgecl.methods.factors import Factors
@@ -38,12 +36,12 @@ def condense(
 ) -> Factors:
     """`real` draws images (H, W, C) of the class without end. `advance` is called after each proxy step."""
     recipe, sizes = costs.recipe, costs.composition
-    image_type = np.dtype((np.uint8, (*sizes.shape[1:], sizes.shape[0])))
 
     def batch(images: Iterator[Pixels], count: int) -> Tensor:
-        return as_floats(np.fromiter(islice(images, count), image_type, count), device)
+        return as_floats(stacked(images, sizes.shape, count), device)
 
-    with _in_full_precision():
+    # CUDA's convolutions round to ten bits by default, which is as much as the nudge changes.
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
         seeded = torch.Generator().manual_seed(generator.below(2**32))
         factors = Factors(sizes, recipe.start == "real", seeded, device)
         if recipe.start == "real":
@@ -75,10 +73,3 @@ def _fit(factors: Factors, targets: Tensor) -> None:
         factors.descend(images, images - targets, START_RATE * (1 - done / START_STEPS))
         del images
     factors.forget_gradients()
-
-
-@contextmanager
-def _in_full_precision() -> Iterator[None]:
-    """CUDA's convolutions round to ten bits by default, which is as much as the nudge changes."""
-    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-        yield

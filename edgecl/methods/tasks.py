@@ -99,8 +99,8 @@ class OfflineTask:
     def _gathered(self, rows: list[int]) -> Pixels:
         """As the buffer would give them back."""
         images, exemplars = self.images.take(rows), self.trainer.memory.exemplars
-        for image in images:
-            if exemplars is not None and not self.plan.condenses:
+        if exemplars is not None and not self.plan.condenses:
+            for image in images:
                 exemplars.recode(image, self.ledger)
         return images
 

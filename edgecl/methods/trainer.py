@@ -21,7 +21,15 @@ from edgecl.methods.distillation import LOSSES
 from edgecl.methods.losses import CrossEntropy, Shift, Targets
 from edgecl.methods.replay import DRAWS
 from edgecl.methods.updates import Average, Momentum, Sgd
-from edgecl.models.weights import Weights, add_output, as_arrays, copy_arrays, initial_weights, initialise
+from edgecl.models.weights import (
+    Weights,
+    add_output,
+    as_arrays,
+    copied,
+    copy_arrays,
+    initial_weights,
+    initialise,
+)
 
 
 class Trainer:
@@ -67,11 +75,7 @@ class Trainer:
         # thousands taught.
         fullness, replayed = new / self.recipe.batch, self._replay_count(new)
         if self._affords(new, replayed) and self._has_statistics(new + replayed):
-            # With no task to go by, a class is old if none of the new images has it.
-            old = [
-                label for label in range(self.classes if self.recipe.distils else 0) if label not in labels
-            ]
-            shift = Shift(old, len(old) / self.classes, self.precision(replayed / (new + replayed)))
+            shift = self._stream_shift(labels, replayed) if self.recipe.distils else Shift()
             # The first batches replace BatchNorm's made-up starting statistics, or a few photos would not do.
             norm_momentum = max(step.NORM_MOMENTUM * fullness, new / (self.images_trained + new))
             self.train(
@@ -98,9 +102,8 @@ class Trainer:
         pixels = np.empty((new + replayed, *images.shape[1:]), np.uint8)
         for _ in range(recipe.steps):
             pixels[:new], labels = images, labels[:new]
-            for row, slot in enumerate(
-                DRAWS[recipe.replay_by](self.memory, replayed, self.replay_generator), new
-            ):
+            slots = DRAWS[recipe.replay_by](self.memory, replayed, self.replay_generator)
+            for row, slot in enumerate(slots, start=new):
                 pixels[row], label = self.memory.example(slot, ledger)
                 labels.append(label)
             augment(pixels, recipe.crop, recipe.flip, self.augment_generator)
@@ -119,6 +122,11 @@ class Trainer:
         if self.average:
             self.average.follow(self.weights, new or replayed)
 
+    def _stream_shift(self, labels: list[int], replayed: int) -> Shift:
+        """With no task to go by, a class is old if none of the new images has it."""
+        old = [label for label in range(self.classes) if label not in labels]
+        return Shift(old, len(old) / self.classes, self.precision(replayed / (len(labels) + replayed)))
+
     def _taught(self, pixels: Pixels, shift: Shift, ledger: Ledger) -> torch.Tensor | None:
         """The teacher's logits (N, outputs). Like the student, it normalises by the batch."""
         if not self.recipe.distils or not shift.old:
@@ -129,8 +137,8 @@ class Trainer:
 
     def precision(self, replay_share: float) -> float:
         """DPNCL's scale for an old class's concentration: its examples, weighted as in a batch."""
-        classes = len(self.memory.classes()) if self.recipe.distils else 0
-        return min(self.recipe.precision_cap, replay_share * len(self.memory) / max(classes, 1))
+        classes = max(len(self.memory.classes()), 1)
+        return min(self.recipe.precision_cap, replay_share * len(self.memory) / classes)
 
     def _wants(self, label: int) -> bool:
         return not 0 < self.recipe.keep_per_class <= self.memory.class_size(label)
@@ -168,7 +176,7 @@ class Trainer:
 
     def appoint_teacher(self) -> None:
         if self.recipe.distils:
-            self.teacher = {name: tensor.clone() for name, tensor in self.predicting_weights.items()}
+            self.teacher = copied(self.predicting_weights)
 
     def start_afresh(self) -> None:
         initialise(self.weights, self.costs.layers, self.order_generator.below(2**32))

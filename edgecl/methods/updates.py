@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from edgecl.models.layers import Layer
-from edgecl.models.weights import Weights, as_arrays, copy_arrays
+from edgecl.models.weights import Weights, as_arrays, copied, copy_arrays, zeros_for_trained
 
 
 class Momentum:
@@ -15,8 +14,7 @@ class Momentum:
 
     def __init__(self, layers: tuple[Layer, ...], factor: float) -> None:
         self.factor = factor
-        shapes = {name: shape for layer in layers for name, shape in layer.trained.items()}
-        self.velocity = {name: torch.zeros(shape, dtype=torch.float32) for name, shape in shapes.items()}
+        self.velocity = zeros_for_trained(layers)
 
     def rest(self) -> None:
         for tensor in self.velocity.values():
@@ -53,7 +51,7 @@ class Average:
     GROWTH = 0.3  # images of window for each image learned since the last new class
 
     def __init__(self, weights: Weights, window: int) -> None:
-        self.weights = {name: tensor.clone() for name, tensor in weights.items()}
+        self.weights = copied(weights)
         self.window = window
         self.images_since_new_class = 0
 

@@ -30,6 +30,16 @@ def initialise(weights: Weights, layers: tuple[Layer, ...], seed: int) -> None:
                 weights[name].fill_(1 if name.endswith((".weight", ".variance")) else 0)
 
 
+def copied(weights: Weights) -> Weights:
+    return {name: tensor.clone() for name, tensor in weights.items()}
+
+
+def zeros_for_trained(layers: tuple[Layer, ...], dtype: torch.dtype = torch.float32) -> Weights:
+    return {
+        name: torch.zeros(shape, dtype=dtype) for layer in layers for name, shape in layer.trained.items()
+    }
+
+
 def add_output(weights: Weights) -> None:
     """Gives the head one more class, with weights of zero."""
     for name in ("head.weight", "head.bias"):

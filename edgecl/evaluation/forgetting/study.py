@@ -18,7 +18,7 @@ from edgecl.evaluation.forgetting.integral import integrate
 from edgecl.evaluation.forgetting.loss import Score, TaskLoss, training_gradient
 from edgecl.methods.updates import Momentum, Sgd
 from edgecl.models.layers import Layer
-from edgecl.models.weights import Weights, initial_weights
+from edgecl.models.weights import Weights, copied, initial_weights, zeros_for_trained
 from edgecl.progress import progress_bar
 
 MOMENTUM = 0.9
@@ -92,8 +92,7 @@ class Study:
         before, after = self.scores(start), self.scores(end)
         assert before[0]
         assert after[0]
-        shapes = {name: shape for layer in self.layers for name, shape in layer.trained.items()}
-        shares = {name: torch.zeros(shape, dtype=torch.float64) for name, shape in shapes.items()}
+        shares = zeros_for_trained(self.layers, torch.float64)
         findings = Findings(before, after, after[0].loss - before[0].loss, shares)
         with progress_bar(protocol.second_steps * protocol.batch, progress) as bar:
             self.track(start, findings, bar)
@@ -153,7 +152,3 @@ class Study:
             )
             start = end
             bar.update(self.protocol.batch)
-
-
-def copied(weights: Weights) -> Weights:
-    return {name: tensor.clone() for name, tensor in weights.items()}
