@@ -8,17 +8,23 @@ import torch
 
 from bench.accuracy import DATA_NAMES
 from bench.composites import COMPOSITES, IDEAS, MIXED, TABLE_6_2, TABLE_6_3
+from bench.curves import CURVES, plot
 from bench.dpncl import ONLINE, OVERSAMPLING, TABLE_7_1
 from bench.efficiency import EFFICIENCY
 from bench.forgetting import TABLE_4
 from bench.int8 import INT8
-from bench.recipes import ABLATION, LADDER
+from bench.known import BASE, FEW, SIZES
+from bench.recipes import ABLATION, LADDER, QUALITY
+from bench.shares import SHARES
 from bench.speed import SPEED, STARTUP
+from bench.targets import TARGETS
 from bench.thesis import TABLE_5_1, TABLE_5_2, TABLE_5_3, TABLE_5_4, TABLE_5_5
 
 RESULTS = Path(__file__).parent / "results"
 TABLES = {
+    "targets": TARGETS,
     "efficiency": EFFICIENCY,
+    "curves": CURVES,
     "table-4": TABLE_4,
     "table-5.1": TABLE_5_1,
     "table-5.2": TABLE_5_2,
@@ -35,8 +41,13 @@ TABLES = {
     "online": ONLINE,
     "ablation": ABLATION,
     "ladder": LADDER,
+    "quality": QUALITY,
+    "few": FEW,
+    "base": BASE,
+    "pretrained-sizes": SIZES,
     "int8": INT8,
     "speed": SPEED,
+    "shares": SHARES,
     "startup": STARTUP,
 }
 
@@ -54,7 +65,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m bench",
         description=__doc__,
-        epilog="\n".join(f"{name:14}{table.about}" for name, table in TABLES.items()),
+        epilog="\n".join(f"{name:18}{table.about}" for name, table in TABLES.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("table", choices=TABLES, metavar="TABLE")
@@ -68,17 +79,25 @@ def main() -> None:
     parser.add_argument(
         "--only", default="", metavar="TEXT", help="run only cells whose row and column say this"
     )
+    parser.add_argument(
+        "--seed", type=int, metavar="N", help="run only this one, to share a cell among processes"
+    )
     parser.add_argument("--seeds", type=int, metavar="N", help="instead of the table's own number")
     parser.add_argument(
         "--results", type=Path, default=RESULTS, metavar="DIR", help="a new one measures afresh"
     )
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the table `curves`, as .svg or .png")
     options = parser.parse_args()
+    if options.plot and options.table != "curves":
+        parser.error("--plot is for the table curves")
 
     torch.set_num_threads(1)
     table, file = TABLES[options.table], options.results / f"{options.table}.jsonl"
     if options.data:
-        for line in table.fill(file, dict(options.data), options.only, options.seeds):
+        for line in table.fill(file, dict(options.data), options.only, options.seeds, options.seed):
             print(line, file=sys.stderr)
+    if options.plot:
+        plot(table.results(file), options.plot)
     print(table.markdown(file))
 
 

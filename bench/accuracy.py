@@ -10,7 +10,7 @@ import numpy as np
 import edgecl
 from bench.table import Figures
 from edgecl.data.read import read_dataset
-from edgecl.data.streams import make_scenario
+from edgecl.data.streams import Task, make_scenario
 
 VALIDATION_SHARE = 0.1
 DATA_NAMES = {
@@ -28,7 +28,8 @@ dataset = cache(read_dataset)
 def final_accuracy(path: Path, settings: dict[str, Any], seed: int) -> Figures:
     """Five tasks, classes in order. With `validation`, the test set is not touched."""
     data = dataset(path).hold_out(VALIDATION_SHARE, seed=0) if settings.get("validation") else dataset(path)
-    tasks = make_scenario(data, per_class=settings.get("per_class"), seed=seed).tasks
+    stream = {name: settings[name] for name in ("per_class", "test_per_class", "camera") if name in settings}
+    tasks = make_scenario(data, seed=seed, **stream).tasks
     if "long_task" in settings:
         index = settings["long_task"]
         long = make_scenario(data, per_class=10 * settings["per_class"], seed=seed).tasks[index]
@@ -42,8 +43,18 @@ def final_accuracy(path: Path, settings: dict[str, Any], seed: int) -> Figures:
     )
     for task in tasks:
         learner.learn(task.train.images, task.train.labels)
+        if settings.get("rehearse"):
+            learner.rehearse()
     learner.flush()
-    assert data.test is not None
+    return scores(learner, tasks)
+
+
+def scores(learner: edgecl.Learner, tasks: list[Task]) -> Figures:
+    right = np.concatenate([learner.predict(task.test.images) == task.test.labels for task in tasks])
+    usage = learner.usage()
     return {
-        "accuracy": round(float(np.mean(np.array(learner.predict(data.test.images)) == data.test.labels)), 4)
+        "accuracy": round(float(right.mean()), 4),
+        "ram_bytes": usage.ram_bytes,
+        "buffer_bytes": usage.buffer_bits // 8,
+        "macs_per_image": usage.macs_total // learner._images_received,
     }

@@ -46,6 +46,7 @@ def run_command(path: Path, settings: dict[str, Any], seed: int) -> Figures:
         report = json.loads(Path(folder, "report.json").read_text())
         model = Path(folder, "model.onnx").read_bytes()
     data, metrics, used = dataset(path), report["metrics"], report["used"]
+    config = report["config"]
     assert data.test is not None
     answers = np.array(report["classes"])[run_onnx(model, data.test.images, batch=100).argmax(axis=1)]
     return {
@@ -56,6 +57,9 @@ def run_command(path: Path, settings: dict[str, Any], seed: int) -> Figures:
             name: round(used[name])
             for name in ("ram_bytes", "buffer_bits", "buffer_examples", "macs_per_image")
         },
+        "network": f"{config['model']} {config['width']}",
+        "step": f"{config['batch']} + {config['replay']}"
+        + (f", {config['steps']} times" if config["steps"] > 1 else ""),
         "model_bits": report["tasks"][-1]["model_bits"],
         "learn_seconds": round(report["timing"]["learn_seconds"]),
     }
@@ -69,7 +73,11 @@ def lay_out(measured: Measured) -> list[list[str]]:
         if not runs:
             rows.append([case.row, "not run", *[""] * 9])
             continue
-        mean = {name: fmean(run[name] for run in runs) for name in runs[0] if name != "settings"}
+        mean = {
+            name: fmean(run[name] for run in runs)
+            for name in runs[0]
+            if name not in ("settings", "network", "step")
+        }
         rows.append(
             [
                 case.row,

@@ -19,6 +19,11 @@ class Widen(nn.Module):
         return pad(values[:, :, ::2, ::2], (0, 0, 0, 0, 0, values.shape[1]))
 
 
+class GlobalMaximum(nn.Module):
+    def forward(self, values: Tensor) -> Tensor:
+        return 0.4 * values.amax(dim=(2, 3))
+
+
 class Block(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int, learned_skip: bool) -> None:
         super().__init__()
@@ -50,7 +55,7 @@ def plain_network(model: str, width: int, shape: Shape, classes: int) -> nn.Sequ
         return nn.Sequential(
             *body, nn.Flatten(), nn.Linear(width * (shape[1] // 8) * (shape[2] // 8), classes)
         )
-    if model == "compact":
+    if model in ("compact", "compact-max"):
         for factor, pooled in ((1, True), (2, True), (4, True), (4, False)):
             conv, norm = conv_norm(channels, factor * width, 3, 1)
             body += [conv, nn.MaxPool2d(2) if pooled else nn.Identity(), norm, nn.ReLU()]
@@ -64,4 +69,5 @@ def plain_network(model: str, width: int, shape: Shape, classes: int) -> nn.Sequ
         for factor in [1] * 5 + [2] * 5 + [4] * 5 if model == "resnet32" else [1, 1, 2, 2, 4, 4, 8, 8]:
             body.append(Block(channels, factor * width, factor * width // channels, model != "resnet32"))
             channels = factor * width
-    return nn.Sequential(*body, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, classes))
+    summary = GlobalMaximum() if model == "compact-max" else nn.AdaptiveAvgPool2d(1)
+    return nn.Sequential(*body, summary, nn.Flatten(), nn.Linear(channels, classes))

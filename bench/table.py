@@ -39,7 +39,12 @@ class Table:
         return [(case, [run for run in runs if run["settings"] == case.settings]) for case in self.cases]
 
     def fill(
-        self, file: Path, data: Mapping[str, Path], only: str = "", seeds: int | None = None
+        self,
+        file: Path,
+        data: Mapping[str, Path],
+        only: str = "",
+        seeds: int | None = None,
+        one_seed: int | None = None,
     ) -> Iterator[str]:
         """Runs what `file` lacks and `data` allows. A run appends a line, so processes can share a table."""
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -47,7 +52,7 @@ class Table:
             path = data.get(case.settings.get("data", self.data))
             if path is None or not case.seeds or only not in f"{case.row} {case.column}":
                 continue
-            for seed in range(seeds or case.seeds):
+            for seed in range(seeds or case.seeds) if one_seed is None else [one_seed]:
                 if all(run["seed"] != seed for run in self.results(file)[index][1]):
                     figures = self.measure(path, case.settings, seed)
                     with file.open("a") as lines:

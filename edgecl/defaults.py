@@ -3,46 +3,63 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import chain
-from math import prod
+from math import ceil, prod
 from typing import Any
 
 from edgecl.errors import InputError
-from edgecl.recipe import DEFAULT_WIDTHS, OWN_STORES, WITHOUT_BUFFER, Recipe, Settings, Shape
+from edgecl.recipe import AUTO, BLOCKS, DEFAULT_WIDTHS, OWN_STORES, WITHOUT_BUFFER, Recipe, Settings, Shape
+
+WHITENED = ("reduced-resnet18", "compact", "compact-max", "resnet32")  # they start with 3x3 and BatchNorm
+PRETRAINED_SIDE = 96  # a network that learned on large photos sees little in a smaller one
+LONGEST_ENLARGED_SIDE = 1024
 
 
 def complete(settings: Settings, input_shape: Shape) -> Recipe:
     """The default recipe with `settings` in it. Some defaults follow from other fields."""
-    model = settings.get("model", "reduced-resnet18")
-    method = settings.get("method", "replay")
+    pretrained, side = settings.get("pretrained", ""), min(input_shape[1:])
+    model = settings.get("model", "resnet18" if pretrained else "reduced-resnet18")
+    if model == AUTO:
+        model = "resnet18" if pretrained else "compact-max" if side >= 8 else "mlp"
+    blocks = settings.get("blocks") or BLOCKS[model]
+    all_frozen = pretrained and settings.get("frozen", blocks) == blocks
+    method = settings.get("method", "slda" if all_frozen and "store" not in settings else "replay")
     rehearses = method not in WITHOUT_BUFFER
     store = settings.get("store", OWN_STORES.get(method, "jpeg"))
+    enlarge = min(ceil(PRETRAINED_SIDE / side), LONGEST_ENLARGED_SIDE // max(input_shape), 32)
     batch = settings.get("batch", 10)
     replay = settings.get("replay", batch if rehearses else 0)
     # A dense network does not share weights between positions, so moving the image only confuses it.
     convolutional = model != "mlp"
-    full_rate = {"reduced-resnet18": 0.04, "compact": 0.1, "mlp": min(0.05, 50 / prod(input_shape))}.get(
-        model, 0.02
-    )
+    full_rate = {
+        "reduced-resnet18": 0.04,
+        "compact": 0.1,
+        "compact-max": 0.1,
+        "mlp": min(0.05, 50 / prod(input_shape)),
+    }.get(model, 0.02)
+    select = {"composite": "none", "latent": "balanced"}.get(store, "random" if method == "joint" else "ess")
     defaults: dict[str, Any] = {
-        "model": model,
         "width": DEFAULT_WIDTHS[model],
-        "method": "replay",
-        "prior": "method" not in settings,  # a named method brings all of its losses
+        "method": method,
+        "prior": "method" not in settings and method != "slda",  # a named method brings all of its losses
         "store": store,
         "quality": 35,
-        "select": "none" if store == "composite" else "random" if method == "joint" else "ess",
+        "select": select,
         "batch": batch,
         "replay": replay,
         "replay_by": "example" if method == "joint" else "class",
         "steps": 1,
         "train_share": 1.0,
-        "crop": min(input_shape[1:]) // 16 if convolutional else 0,
+        "crop": side // 16 if convolutional else 0,
         "flip": convolutional,
         "learning_rate": float(f"{full_rate * min(1, (batch + replay) / 20) ** 0.75:.2g}"),
         "weight_decay": 5e-4,
-        "average": 3000,
+        "average": 0 if method == "slda" else 3000,
         "momentum": 0.0,
         "keep_per_class": 0,
+        "pretrained": pretrained,
+        "frozen": blocks if pretrained or method == "slda" or store == "latent" else 0,
+        "blocks": 0,
+        "enlarge": enlarge if pretrained else 1,
         "scenario": "class",
         "epochs": 1,
         "task_steps": 500 if method in ("ccmcl", "dcgm") and "epochs" not in settings else 0,
@@ -62,10 +79,14 @@ def complete(settings: Settings, input_shape: Shape) -> Recipe:
         "proxy_width": 16,
         "condense_rate": 0.01,
     }
-    chosen = defaults | dict(settings)
+    chosen = defaults | dict(settings) | {"model": model}
     offline = settings.get("offline", bool(_offline_fields(chosen)))
     following = {
         "offline": offline,
+        # These three were measured on streams alone. Jitter slows a residual network, and grey images.
+        "tables": "standard" if offline else "flat",
+        "jitter": 0.3 if model.startswith("compact") and not offline and input_shape[0] == 3 else 0.0,
+        "whiten": model in WHITENED and not offline,
         "distill": 0.5 if offline else 0.0,  # the averaged weights, as a teacher, hold new classes back
         "base_epochs": chosen["epochs"] if chosen["epochs"] > 1 else 5,
         "base_rate": chosen["learning_rate"],
@@ -133,8 +154,37 @@ def _training_faults(recipe: Recipe, side: int) -> Iterator[str]:
         yield f"crop {recipe.crop} must be less than the image's side, {side}"
 
 
+def _frozen_faults(recipe: Recipe, longer_side: int) -> Iterator[str]:
+    model, method, blocks = recipe.model, recipe.method, recipe.blocks or BLOCKS[recipe.model]
+    if recipe.whiten and model not in WHITENED:
+        yield f"whiten is for {', '.join(WHITENED)}"
+    if recipe.pretrained and (model, recipe.width) != ("resnet18", 64):
+        yield "pretrained weights are for resnet18 of width 64; leave model and width unset"
+    if recipe.blocks and "resnet" not in model:
+        yield f"blocks shortens a residual network, and {model} is none"
+    if blocks > BLOCKS[model] or recipe.frozen > blocks:
+        yield f"the network has {min(blocks, BLOCKS[model])} blocks, so blocks and frozen cannot be more"
+    if recipe.enlarge * longer_side > LONGEST_ENLARGED_SIDE:
+        yield f"enlarge {recipe.enlarge} would make a side longer than {LONGEST_ENLARGED_SIDE:,} pixels"
+    if (recipe.frozen or recipe.pretrained) and (recipe.retrain or recipe.condenses):
+        yield "frozen blocks and pretrained weights do not go with retraining or composites"
+    if recipe.frozen and method in ("freeze", "distill", "dpncl"):
+        yield f"method {method} needs the whole network, so frozen must be 0"
+    if recipe.stores_latents and not recipe.frozen:
+        yield "store latent keeps what the frozen blocks give, so frozen cannot be 0"
+    if recipe.stores_latents and recipe.select == "ess":
+        yield "select ess compares pixels, and store latent keeps none"
+    if recipe.offline and not recipe.learns_pixels:
+        yield "method slda and store latent see each image once, so they cannot be offline or have epochs"
+    if method == "slda" and recipe.frozen != blocks:
+        yield f"method slda learns the last layer alone, so frozen must be {blocks}"
+    if method == "slda" and (recipe.average or recipe.prior or recipe.momentum or recipe.steps > 1):
+        yield "method slda takes no SGD steps; leave average, prior, momentum and steps unset"
+
+
 def check(recipe: Recipe, input_shape: Shape) -> None:
     """Refuses the combinations that make no sense."""
-    side = min(input_shape[1:])
-    for fault in chain(_store_faults(recipe, side), _training_faults(recipe, side)):
+    side, longer_side = sorted(input_shape[1:])
+    faults = _frozen_faults(recipe, longer_side), _store_faults(recipe, side), _training_faults(recipe, side)
+    for fault in chain(*faults):
         raise InputError(fault)

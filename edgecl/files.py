@@ -1,6 +1,7 @@
 """Reading settings files, and writing results so that a failure loses nothing."""
 
 import os
+import re
 import secrets
 import shutil
 import tomllib
@@ -12,6 +13,7 @@ from typing import Any
 from edgecl.errors import InputError
 
 LARGEST_TOML_BYTES = 1_000_000
+WEIGHTS_ENDINGS = (".safetensors", ".pth", ".pt", ".bin")
 
 
 @contextmanager
@@ -45,6 +47,19 @@ def read_toml(path: Path) -> dict[str, Any]:
 def field_name(key: object) -> str:
     """`Learning-Rate` and `learning_rate` are the same field."""
     return str(key).strip().lower().replace("-", "_")
+
+
+def is_weights_file(source: str) -> bool:
+    """Anything but `owner/name`, as the Hugging Face Hub has it, is taken for a path."""
+    on_hub = (
+        re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) and Path(source).suffix.lower() not in WEIGHTS_ENDINGS
+    )
+    return bool(source) and not on_hub
+
+
+def weights_name(source: str) -> str:
+    """As states and reports give it, which hold no local path."""
+    return Path(source).name if is_weights_file(source) else source
 
 
 def check_writable(path: Path) -> None:

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -19,18 +20,20 @@ from edgecl.budget.tasks import TaskSize, plan_task
 from edgecl.data.images import Images
 from edgecl.data.labels import Label, checked_labels
 from edgecl.errors import InputError, whole_number
-from edgecl.files import write_files
+from edgecl.files import weights_name, write_files
 from edgecl.interrupts import interrupts_held
 from edgecl.methods.tasks import OfflineTask, Session, open_session
 from edgecl.methods.trainer import Trainer
 from edgecl.migration import UPGRADES
 from edgecl.models.networks import checked_shape
+from edgecl.models.pretrained import pretrained_weights
 from edgecl.presets import gather_settings
 from edgecl.progress import progress_bar
 from edgecl.recipe import DEFAULT_SHAPE, Settings, Shape
 from edgecl.rollback import undone_on_failure
 from edgecl.state import VERSION, State, encode_state, read_state
 
+REHEARSED_PASSES = 10
 DIVERGED = (
     "the learner has diverged: its numbers are no longer finite; start again with a lower learning_rate"
 )
@@ -41,7 +44,7 @@ class Usage:
     ram_bytes: int  # the peak, as the cost model bounds it
     buffer_bits: int
     buffer_examples: int
-    model_bits: int  # weights, BatchNorm's statistics, and their average and teacher
+    model_bits: int  # weights, BatchNorm's statistics, their average and teacher, and a discriminant's sums
     macs_total: int
     base_macs: int = 0  # of the base phase, which `macs_total` leaves out
 
@@ -75,7 +78,13 @@ class Learner:
         limits = limits or Limits()
         settings = gather_settings(preset, recipe, {} if model is None else {"model": model})
         seed = whole_number("seed", seed, 0, 2**32 - 1)
-        self._assemble(fit(settings, checked_shape(input_shape), max_classes, limits), limits, seed)
+        costs = fit(settings, checked_shape(input_shape), max_classes, limits)
+        source = costs.recipe.pretrained
+        weights = pretrained_weights(source, costs.layers) if source else {}
+        self._assemble(
+            replace(costs, recipe=replace(costs.recipe, pretrained=weights_name(source))), limits, seed
+        )
+        self._trainer.adopt(weights)
 
     def _assemble(self, costs: Costs, limits: Limits, seed: int) -> None:
         self._limits, self._seed = limits, seed
@@ -121,6 +130,32 @@ class Learner:
         """Learns from the images that still wait for a full step."""
         with interrupts_held():
             self._learn_waiting()
+
+    def rehearse(self, steps: int | None = None) -> int:
+        """Trains on the buffer alone with the MAC credit that the stream has left, and gives the steps taken.
+
+        It takes at most `steps`, or by default those of a few passes over the buffer.
+        """
+        trainer, recipe, limit = self._trainer, self._trainer.recipe, self._limits.macs_per_image
+        images, ledger = recipe.batch + recipe.replay, trainer.ledger
+        if steps is None:
+            steps = recipe.steps * ceil(REHEARSED_PASSES * len(trainer.memory) / (images * recipe.steps))
+        batches = whole_number("steps", steps, 0, 10**9) // recipe.steps * bool(len(trainer.memory))
+        each = trainer.costs.batch_macs(0, images)
+        if limit is not None:
+            # The stream keeps what it is saving for its next batch.
+            waiting = len(self._waiting_outputs) * trainer.costs.macs_per_image
+            kept = ledger.credit if recipe.train_share < 1 else min(ledger.credit, waiting)
+            batches = min(batches, (limit * self._images_received - ledger.spent - kept) // each)
+        idle, done = Ledger(credit=batches * each), 0
+        with interrupts_held() as interrupted:
+            while done < batches and not interrupted:
+                trainer.rehearse(idle)
+                done += 1
+            ledger.spent += idle.spent
+            if limit is not None:
+                ledger.credit = min(ledger.credit, limit * self._images_received - ledger.spent)
+        return done * recipe.steps
 
     def learn_task(
         self,
@@ -269,7 +304,8 @@ class Learner:
         return encode_state(self._state())
 
     def _check_finite(self) -> None:
-        if not all(np.isfinite(tensor.numpy()).all() for tensor in self._trainer.weights.values()):
+        arrays = (tensor.numpy() for tensor in self._trainer.weights.values())
+        if not all(np.isfinite([array.min(), array.max()]).all() for array in arrays):  # with no copy
             raise InputError(DIVERGED)
 
     def _state(self) -> State:

@@ -18,4 +18,11 @@ def _with_tasks(state: dict[str, dict[str, Any]]) -> None:
     own["base_macs"] = 0
 
 
-UPGRADES: dict[int, Callable[[dict[str, dict[str, Any]]], None]] = {1: _with_tasks}
+def _with_frozen_blocks(state: dict[str, dict[str, Any]]) -> None:
+    """All that version 3 added is switched off, so that the stream goes on as it would have."""
+    state["recipe"] |= {"tables": "standard", "jitter": 0.0, "whiten": False}
+    state["recipe"] |= {"pretrained": "", "frozen": 0, "blocks": 0, "enlarge": 1}
+    state["plan"] |= {"images_at_once": 0, "relu_masks": False, "saved_bits": 32}
+
+
+UPGRADES: dict[int, Callable[[dict[str, dict[str, Any]]], None]] = {1: _with_tasks, 2: _with_frozen_blocks}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from edgecl.errors import InputError
-from edgecl.files import blamed_on, field_name, read_toml
+from edgecl.files import blamed_on, field_name, is_weights_file, read_toml
 from edgecl.recipe import OWN_STORES, WITHOUT_BUFFER, Settings, parse_setting
 
 THESIS_ESS: Settings = {
@@ -18,6 +18,8 @@ THESIS_ESS: Settings = {
     "replay_by": "example",
     "crop": 0,
     "flip": False,
+    "jitter": 0.0,
+    "whiten": False,
     "learning_rate": 0.1,
     "weight_decay": 0.0,
     "average": 0,
@@ -96,6 +98,8 @@ def gather_settings(
         table = read_toml(path)
         with blamed_on(path):
             named, written = _parse(table)
+        if is_weights_file(written.get("pretrained", "")):
+            written["pretrained"] = str(path.parent / Path(written["pretrained"]).expanduser())
     elif recipe is None or hasattr(recipe, "items"):
         named, written = _parse(recipe or {})
     else:

@@ -1,5 +1,6 @@
 """What is learned: the network, the memory, the replay, the loss and the update, as plain typed data."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Real
@@ -15,15 +16,26 @@ DEFAULT_SHAPE: Shape = (3, 32, 32)
 DEFAULT_WIDTHS = {
     "reduced-resnet18": 20,
     "compact": 16,
+    "compact-max": 16,
     "mlp": 100,
     "convnet": 128,
     "resnet32": 16,
     "resnet18": 64,
 }
-METHODS = ("replay", "ace", "finetune", "freeze", "joint", "distill", "dpncl", "ccmcl", "dcgm")
-STORES = ("raw", "jpeg", "composite", "composite+raw", "composite+jpeg")
+BLOCKS = {  # before the last layer
+    "reduced-resnet18": 8,
+    "compact": 4,
+    "compact-max": 4,
+    "mlp": 2,
+    "convnet": 3,
+    "resnet32": 15,
+    "resnet18": 8,
+}
+AUTO = "auto"  # a model that the limits choose; a fitted recipe names the choice
+METHODS = ("replay", "ace", "finetune", "freeze", "joint", "distill", "dpncl", "ccmcl", "dcgm", "slda")
+STORES = ("raw", "jpeg", "latent", "composite", "composite+raw", "composite+jpeg")
 SELECTIONS = ("ess", "reservoir", "random", "balanced", "none")
-WITHOUT_BUFFER = ("finetune", "freeze")
+WITHOUT_BUFFER = ("finetune", "freeze", "slda")
 # The methods that start the network afresh after each task, and train it on this store alone.
 OWN_STORES = {"joint": "raw", "ccmcl": "composite", "dcgm": "composite"}
 SCENARIOS = ("class", "domain", "task")
@@ -38,12 +50,15 @@ def option(about: str, *, among: tuple[str, ...] = (), within: tuple[float, floa
 class Recipe:
     """Every field has a value here. `defaults.complete` makes one from the few that a user sets."""
 
-    model: str = option("the network", among=tuple(DEFAULT_WIDTHS))
+    model: str = option("the network", among=(*DEFAULT_WIDTHS, AUTO))
     width: int = option("channels of the first layer, or the MLP's hidden units", within=(1, 1024))
     method: str = option("how new and stored images are learned", among=METHODS)
     prior: bool = option("correct the loss for the label shares of recent batches")
     store: str = option("how the buffer keeps an image", among=STORES)
     quality: int = option("JPEG quality", within=(1, 100))
+    tables: str = option(
+        "JPEG's quantisation: flat ones keep a small image's detail", among=("flat", "standard")
+    )
     select: str = option("which images stay in the buffer", among=SELECTIONS)
     batch: int = option("new images in a step", within=(1, 1024))
     replay: int = option("stored images in a step", within=(0, 1024))
@@ -52,6 +67,8 @@ class Recipe:
     train_share: float = option("the share of batches that MACs are set aside for", within=(0.01, 1))
     crop: int = option("shift each image by up to this many pixels; 0 is off", within=(0, 128))
     flip: bool = option("mirror half of the images; switch it off for digits and text")
+    jitter: float = option("how far contrast, brightness and colour vary; 0 is off", within=(0, 1))
+    whiten: bool = option("train the first convolution as if its pixels were uncorrelated")
     learning_rate: float = option("SGD's step size", within=(1e-6, 10))
     weight_decay: float = option("SGD's weight decay", within=(0, 0.1))
     average: int = option("predict with weights averaged over this many images; 0 is off", within=(0, 10**7))
@@ -59,6 +76,13 @@ class Recipe:
     keep_per_class: int = option(
         "store no more of a class, or offline of a class from one task; 0 is no cap", within=(0, 10**7)
     )
+
+    pretrained: str = option("ResNet18 weights to start from: a file, or a name on the Hugging Face Hub")
+    frozen: int = option(
+        "leading blocks that stay as pretrained, or as the base phase left them", within=(0, 15)
+    )
+    blocks: int = option("residual blocks that the network keeps; 0 is all", within=(0, 15))
+    enlarge: int = option("the network first enlarges each image this many times", within=(1, 32))
 
     scenario: str = option("what changes from task to task", among=SCENARIOS)
     offline: bool = option("train on a whole task at a time, and fill the buffer once for it")
@@ -76,7 +100,7 @@ class Recipe:
     precision_cap: float = option("the largest scale of dpncl's squared term", within=(0, 1000))
     count_prior: bool = option("take dpncl's prior from counts, as the thesis' code does, not from shares")
 
-    bits: int = option("of each value in a composite: 32, 16, 8 or 4", within=(4, 32))
+    bits: int = option("of each value in a composite or a latent: 32, 16, 8 or 4", within=(4, 32))
     component_size: float = option("a component's side over the image's; 0 follows the budget", within=(0, 1))
     examples_per_component: int = option("composed from a class's components", within=(1, 64))
     start: str = option("what condensation starts from", among=("real", "random"))
@@ -99,6 +123,15 @@ class Recipe:
     @property
     def condenses(self) -> bool:
         return self.store.startswith("composite")
+
+    @property
+    def stores_latents(self) -> bool:
+        return self.rehearses and self.store == "latent"
+
+    @property
+    def learns_pixels(self) -> bool:
+        """If not, an image goes through the frozen blocks once, as it came, and only their output is used."""
+        return self.method != "slda" and not self.stores_latents
 
     @property
     def distils(self) -> bool:
@@ -134,6 +167,10 @@ def parse_setting(key: str, value: object) -> tuple[str, Any]:
         raise InputError(f"{key!r} is not a recipe field; the fields are {', '.join(FIELDS)}")
     kind, rules = FIELDS[name].type, FIELDS[name].metadata
     word = str(value).strip().lower()
+    if kind is str and not rules["among"]:
+        if not isinstance(value, str | os.PathLike):
+            raise InputError(f"{name} must be a path or a name, not {value!r}")
+        return name, os.fspath(value).strip()
     if kind is str:
         if word not in rules["among"]:
             raise InputError(f"{name} must be one of {', '.join(rules['among'])}, not {value!r}")

@@ -15,7 +15,7 @@ from edgecl.files import blamed_on
 
 State = dict[str, dict[str, Any]]  # part -> name -> an array, or anything that JSON holds
 
-VERSION = 2
+VERSION = 3
 LARGEST_STATE_BYTES = 4_000_000_000
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from edgecl.models.layers import NORM_EPSILON, Layer
+from edgecl.models.layers import IMAGES, NORM_EPSILON, Layer
 
 
 def fold_norms(
@@ -16,7 +16,7 @@ def fold_norms(
     kept: dict[str, Layer] = {}
     weights, stand_ins = dict(weights), {}
     for layer in layers:
-        if layer.kind == "norm":
+        if layer.kind == "norm" and layer.inputs != (IMAGES,):
             gain, bias, mean, variance = (weights[name] for name in layer.trained | layer.statistics)
             scale, source = gain / np.sqrt(variance + np.float32(NORM_EPSILON)), kept[layer.inputs[0]]
             # A maximum stays the maximum only under a positive scale.

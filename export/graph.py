@@ -34,6 +34,7 @@ def build_model(
         arrays = {name: weights[name] for name in names if name in weights}
         if layer is layers[-1]:
             arrays = {name: array[outputs] for name, array in arrays.items()}
+            arrays[f"{layer.name}.weight"] *= layer.gain
         arrays |= _constants(layer)
         nodes += _nodes(layer, list(arrays), LOGITS if layer is layers[-1] else layer.name)
         tensors += [numpy_helper.from_array(_channels_first(layer, a), name) for name, a in arrays.items()]
@@ -58,6 +59,8 @@ def build_model(
 
 def _constants(layer: Layer) -> dict[str, Any]:
     """What ONNX wants as tensors, and not as attributes."""
+    if layer.kind == "enlarge":
+        return {f"{layer.name}.scales": np.array([1, 1, layer.stride, layer.stride], np.float32)}
     if layer.kind != "widen":
         return {}
     channels, height, width = layer.input_shape
@@ -109,6 +112,10 @@ def _nodes(layer: Layer, tensors: list[str], output: str) -> list[onnx.NodeProto
             return [node("Add")]
         case "mean":
             return [node("GlobalAveragePool")]
+        case "max":  # not GlobalMaxPool, which has no int8 form
+            return [node("MaxPool", kernel_shape=layer.input_shape[1:])]
+        case "enlarge":
+            return [node("Resize", (*layer.inputs, ""), mode="linear")]
         case "dense":
             rows = f"{layer.name}.rows"
             return [helper.make_node("Flatten", layer.inputs, [rows], rows), node("Gemm", (rows,), transB=1)]

@@ -42,9 +42,9 @@ class Comparison:
 def stored_images(learner: Learner) -> NDArray[np.uint8]:
     """(N, H, W, C), spread over the whole buffer."""
     memory = learner._trainer.memory
-    if len(memory) < FEWEST_IMAGES:
+    if (stored := len(memory) * memory.has_images) < FEWEST_IMAGES:
         raise InputError(
-            f"int8 needs at least {FEWEST_IMAGES} images to calibrate on, and the buffer has {len(memory)}; "
+            f"int8 needs at least {FEWEST_IMAGES} images to calibrate on, and the buffer has {stored}; "
             "name some with --calibrate DATA"
         )
     return np.stack([memory.example(slot)[0] for slot in _spread(len(memory))])

@@ -15,12 +15,13 @@ ARRAYS = np.lib.tracemalloc_domain
 
 # An operation that is neither counted nor listed here fails the test, so that no MAC goes unseen.
 FREE_OPERATIONS = """
-    add add_ addcdiv_ addcmul addcmul_ alias arange avg_pool2d_backward avg_pool2d cat clamp clone copy_
-    detach div div_ empty_like empty_strided empty expand fill_ full_like index_add_ index_put_ index_select
-    index lerp_ lift_fresh log_sigmoid_forward log_ max_pool2d_with_indices_backward max_pool2d_with_indices
-    mean mul mul_ native_batch_norm_backward native_batch_norm neg neg_ new_empty new_full new_zeros normal_
-    permute pow_ reciprocal relu relu_ rsqrt select sigmoid sigmoid_ slice _softmax sqrt sqrt_ stack sub sub_
-    sum threshold_backward _to_copy transpose t uniform_ _unsafe_view unsqueeze view zeros_like zeros
+    add_ add addcdiv_ addcmul_ addcmul alias amax amin arange avg_pool2d avg_pool2d_backward cat clamp clamp_
+    clone copy_ detach diagonal div_ div empty empty_like empty_strided expand fill_ _foreach_lerp_ full_like
+    index index_add_ index_put_ index_select le lerp_ lift_fresh log_ log_sigmoid_forward masked_fill_
+    max_pool2d_with_indices max_pool2d_with_indices_backward mean mul_ mul native_batch_norm
+    native_batch_norm_backward neg neg_ new_empty new_full new_zeros normal_ permute pow_ reciprocal relu_
+    relu round_ rsqrt select sigmoid_ sigmoid slice _softmax sqrt sqrt_ stack sub sub_ sum t
+    threshold_backward _to_copy transpose uniform_ _unsafe_view unsqueeze view zeros zeros_like
 """.split()  # noqa: SIM905
 
 
@@ -29,8 +30,14 @@ def operation_macs(name, arguments, result):
         return result.numel() * arguments[1][0].numel()
     if name == "convolution_backward":
         return arguments[0].numel() * arguments[2][0].numel() * sum(arguments[-1][:2])
-    if name in ("mm", "addmm", "bmm"):
+    if name in ("mm", "addmm", "addmm_", "bmm"):
         return result.numel() * arguments[-1].shape[-2]
+    if name == "upsample_bilinear2d":
+        return 4 * result.numel()
+    if name == "linalg_cholesky_ex":
+        return sum(row * (row + 1) // 2 for row in range(len(arguments[0])))
+    if name == "cholesky_solve":  # two triangular solves for each column
+        return result.numel() * len(result)
     assert name in FREE_OPERATIONS, f"the meter does not know what {name} costs"
     return 0
 
@@ -69,7 +76,11 @@ class Meter(TorchDispatchMode):
         self._count(np, "vecdot", lambda a, b: np.broadcast(a, b).size)
         self._count(np, "matmul", product_macs)
         self._count(Image.Image, "save", lambda image, *_: jpeg_macs(image.mode, image.size))
-        self._count(Image, "frombytes", lambda mode, size, _, *coder: jpeg_macs(mode, size) if coder else 0)
+        self._count(
+            Image.Image,
+            "frombytes",
+            lambda image, _, coder, *__: jpeg_macs(image.mode, image.size) * (coder == "jpeg"),
+        )
         tracemalloc.start()
         return super().__enter__()
 
@@ -92,7 +103,7 @@ class Meter(TorchDispatchMode):
     def start_peak(self):
         """Forgets the peak so far; what is live stays counted."""
         tracemalloc.reset_peak()
-        self.peak_bytes = 0
+        self.peak_bytes = self.array_bytes = self.traced_bytes = 0
 
     def _look(self):
         now, peak = tracemalloc.get_traced_memory()

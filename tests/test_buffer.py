@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from edgecl.budget.limits import Ledger
-from edgecl.buffer.codecs import END_OF_IMAGE, Jpeg, make_codec
+from edgecl.buffer.codecs import END_OF_IMAGE, Jpeg, Latent, make_codec
 from edgecl.buffer.distances import thumbnail
 from edgecl.buffer.exemplars import Exemplars
 from edgecl.buffer.selection import ALONE
@@ -27,7 +27,7 @@ def memory_of(select="ess", store="raw", shape=(1, 2, 2), limit=None, examples=N
 def offer(memory, image, label, ledger=None):
     """`image` may be one grey level."""
     ledger, image = ledger or Ledger(10**15), np.broadcast_to(image, memory.codec.layout).astype(np.uint8)
-    memory.offer(memory.recode(image, ledger), image, label, ledger)
+    memory.offer(memory.recode(image[None], ledger)[0], image, label, ledger)
 
 
 def levels(memory):
@@ -74,7 +74,7 @@ def test_300_kb_hold_97_raw_cifar_images():
 def test_header_and_payload_are_a_baseline_jpeg_file(shape, quality):
     codec = Jpeg(shape, quality)
     noise = np.random.default_rng(0).integers(0, 256, codec.layout, np.uint8)
-    payload, ordinary = codec.encode(noise), io.BytesIO()
+    (payload,), ordinary = codec.encode(noise[None]), io.BytesIO()
     Image.frombytes(codec.mode, codec.size, noise.tobytes()).save(ordinary, "JPEG", quality=quality)
     assert ordinary.getvalue().endswith(payload + END_OF_IMAGE)
     assert len(payload) <= codec.roomy <= codec.longest
@@ -164,3 +164,39 @@ def test_reservoir_keeps_each_image_equally_often():
             offer(memory, level, 0)
         kept.update(levels(memory))
     assert [kept[level] / 400 for level in range(16)] == pytest.approx([0.25] * 16, abs=0.07)
+
+
+def test_flat_tables_are_truer_to_small_images_in_about_the_same_bytes(fashion):
+    images, found = fashion.train.images[:100], {}
+    for flat in (True, False):
+        codec = Jpeg(fashion.shape, 35, flat=flat)
+        payloads = codec.encode(images)
+        error = np.square(np.stack([codec.decode(payload) for payload in payloads]) - images.astype(float))
+        found[flat] = error.mean(), sum(map(len, payloads))
+    assert found[True][0] < 0.8 * found[False][0]
+    assert found[True][1] < 1.1 * found[False][1]
+
+
+@pytest.mark.parametrize("quality", [1, 35, 50, 51, 100])
+def test_the_smallest_buffer_holds_noise_under_flat_tables(quality):
+    noise = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
+    for channels in (1, 3):
+        codec = Jpeg((channels, 32, 32), quality, flat=True)
+        assert len(codec.encode(noise[None, :, :, :channels])[0]) <= codec.roomy
+
+
+@pytest.mark.parametrize("bits", [4, 8, 16, 32])
+def test_a_latent_comes_back_within_half_a_level(bits):
+    codec, latent = Latent((5, 3, 3), bits), np.random.default_rng(0).random((3, 3, 5), np.float32)
+    (payload,) = codec.encode(latent[None])
+    assert len(payload) == codec.fixed_length <= 45 * bits / 8 + 4.5
+    np.testing.assert_allclose(codec.decode(payload), latent, atol=0.5 / (2**bits - 1) + 1e-3)
+
+
+@pytest.mark.parametrize("shape", [(3, 32, 32), (3, 16, 21), (1, 24, 13), (3, 24, 24), (1, 8, 1)])
+def test_images_encoded_together_are_as_if_encoded_singly(shape):
+    codec, images = (
+        Jpeg(shape, 90),
+        np.random.default_rng(0).integers(0, 256, (23, *shape[1:], shape[0]), np.uint8),
+    )
+    assert codec.encode(images) == [codec.encode(image[None])[0] for image in images]

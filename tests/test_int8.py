@@ -12,7 +12,15 @@ from onnx.reference import ReferenceEvaluator
 
 import edgecl
 
-WIDTHS = {"compact": 24, "mlp": 100, "convnet": 32, "reduced-resnet18": 12, "resnet32": 4, "resnet18": 4}
+WIDTHS = {
+    "compact": 24,
+    "compact-max": 24,
+    "mlp": 100,
+    "convnet": 32,
+    "reduced-resnet18": 12,
+    "resnet32": 4,
+    "resnet18": 4,
+}
 CLASSES = (1, 7, 8)
 
 

@@ -56,7 +56,7 @@ def test_the_seed_decides_everything_and_global_generators_nothing(tmp_path):
 
 @pytest.mark.parametrize("names", [["cat", "Bär", "7", ""], [7, 1000, -3, 2**70]])
 def test_labels_come_back_as_they_were_given(names, tmp_path):
-    (images, labels), numbered, named = patterns(200), small(), small()
+    (images, labels), numbered, named = patterns(200), small("thesis"), small("thesis")
     numbered.learn(images, labels)
     named.learn(images, [names[label] for label in labels])
     named.save(tmp_path / "named.ecl")

@@ -10,6 +10,8 @@ from streams import patterns
 
 import edgecl
 from edgecl.budget.fit import fit
+from edgecl.budget.plans import step_plans
+from edgecl.models.networks import describe
 
 
 def check_under_meter(shape, classes, limits, recipe, images, labels):
@@ -120,6 +122,19 @@ def test_the_reduced_resnet18_learns_within_its_limits(fashion, ram, macs):
     images, labels = padded(fashion.test)
     assert np.mean(learner.predict(images) == labels) > 0.85
     assert (learner._trainer.images_trained < count / 2) == (macs == "120M")
+
+
+@pytest.mark.parametrize(("model", "width"), [("compact-max", 12), ("reduced-resnet18", 4), ("convnet", 12)])
+def test_every_step_plan_is_as_the_meter_finds_it(model, width, monkeypatch):
+    recipe, shape = (
+        {"model": model, "width": width, "batch": 5, "store": "raw", "select": "balanced"},
+        (3, 24, 20),
+    )
+    plans = [plan for plan in step_plans(describe(model, width, shape, 4)) if plan.recompute_blocks in (0, 2)]
+    for plan in plans:
+        monkeypatch.setattr("edgecl.budget.fit.step_plans", lambda _, plan=plan: [plan])
+        learner, _ = check_under_meter(shape, 4, edgecl.Limits(buffer="9KB"), recipe, *patterns(10, shape))
+        assert learner._trainer.costs.plan == plan
 
 
 def test_ess_on_a_large_raw_buffer_keeps_its_limits():

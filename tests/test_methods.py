@@ -14,10 +14,13 @@ from edgecl.data.streams import make_scenario
 from edgecl.defaults import complete
 from edgecl.evaluation.play import play
 from edgecl.generator import Generator
-from edgecl.methods.augment import augment
+from edgecl.methods.augment import augment, jitter
 from edgecl.methods.losses import CrossEntropy, Targets
 from edgecl.methods.replay import by_class, by_example
-from edgecl.methods.updates import Average
+from edgecl.methods.updates import Average, Sgd
+from edgecl.methods.whitening import Whitening
+from edgecl.models.networks import describe
+from edgecl.models.weights import initial_weights
 
 TARGETS = Targets(labels=[2, 3, 3, 0, 1, 2], new=3, classes=4)
 
@@ -61,6 +64,40 @@ def test_augmenting_gives_every_crop_of_the_mirrored_image_and_no_other():
         augment(pixels, 2, flip, Generator(0, "test"))
         expected = crops + ([crop[:, ::-1] for crop in crops] if flip else [])
         assert {one.tobytes() for one in pixels} == {crop.tobytes() for crop in expected}
+
+
+def test_jitter_varies_each_image_as_a_whole_and_within_its_strength():
+    greys = np.broadcast_to(np.array([80, 120, 160], np.uint8)[:, None], (300, 1, 3, 3)).copy()
+    jitter(greys, 0.3, Generator(0, "augment"))
+    low, middle, high = greys[:, 0].astype(float).transpose(1, 0, 2)
+    np.testing.assert_allclose(high - middle, middle - low, atol=2)
+    contrast, brightness = (high - low) / 80, middle - 120
+    assert 0.6 < contrast.min() < 0.75
+    assert 1.25 < contrast.max() < 1.42
+    assert 35 < -brightness.min() < 49
+    assert 35 < brightness.max() < 49
+    assert np.ptp(middle, axis=1).max() > 10  # a tint
+
+    extremes = np.broadcast_to(np.array([0, 255], np.uint8)[:, None], (100, 1, 2, 1)).copy()
+    jitter(extremes, 0.3, Generator(0, "augment"))
+    assert extremes[:, 0, 0].max() < 128 < extremes[:, 0, 1].min()  # clipped, and not wrapped round
+
+
+def test_whitening_trains_as_a_whitening_layer_would():
+    layers = describe("compact", 4, (3, 8, 8), 2)
+    weights, inner = initial_weights(layers, 0), initial_weights(layers, 0)["block0.conv.weight"].flatten(1)
+    whitening = Whitening(layers[0], weights)
+    variances, patterns = torch.linalg.eigh(whitening.matrix)
+    layer = patterns * variances.sqrt() @ patterns.T
+    patches = torch.randn(30, 27, generator=torch.Generator().manual_seed(0))
+    outer = weights[whitening.name].clone().requires_grad_()
+    (patches @ layer @ inner.requires_grad_().T).tanh().sum().backward()
+    (patches @ outer.flatten(1).T).tanh().sum().backward()
+    Sgd(0.1, 0, whitening=whitening).apply(whitening.name, weights[whitening.name], outer.grad)
+    expected = (inner - 0.1 * inner.grad) @ layer
+    torch.testing.assert_close(weights[whitening.name].flatten(1), expected.detach(), atol=1e-3, rtol=1e-3)
+    even, chequered = torch.ones(27), (-1.0) ** torch.arange(9).repeat_interleave(3)
+    assert (chequered @ whitening.matrix).norm() > 100 * (even @ whitening.matrix).norm()
 
 
 def test_replay_draws_classes_or_examples_evenly():

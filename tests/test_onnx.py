@@ -28,7 +28,7 @@ def sides(value):
 
 
 @pytest.mark.parametrize("shape", [(3, 13, 18), (1, 28, 28)])
-@pytest.mark.parametrize("model", ["reduced-resnet18", "compact", "mlp"])
+@pytest.mark.parametrize("model", ["reduced-resnet18", "compact", "compact-max", "mlp"])
 def test_the_file_stands_alone_and_answers_as_the_learner(model, shape, tmp_path, capfd):
     learner, images = taught(model, shape)
     edgecl.export_onnx(learner, tmp_path / "cam.onnx")

@@ -1,5 +1,7 @@
 """The networks and every step plan, with PyTorch's modules and autograd as the oracle."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,8 @@ from torch import nn
 
 from bench.reference import plain_network
 from edgecl import step
-from edgecl.budget.schedule import StepPlan, prediction_schedule, step_plans, training_schedule
+from edgecl.budget.plans import StepPlan, step_plans
+from edgecl.budget.schedule import prediction_schedule, training_schedule
 from edgecl.methods.updates import Sgd
 from edgecl.models.layers import pass_macs
 from edgecl.models.networks import describe
@@ -21,6 +24,8 @@ NETWORKS = [
     ("compact", 1, (1, 8, 30)),
     ("compact", 4, (3, 32, 32)),
     ("compact", 5, (1, 28, 21)),
+    ("compact-max", 4, (3, 32, 32)),
+    ("compact-max", 2, (1, 9, 300)),
     ("convnet", 6, (1, 28, 28)),
     ("convnet", 1, (3, 8, 13)),
     ("resnet32", 2, (3, 17, 12)),
@@ -28,6 +33,7 @@ NETWORKS = [
     ("mlp", 12, (3, 5, 7)),
     ("mlp", 12, (1, 28, 28)),
 ]
+ROUNDING = {32: 1e-4, 16: 3e-3, 8: 4e-2}  # of the distance that the plain step moves the weights
 LABELS = torch.tensor([0, 1, 2, 3, 4, 0])
 
 
@@ -80,18 +86,45 @@ def test_a_step_and_a_prediction_equal_pytorchs(model, width, shape):
 def test_every_plan_equals_the_plain_step(model, width, shape):
     """BatchNorm's statistics too: recomputing must not move them again."""
     layers = describe(model, width, shape, 5)
-    plain = stepped(layers, StepPlan())
+    start, plain = initial_weights(layers, seed=0), stepped(layers, StepPlan())
     for plan in step_plans(layers):
-        torch.testing.assert_close(stepped(layers, plan), plain, rtol=1e-5, atol=1e-6)
+        weights = stepped(layers, plan)
+        if plan.saved_bits == 32:
+            torch.testing.assert_close(weights, plain, rtol=1e-5, atol=1e-6)
+        assert distance(weights, plain) < ROUNDING[plan.saved_bits] * distance(start, plain), plan
+        statistics = [name for layer in layers for name in layer.statistics]
+        torch.testing.assert_close(*([each[name] for name in statistics] for each in (weights, plain)))
+
+
+def distance(first, second):
+    return (
+        sum(float((first[name] - second[name]).square().sum()) for name in first if "weight" in name) ** 0.5
+    )
 
 
 def test_each_kind_of_plan_saves_ram_and_only_blocks_cost_macs():
     layers = describe("reduced-resnet18", 20, (3, 32, 32), 10)
-    plans = list(step_plans(layers))
-    schedules = [training_schedule(layers, plan) for plan in (*plans[:3], plans[-1])]
+    lean = StepPlan(update_during_backward=True, recompute_norm_relu=True, relu_masks=True)
+    plans = [*step_plans(layers)][:3] + [replace(lean, saved_bits=bits) for bits in (16, 8)]
+    schedules = [training_schedule(layers, plan) for plan in (*plans, replace(plans[2], recompute_blocks=8))]
     peaks = [schedule.peak(4).total() for schedule in schedules]
     assert peaks == sorted(set(peaks), reverse=True)
-    assert [schedule.macs["recompute"] for schedule in schedules] == [0, 0, 0, 54_621_760 - 1600]
+    assert [schedule.macs["recompute"] for schedule in schedules] == [0] * 5 + [54_621_760 - 1600]
+
+
+@pytest.mark.parametrize(
+    ("model", "change", "share"),
+    [
+        ("compact", {"images_at_once": 4}, 0.75),
+        ("compact", {"images_at_once": 1}, 0.65),
+        ("convnet", {"relu_masks": True}, 1),
+    ],
+)
+def test_turns_and_masks_save_ram_at_no_macs(model, change, share):
+    layers, plan = describe(model, 16, (3, 32, 32), 10), StepPlan(update_during_backward=True)
+    before, after = training_schedule(layers, plan), training_schedule(layers, replace(plan, **change))
+    assert after.peak(20).total() < share * before.peak(20).total()
+    assert after.macs == before.macs
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,8 @@ from edgecl.data.labels import Label
 from edgecl.errors import DoesNotFit, InputError
 from edgecl.models.networks import MOST_CLASSES
 
+BASE_PHASE = "a base phase first: --base-classes N in run, --base in learn, or learn_task(base=True)"
+
 
 @dataclass(frozen=True)
 class Admission:
@@ -79,10 +81,13 @@ class Admission:
         store = self.costs.recipe.store
         if base and self.known:
             raise InputError("the base phase comes first, and this learner has learned already")
-        if store.startswith("composite+") and not base and not self.known:
+        if base or self.known:
+            return
+        if store.startswith("composite+"):
+            raise InputError(f"store {store} condenses the base classes, so it needs {BASE_PHASE}")
+        if self.costs.recipe.frozen and not self.costs.recipe.pretrained:
             raise InputError(
-                f"store {store} condenses the base classes, so it needs a base phase first: "
-                "--base-classes N in run, --base in learn, or learn_task(base=True)"
+                f"frozen blocks would stay random; they need pretrained weights, or {BASE_PHASE}"
             )
 
     def _check_classes(self, needed: int) -> None:

@@ -9,6 +9,7 @@ from edgecl.buffer.composites import Composition, compose
 from edgecl.buffer.quantise import packed_length
 from edgecl.buffer.sizing import LARGEST_BUFFER_BYTES, Sizing, size_buffer, smallest_buffer
 from edgecl.errors import DoesNotFit, InputError
+from edgecl.models.networks import stored_shape
 from edgecl.recipe import Recipe, Shape
 
 
@@ -18,7 +19,7 @@ def plan_buffer(
     """Each condensed class gets the limit over `classes`, and exemplars get all that composites leave."""
     if not recipe.rehearses:
         return None, None
-    codec = make_codec(recipe, shape)
+    codec = make_codec(recipe, stored_shape(recipe, shape))
     if recipe.keeps_everything:
         return Sizing(codec, 0, 0, recipe.select, unlimited=True), None
     if limits.buffer_examples == 0:

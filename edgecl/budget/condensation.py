@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
-from edgecl.budget.schedule import Schedule, StepPlan, training_schedule
+from edgecl.budget.operations import Schedule
+from edgecl.budget.plans import StepPlan
+from edgecl.budget.schedule import training_schedule
 from edgecl.buffer.composites import Composition
 from edgecl.models.layers import FLOAT_BYTES, Layer
 from edgecl.models.networks import describe

@@ -1,21 +1,26 @@
 """The cost model: what a recipe needs under a step plan, from the layer list alone."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil, prod
 
 from edgecl.budget.condensation import Condensation
-from edgecl.budget.schedule import Schedule, StepPlan, prediction_schedule, training_schedule
+from edgecl.budget.discriminant import DiscriminantCosts
+from edgecl.budget.operations import Schedule
+from edgecl.budget.plans import StepPlan
+from edgecl.budget.schedule import prediction_schedule, training_schedule
 from edgecl.buffer.composites import Composition
 from edgecl.buffer.sizing import Sizing
 from edgecl.buffer.store import INDEX_BYTES_PER_SLOT
-from edgecl.models.layers import FLOAT_BYTES, Layer, head_alone
-from edgecl.models.networks import describe
+from edgecl.models.layers import FLOAT_BYTES, Layer, frozen_prefix, head_alone
+from edgecl.models.networks import layers_of
 from edgecl.recipe import Recipe
 
 SMALL_ARRAYS_BYTES = 8192  # labels, draws, index vectors and the like, which are not counted one by one
 LARGEST_PREDICTION_BATCH = 64  # more is no faster
 LOSS_COPIES = {"distill": 3, "dpncl": 5}  # of the logits, while a loss with a teacher is worked out
+JITTER_COPIES = 6
 SHARE_STEPS = 1000  # `train_share` counts in thousandths
 
 
@@ -34,12 +39,34 @@ class Costs:
         return self.layers[-1].shape[0]
 
     def with_outputs(self, outputs: int) -> "Costs":
-        layers = describe(self.recipe.model, self.recipe.width, self.layers[0].input_shape, outputs)
-        return replace(self, layers=layers)
+        return replace(self, layers=layers_of(self.recipe, self.layers[0].input_shape, outputs))
+
+    def thawed(self) -> "Costs":
+        """Of the base phase that trains the blocks which are then frozen: all layers, and no buffer."""
+        images = self.recipe.batch + self.recipe.replay
+        recipe = replace(self.recipe, frozen=0, method="finetune", store="raw", batch=images, replay=0)
+        return Costs(layers_of(recipe, self.layers[0].input_shape, self.outputs), recipe, StepPlan(), None)
+
+    @cached_property
+    def _frozen_layers(self) -> tuple[Layer, ...]:
+        return frozen_prefix(self.layers) if self.recipe.frozen else ()
+
+    @cached_property
+    def prefix(self) -> Schedule | None:
+        """The frozen blocks run apart, as they need no statistics and so no batch."""
+        return prediction_schedule(self._frozen_layers) if self._frozen_layers else None
+
+    @cached_property
+    def discriminant(self) -> DiscriminantCosts | None:
+        if self.recipe.method != "slda":
+            return None
+        return DiscriminantCosts(prod(self.layers[-1].input_shape), self.outputs, self.layers[-1].gain)
 
     @cached_property
     def training(self) -> Schedule:
-        return training_schedule(self.layers, self.plan, loss_copies=LOSS_COPIES.get(self.recipe.method, 0))
+        """Of what comes after the frozen blocks."""
+        layers = self.layers[len(self._frozen_layers) :]
+        return training_schedule(layers, self.plan, loss_copies=LOSS_COPIES.get(self.recipe.method, 0))
 
     @cached_property
     def head_training(self) -> Schedule:
@@ -70,32 +97,56 @@ class Costs:
     def weight_bytes(self) -> int:
         return sum(layer.stored_bytes for layer in self.layers)
 
+    @cached_property
+    def frozen_bytes(self) -> int:
+        return sum(layer.stored_bytes for layer in self.layers if layer.frozen)
+
+    @property
+    def _model(self) -> dict[str, int]:
+        learning = self.weight_bytes - self.frozen_bytes
+        return {
+            "frozen weights": self.frozen_bytes,
+            "weights": learning,
+            "averaged weights": learning * bool(self.recipe.average),
+            "teacher": self.weight_bytes * (self.recipe.distils and self.recipe.offline),
+            "class means and scatter": self.discriminant.resident_bytes if self.discriminant else 0,
+        }
+
     @property
     def model_bytes(self) -> int:
-        """The weights and statistics, and their average and their teacher if there are such."""
-        return self.weight_bytes * (1 + bool(self.recipe.average) + self._copies_teacher)
+        return sum(self._model.values())
 
     @property
     def momentum_bytes(self) -> int:
-        return FLOAT_BYTES * sum(layer.parameters for layer in self.layers) if self.recipe.momentum else 0
+        learning = (layer.parameters for layer in self.layers if not layer.frozen)
+        return FLOAT_BYTES * sum(learning) if self.recipe.momentum else 0
+
+    @cached_property
+    def whitened(self) -> Layer | None:
+        """The first convolution, if its gradient is whitened."""
+        first = next(layer for layer in self.layers if layer.kind == "conv") if self.recipe.whiten else None
+        return None if first is None or first.frozen else first
 
     @property
-    def _copies_teacher(self) -> bool:
-        return self.recipe.distils and self.recipe.offline
+    def _patch_values(self) -> int:
+        return self.whitened.parameters // self.whitened.shape[0] if self.whitened else 0
+
+    @property
+    def whitening_macs(self) -> int:
+        """For each step."""
+        return self.whitened.parameters * self._patch_values if self.whitened else 0
 
     @cached_property
     def _resident(self) -> dict[str, int]:
         recipe = self.recipe
         index = INDEX_BYTES_PER_SLOT * self.composition.classes if self.composition else 0
         vectors = recipe.prior + (recipe.method == "dpncl") + 2 * recipe.offline  # of a value a class
-        return {
-            "weights": self.weight_bytes,
-            "averaged weights": self.weight_bytes * bool(recipe.average),
-            "teacher": self.weight_bytes * self._copies_teacher,
+        whitening = FLOAT_BYTES * self._patch_values**2 + (self.whitened.stored_bytes if self.whitened else 0)
+        return self._model | {
             "momentum": self.momentum_bytes,
             "buffer index and caches": index + (self.sizing.cache_bytes if self.sizing else 0),
             "waiting images": 0 if recipe.offline else recipe.batch * self.image_bytes,
-            "small arrays": SMALL_ARRAYS_BYTES + vectors * self.layers[-1].output_bytes,
+            "small arrays": SMALL_ARRAYS_BYTES + vectors * self.layers[-1].output_bytes + whitening,
         }
 
     @cached_property
@@ -106,22 +157,44 @@ class Costs:
         payloads = (1 if recipe.offline else recipe.batch) * sizing.codec.longest if sizing else 0
         # A first task has nothing to replay, and a whole step's images are gathered from it.
         gathered = images if recipe.offline and not recipe.retrain else 0
-        batch = {"the step's images": (images + gathered) * self.image_bytes + payloads}
+        latent = self._frozen_layers[-1].output_bytes if self.prefix else 0
+        held = (images + gathered) * self.image_bytes if recipe.learns_pixels else 0
+        # Latents are made once, and copied into each step's batch.
+        latents = {"latents": (images + recipe.stores_latents * recipe.batch) * latent}
+        batch = {"the step's images": held + payloads}
         decoding = max(
             sizing.codec.scratch_bytes if sizing else 0,
             self.composition.scratch_bytes if self.composition else 0,
         )
         training = self.training.peak(images).copy()
+        if self.discriminant:
+            training = Counter(scratch=self.discriminant.scratch_bytes)
         training["activations"] += recipe.distils * images * self.layers[-1].output_bytes  # the teacher's
+        # An image as decoded, and after each of its two moves; or the batch and its greys as floats.
+        augmenting = max(
+            3 * self.image_bytes, JITTER_COPIES * images * self.image_bytes * bool(recipe.jitter)
+        )
+        strips = bool(sizing and not sizing.codec.fixed_length and not recipe.offline)  # and their two copies
         needs = [
-            # Augmenting holds an image as decoded, and after each of its two moves.
-            batch | {"scratch": 3 * self.image_bytes + decoding},
-            batch | dict(sorted(training.items())),
+            batch
+            | (
+                {"scratch": augmenting + decoding}
+                if recipe.learns_pixels
+                else latents | {"scratch": decoding}
+            ),
+            batch | latents | dict(sorted(training.items())),
             {
                 "the step's images": payloads + recipe.offline * self.image_bytes,
+                "latents": recipe.stores_latents * recipe.batch * latent,
                 "scratch": sizing.scratch_bytes if sizing else 0,
             },
+            {"the step's images": payloads, "scratch": decoding + 2 * payloads * strips},
+            {"predicting": self._predicting_bytes(1)},
         ]
+        if self.prefix:
+            passed = images if recipe.learns_pixels else recipe.batch
+            at_once = min(passed, self.plan.images_at_once or passed)
+            needs.append(batch | {"latents": passed * latent} | self.prefix.peak(at_once))
         if recipe.distils:
             needs.append(batch | self.prediction.peak(images))
         if recipe.method == "freeze":
@@ -143,15 +216,22 @@ class Costs:
     def prediction_batch(self) -> int:
         """The most images to predict at once in the RAM that a step needs anyway."""
         room, images = sum(self._passing.values()), LARGEST_PREDICTION_BATCH
-        # For each image: its pixels, and the logits of the batch before, which the caller still holds.
-        beside = 2 * (self.image_bytes + self.layers[-1].output_bytes)
-        while images > 1 and self.prediction.peak(images).total() + images * beside > room:
+        while images > 1 and self._predicting_bytes(images) > room:
             images //= 2
         return images
+
+    def _predicting_bytes(self, images: int) -> int:
+        # For each image: its pixels, and the logits of the batch before, which the caller still holds.
+        beside = 2 * (self.image_bytes + self.layers[-1].output_bytes)
+        return self.prediction.peak(images).total() + images * beside
 
     @property
     def teacher_macs(self) -> int:
         return self.prediction.macs.total() if self.recipe.distils else 0
+
+    @property
+    def prefix_macs(self) -> int:
+        return self.prefix.macs.total() if self.prefix else 0
 
     @property
     def _recode_macs(self) -> int:
@@ -159,26 +239,38 @@ class Costs:
 
     def batch_macs(self, new: int, replayed: int, recoded: int = 0, schedule: Schedule | None = None) -> int:
         """Training on one batch, in all of its steps, with `recoded` images put through the codec first."""
+        if self.discriminant:
+            return new * self.prefix_macs + self.discriminant.macs(new)
         decoding = max(self._recode_macs // 2, self.composition.decode_macs if self.composition else 0)
         each = (schedule or self.training).macs.total() + self.teacher_macs
-        return (
-            self.recipe.steps * ((new + replayed) * each + replayed * decoding) + recoded * self._recode_macs
-        )
+        each += self.prefix_macs * self.recipe.learns_pixels
+        step = (new + replayed) * each + replayed * decoding + self.whitening_macs
+        return self.recipe.steps * step + recoded * self._storing_macs
 
     @property
     def selection_macs(self) -> int:
         return self.sizing.selection_macs if self.sizing else 0
 
     @property
+    def _storing_macs(self) -> int:
+        """From an image to what the buffer would give back for it."""
+        return self._recode_macs + self.prefix_macs * self.recipe.stores_latents
+
+    @property
     def upkeep_macs(self) -> int:
         """For each incoming image, trained on or not: encoding it, decoding it, and finding it a place."""
-        return self.selection_macs + self._recode_macs
+        return self.selection_macs + self._storing_macs
 
     @property
     def _training_macs(self) -> int:
         """For a batch's worth of incoming images, in all of their passes."""
         recipe = self.recipe
-        return recipe.epochs * self.batch_macs(recipe.batch, recipe.replay, recipe.batch * recipe.offline)
+        # What a batch costs whatever its size is set aside for each image, as a flush may follow each.
+        flushes = 0 if recipe.offline else (recipe.batch - 1) * self.batch_macs(0, 0)
+        return (
+            recipe.epochs * self.batch_macs(recipe.batch, recipe.replay, recipe.batch * recipe.offline)
+            + flushes
+        )
 
     def macs_at(self, share: float) -> int:
         """For each incoming image, if this share of the batches is trained on."""
@@ -207,7 +299,11 @@ class Costs:
         recipe, by_action = self.recipe, {**self.training.macs, "teacher": self.teacher_macs}
         steps = round(recipe.train_share, 3) * recipe.steps * recipe.epochs
         passes = steps * (recipe.batch + recipe.replay) / recipe.batch
-        macs = {action: int(passes * count) for action, count in by_action.items()}
+        macs = {"frozen blocks": int(self.prefix_macs * (1 if recipe.stores_latents else passes))}
+        if self.discriminant:
+            return macs | {"discriminant": self.macs_per_image - sum(macs.values())}
+        macs |= {action: int(passes * count) for action, count in by_action.items()}
+        macs["whitening"] = int(steps * self.whitening_macs / (recipe.batch if recipe.offline else 1))
         if self._recode_macs or self.composition:
             macs["coding"] = self.macs_per_image - self.selection_macs - sum(macs.values())
         macs["selection"] = self.selection_macs

@@ -24,6 +24,7 @@ class Device:
     flash: int | None
     macs_per_second: int | None
     buffer_in: str
+    frozen_in: str
     unverified: tuple[str, ...]  # figures that are second-hand or estimated
 
 
@@ -52,9 +53,7 @@ def _parse(name: str, written: dict[str, Any]) -> Device:
         raise InputError(f"{min(unknown)!r} is not a device field; the fields are {', '.join(known)}")
     if "ram" not in table:
         raise InputError('a device needs its RAM, such as ram = "8MiB"')
-    buffer_in, unverified = str(table.get("buffer_in", "ram")).strip().lower(), table.get("unverified", [])
-    if buffer_in not in ("ram", "flash"):
-        raise InputError(f"buffer_in must be ram or flash, not {buffer_in!r}")
+    unverified = table.get("unverified", [])
     if not isinstance(unverified, list) or any(field_name(figure) not in FIGURES for figure in unverified):
         raise InputError(f"unverified must be a list from {', '.join(FIGURES)}, not {unverified!r}")
     rate = table.get("macs_per_second")
@@ -64,14 +63,24 @@ def _parse(name: str, written: dict[str, Any]) -> Device:
         ram=parse_bytes("ram", table["ram"]),
         flash=parse_bytes("flash", table["flash"]) if "flash" in table else None,
         macs_per_second=None if rate is None else parse_count("macs_per_second", rate),
-        buffer_in=buffer_in,
+        buffer_in=_place(table, "buffer_in"),
+        frozen_in=_place(table, "frozen_in"),
         unverified=tuple(map(field_name, unverified)),
     )
 
 
+def _place(table: dict[str, Any], name: str) -> str:
+    place = str(table.get(name, "ram")).strip().lower()
+    if place not in ("ram", "flash"):
+        raise InputError(f"{name} must be ram or flash, not {place!r}")
+    return place
+
+
 def flash_needed(costs: Costs, device: Device | None) -> dict[str, int]:
     """Bytes by purpose, to survive a power cut. The firmware's own code comes on top."""
-    flash = {"model, in two checkpoints": CHECKPOINTS * (costs.model_bytes + costs.momentum_bytes)}
+    flash = {"frozen weights": costs.frozen_bytes} if costs.frozen_bytes else {}
+    changing = costs.model_bytes - costs.frozen_bytes + costs.momentum_bytes
+    flash["model, in two checkpoints"] = CHECKPOINTS * changing
     if costs.buffer_bytes and device and device.buffer_in == "flash":
         flash["buffer, as a log"] = LOG_FACTOR * costs.buffer_bytes
     elif costs.buffer_bytes:

@@ -1,17 +1,20 @@
 """Fitting a recipe to the limits: step plans first, then the ladder, then a refusal."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 
+from edgecl.budget import auto
 from edgecl.budget.buffers import plan_buffer
 from edgecl.budget.cost import Costs
 from edgecl.budget.limits import Limits
-from edgecl.budget.schedule import step_plans
+from edgecl.budget.plans import StepPlan, step_plans
 from edgecl.budget.units import BINARY, COUNTS, show
 from edgecl.defaults import complete
 from edgecl.errors import DoesNotFit, InputError
-from edgecl.models.networks import describe
-from edgecl.recipe import Settings, Shape
+from edgecl.models.networks import layers_of, stored_shape
+from edgecl.recipe import AUTO, Settings, Shape
 
 # Best first. A rung changes only the fields that the user left unset; replay and the learning rate follow
 # the batch. docs/results.md has the measurements behind the order.
@@ -37,8 +40,15 @@ LEAST_SHARE = 0.01
 LARGEST_MODEL_BYTES = 500_000_000
 
 
-def fit(settings: Settings, shape: Shape, classes: int, limits: Limits) -> Costs:
-    """The best recipe and plan within `limits`. Raises DoesNotFit with the smallest values that would do."""
+def fit(
+    settings: Settings, shape: Shape, classes: int, limits: Limits, suits: Callable[[Costs], bool] = bool
+) -> Costs:
+    """The best recipe and plan within `limits`. Raises DoesNotFit with the smallest values that would do.
+
+    Where the model is to be chosen, one that `suits` is preferred.
+    """
+    if settings.get("model") == AUTO:
+        return _chosen(settings, shape, classes, limits, suits)
     options = list(candidates(settings, shape, classes, limits))
     least_share = settings.get("train_share", 1 if options[0].recipe.costs_by_the_task else LEAST_SHARE)
     in_ram = [costs for costs in options if limits.ram_bytes is None or costs.ram_bytes <= limits.ram_bytes]
@@ -52,6 +62,40 @@ def fit(settings: Settings, shape: Shape, classes: int, limits: Limits) -> Costs
     return replace(costs, recipe=replace(costs.recipe, train_share=settings.get("train_share", share)))
 
 
+def _chosen(
+    settings: Settings, shape: Shape, classes: int, limits: Limits, suits: Callable[[Costs], bool]
+) -> Costs:
+    choices = list(auto.choices(settings, shape, classes, limits))
+    recipes = list(dict.fromkeys(complete({**choice, **settings}, shape) for choice in choices))
+    if recipes[0].costs_by_the_task:
+        raise InputError(
+            "model auto weighs MACs for each image, and this recipe's depend on the task; name a model"
+        )
+    ram, paid_for, buffers = limits.ram_bytes, [], {}
+    for recipe in recipes:
+        layers, stored = layers_of(recipe, shape, classes), stored_shape(recipe, shape)
+        if stored not in buffers:
+            with suppress(DoesNotFit):  # a latent may be too large for the buffer
+                buffers[stored] = plan_buffer(recipe, shape, classes, limits)
+        if stored in buffers:
+            costs = Costs(layers, recipe, StepPlan(), *buffers[stored])
+            share = costs.share_within(limits.macs_per_image)
+            if share >= round(settings.get("train_share", LEAST_SHARE), 3):
+                paid_for.append(
+                    replace(costs, recipe=replace(recipe, train_share=settings.get("train_share", share)))
+                )
+    for costs in sorted(paid_for, key=lambda costs: -auto.worth(costs.recipe, shape)):
+        if (ram is None or costs.model_bytes < ram) and suits(costs):
+            for plan in takewhile(lambda plan: not plan.recompute_blocks, step_plans(costs.layers)):
+                if ram is None or replace(costs, plan=plan).ram_bytes <= ram:
+                    return replace(costs, plan=plan)
+    # The smallest network on the ordinary ladder has the last word.
+    smallest = {
+        name: value for name, value in choices[0].items() if name not in ("batch", "replay", "average")
+    }
+    return fit({**smallest, **settings, "model": recipes[0].model}, shape, classes, limits)
+
+
 def candidates(settings: Settings, shape: Shape, classes: int, limits: Limits) -> Iterator[Costs]:
     """Each rung under each plan, in the order of preference."""
     # ESS's caches go before the batch does: most of its gain is the class balance.
@@ -63,7 +107,7 @@ def candidates(settings: Settings, shape: Shape, classes: int, limits: Limits) -
     ladder = LADDER[:-1] if best.offline and not best.rehearses else LADDER  # the last has one image a step
     rungs = [{**rung, "select": select} for rung in ladder for select in selects]
     recipes = list(dict.fromkeys(complete({**rung, **settings}, shape) for rung in rungs))
-    layers = describe(recipes[0].model, recipes[0].width, shape, classes)
+    layers = layers_of(recipes[0], shape, classes)
     if (size := sum(layer.stored_bytes for layer in layers)) > LARGEST_MODEL_BYTES:
         raise InputError(f"a model may have at most {LARGEST_MODEL_BYTES:,} bytes, and this has {size:,}")
     for recipe in recipes:

@@ -3,20 +3,21 @@
 from typing import Any
 
 from edgecl.budget.cost import Costs
-from edgecl.budget.schedule import StepPlan
+from edgecl.budget.plans import StepPlan
 from edgecl.buffer.codecs import make_codec
 from edgecl.buffer.composites import stored_composition
 from edgecl.buffer.sizing import Sizing
-from edgecl.models.networks import checked_shape, describe
+from edgecl.models.networks import checked_shape, layers_of, stored_shape
 from edgecl.recipe import Recipe
 
 
 def stored_costs(state: dict[str, dict[str, Any]]) -> Costs:
     own, recipe, sizing = state["learner"], Recipe(**state["recipe"]), None
     shape = checked_shape(own["input_shape"])
-    layers = describe(recipe.model, recipe.width, shape, own["outputs"])
+    layers = layers_of(recipe, shape, own["outputs"])
     if buffer := state.get("buffer"):
-        codec = make_codec(recipe, shape, header=buffer["packed"][: buffer["header_length"]].tobytes())
+        header = buffer["packed"][: buffer["header_length"]].tobytes()
+        codec = make_codec(recipe, stored_shape(recipe, shape), header)
         sizing = Sizing(codec, buffer["capacity"], buffer["slots"], recipe.select, recipe.keeps_everything)
     composition = stored_composition(state["composites"]) if recipe.condenses else None
     return Costs(layers, recipe, StepPlan(**state["plan"]), sizing, composition)

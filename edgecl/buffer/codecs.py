@@ -1,20 +1,26 @@
-"""How an image becomes a payload, and back. Images are uint8 (H, W, C)."""
+"""How an image becomes a payload, and back. Images are uint8 (H, W, C), and latents float32."""
 
 import io
+import re
 from math import ceil, prod
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, JpegImagePlugin
 
+from edgecl.buffer.quantise import pack, packed_length, unpack
 from edgecl.recipe import Recipe, Shape
 
 Pixels = NDArray[np.uint8]
+Example = NDArray[Any]  # pixels, or a latent
 
 START_OF_SCAN = 0xDA
 END_OF_IMAGE = b"\xff\xd9"
+RESTART = re.compile(b"\xff[\xd0-\xd7]")
+STRIP_VALUES = 32_768
 BLOCK_MACS = 2 * 8 * 64  # an 8x8 DCT, rows then columns
+FLAT_STEP = 21  # of a block's mean, at quality 50
 COLOUR_MACS = 9  # a pixel times a 3x3 matrix
 PILLOW_OUTPUT_BYTES = 65_536  # the least that Pillow sets aside to encode into
 
@@ -29,9 +35,10 @@ class Codec(Protocol):
     macs: int  # to encode one image, or to decode one
     scratch_bytes: int
 
-    def encode(self, image: Pixels) -> bytes: ...
+    def encode(self, images: Example) -> list[bytes]:
+        """A payload for each of `images` (N, H, W, C)."""
 
-    def decode(self, payload: bytes) -> Pixels: ...
+    def decode(self, payload: bytes) -> Example: ...
 
 
 class Raw:
@@ -43,11 +50,30 @@ class Raw:
         self.fixed_length: int | None = prod(shape)
         self.longest = self.roomy = self.lean = self.scratch_bytes = prod(shape)
 
-    def encode(self, image: Pixels) -> bytes:
-        return image.tobytes()
+    def encode(self, images: Pixels) -> list[bytes]:
+        return [image.tobytes() for image in images]
 
     def decode(self, payload: bytes) -> Pixels:
         return np.frombuffer(payload, np.uint8).reshape(self.layout)
+
+
+class Latent:
+    """What the frozen blocks make of an image, in a few bits a value."""
+
+    header = b""
+    macs = 0
+
+    def __init__(self, shape: Shape, bits: int) -> None:
+        self.layout, self.bits = (shape[1], shape[2], shape[0]), bits
+        self.longest = self.roomy = self.lean = packed_length(1, prod(shape), bits)
+        self.fixed_length: int | None = self.longest
+        self.scratch_bytes = 12 * prod(shape)  # three copies as floats
+
+    def encode(self, images: Example) -> list[bytes]:
+        return [pack(latent.reshape(1, -1), self.bits) for latent in images]
+
+    def decode(self, payload: bytes) -> Example:
+        return unpack(np.frombuffer(payload, np.uint8), 1, prod(self.layout), self.bits).reshape(self.layout)
 
 
 class Jpeg:
@@ -59,11 +85,12 @@ class Jpeg:
 
     fixed_length: int | None = None
 
-    def __init__(self, shape: Shape, quality: int, header: bytes | None = None) -> None:
+    def __init__(self, shape: Shape, quality: int, header: bytes | None = None, flat: bool = False) -> None:
         channels, height, width = shape
         self.layout = (height, width, channels)
         self.mode, self.size = "RGB" if channels == 3 else "L", (width, height)
-        self.header = header or self._header(quality)
+        self.canvas = Image.new(self.mode, self.size)
+        self.header = header or self._header(quality, flat)
         # Tables come from the header, so a stored buffer does not depend on what a library means by quality.
         described = JpegImagePlugin.JpegImageFile(io.BytesIO(self.header))
         self.tables = [list(table) for table in described.quantization.values()]
@@ -80,27 +107,53 @@ class Jpeg:
         self.lean = ceil(min(height * width / 12, 70 + height * width / 64) * min(1, (quality + 10) / 35))
         self.scratch_bytes = max(PILLOW_OUTPUT_BYTES, 4 * width) + 2 * max(self.longest, prod(shape))
 
-    def _header(self, quality: int) -> bytes:
+    def _header(self, quality: int, flat: bool) -> bytes:
         """Everything before the scan data, less the JFIF segment, which says nothing that is needed."""
         file = io.BytesIO()
-        Image.new(self.mode, self.size).save(file, "JPEG", quality=quality, subsampling=self._subsampling())
+        tables = {"qtables": [flat_table(quality)]} if flat else {"quality": quality}
+        self.canvas.save(file, "JPEG", subsampling=self._subsampling(), **tables)
         whole = file.getvalue()
         return whole[:2] + b"".join(part for part in _segments(whole) if part[1] != 0xE0)
 
     def _subsampling(self) -> str:
         return "4:2:0" if self.mode == "RGB" else "4:4:4"
 
-    def encode(self, image: Pixels) -> bytes:
-        file = io.BytesIO()
-        picture = Image.frombytes(self.mode, self.size, image.tobytes())
-        picture.save(file, "JPEG", qtables=self.tables, subsampling=self._subsampling())
+    def encode(self, images: Pixels) -> list[bytes]:
+        """Setting the coder up takes five times as long as a small image, so they go through it as a strip.
+
+        Where each is whole rows of blocks, the scans between restart markers are those of the single images.
+        """
+        rows, ragged = divmod(self.layout[0], 16 if self.mode == "RGB" else 8)
+        together = 1 if ragged else max(1, STRIP_VALUES // prod(self.layout))
+        strips = (images[start : start + together] for start in range(0, len(images), together))
+        return [payload for strip in strips for payload in self._scans(strip, rows * (len(strip) > 1))]
+
+    def _scans(self, strip: Pixels, restart_rows: int) -> list[bytes]:
+        file, (width, height) = io.BytesIO(), self.size
+        picture = Image.frombytes(self.mode, (width, len(strip) * height), np.ascontiguousarray(strip))
+        picture.save(
+            file,
+            "JPEG",
+            qtables=self.tables,
+            subsampling=self._subsampling(),
+            restart_marker_rows=restart_rows,
+        )
         whole = file.getvalue()
-        return whole[2 + sum(map(len, _segments(whole))) : -len(END_OF_IMAGE)]
+        return RESTART.split(whole[2 + sum(map(len, _segments(whole))) : -len(END_OF_IMAGE)])
 
     def decode(self, payload: bytes) -> Pixels:
-        whole = self.header + payload + END_OF_IMAGE
-        picture = Image.frombytes(self.mode, self.size, whole, "jpeg", self.mode, "")
-        return np.frombuffer(picture.tobytes(), np.uint8).reshape(self.layout)
+        self.canvas.frombytes(self.header + payload + END_OF_IMAGE, "jpeg", self.mode, "")
+        return np.frombuffer(self.canvas.tobytes(), np.uint8).reshape(self.layout)
+
+
+def flat_table(quality: int) -> list[int]:
+    """Steps that grow by a tenth with each frequency, for brightness and colour alike.
+
+    The standard tables blur what an eye would miss in a large picture, which in a small one is the subject.
+    """
+    percent = 5000 // quality if quality < 50 else 200 - 2 * quality  # as libjpeg scales its own
+    steps = (FLAT_STEP * (10 + row + column) * percent for row in range(8) for column in range(8))
+    return [min(max((step + 500) // 1000, 1), 255) for step in steps]
 
 
 def _segments(file: bytes) -> list[bytes]:
@@ -115,4 +168,7 @@ def _segments(file: bytes) -> list[bytes]:
 
 
 def make_codec(recipe: Recipe, shape: Shape, header: bytes | None = None) -> Codec:
-    return Jpeg(shape, recipe.quality, header) if recipe.store.endswith("jpeg") else Raw(shape)
+    """`shape` is that of what is stored."""
+    if recipe.store.endswith("jpeg"):
+        return Jpeg(shape, recipe.quality, header, recipe.tables == "flat")
+    return Latent(shape, recipe.bits) if recipe.store == "latent" else Raw(shape)

@@ -1,5 +1,6 @@
 """Exact squared distances between stored examples, as whole images or as thumbnails."""
 
+from functools import cache
 from math import ceil, prod
 
 import numpy as np
@@ -47,40 +48,56 @@ class Distances:
         """Learns of the image that was just stored in `slot`. It costs as much as one distance."""
         if self.geometry.thumbnails:
             self.thumbnails[slot] = thumbnail(image).ravel()
-        vector = self._widened(np.array([slot]))
-        self.norms[slot] = np.vecdot(vector, vector).sum(dtype=np.int64)
+        vector = self._widened(slice(slot, slot + 1))
+        self.norms[slot] = self._products(vector, vector)[0]
 
     def move(self, source: int, target: int) -> None:
         self.norms[target], self.thumbnails[target] = self.norms[source], self.thumbnails[source]
 
     def between(self, slot: int, others: NDArray[np.intp]) -> NDArray[np.int64]:
         """From one example to each of `others`, as |a|^2 + |b|^2 - 2ab."""
-        query, rows = self._widened(np.array([slot])), self.geometry.chunk_rows
-        squared = self.norms[others]
+        query, rows = self._widened(slice(slot, slot + 1)), self.geometry.chunk_rows
+        query *= -2
+        squared = self.norms.take(others)
         squared += self.norms[slot]
         for at in range(0, len(others), rows):
-            products = np.vecdot(self._widened(others[at : at + rows]), query)
-            squared[at : at + rows] -= 2 * products.sum(axis=1, dtype=np.int64)
+            squared[at : at + rows] += self._products(self._widened(others[at : at + rows]), query)
         return squared
 
-    def _widened(self, slots: NDArray[np.intp]) -> NDArray[np.float32]:
-        """(len(slots), pieces, values a piece), padded with zeros."""
-        geometry = self.geometry
-        widened = np.empty((len(slots), geometry.macs), np.float32)
-        widened[:, geometry.length :] = 0
+    def _products(self, rows: NDArray[np.float32], query: NDArray[np.float32]) -> NDArray[np.int64]:
+        if self.geometry.thumbnails:  # one piece, so one call of the matrix library
+            return np.asarray(np.matmul(rows, query.T)[:, 0], np.int64)
+        products: NDArray[np.int64] = np.vecdot(rows, query).sum(axis=1, dtype=np.int64)
+        return products
+
+    def _widened(self, slots: NDArray[np.intp] | slice) -> NDArray[np.float32]:
+        """Thumbnails as (slots, values), and whole images as (slots, pieces, values) padded with zeros."""
+        geometry, thumbnails = self.geometry, self.thumbnails
         if geometry.thumbnails:
-            widened[:, : geometry.length] = self.thumbnails[slots]
-        else:
-            widened[:, : geometry.length] = self.windows[self.store.ends[slots] - geometry.length]
-        return widened.reshape(len(slots), geometry.pieces, -1)
+            return (thumbnails[slots] if isinstance(slots, slice) else thumbnails.take(slots, 0)).astype(
+                np.float32
+            )
+        starts = self.store.ends[slots] - geometry.length
+        widened = np.empty((len(starts), geometry.macs), np.float32)
+        widened[:, geometry.length :] = 0
+        widened[:, : geometry.length] = self.windows[starts]
+        return widened.reshape(len(starts), geometry.pieces, -1)
 
 
 def thumbnail(image: Pixels) -> Pixels:
     """(H, W, C) -> (4, 4, C): the mean of each cell of a grid, rounded down."""
-    sums, sizes = image, []
-    for axis, side in enumerate(image.shape[:2]):
-        cells = min(side, THUMBNAIL_SIDE)
-        edges = np.arange(cells + 1) * side // cells
-        sums = np.add.reduceat(sums, edges[:-1], axis=axis, dtype=np.uint32)
-        sizes.append(edges[1:] - edges[:-1])
-    return np.asarray(sums // (sizes[0][:, None] * sizes[1])[:, :, None], np.uint8)
+    (tops, lefts), areas = _grid(*image.shape[:2])
+    if len(image) % len(tops):
+        bands = np.add.reduceat(image, tops, axis=0, dtype=np.uint32)
+    else:  # several times quicker
+        bands = np.add.reduce(image.reshape(len(tops), -1, *image.shape[1:]), axis=1, dtype=np.uint32)
+    return np.asarray(np.add.reduceat(bands, lefts, axis=1) // areas, np.uint8)
+
+
+@cache
+def _grid(height: int, width: int) -> tuple[list[NDArray[np.intp]], NDArray[np.uint32]]:
+    """Where the cells start along each side, and their areas (4, 4, 1)."""
+    cells = {side: min(side, THUMBNAIL_SIDE) for side in (height, width)}
+    edges = [np.arange(cells[side] + 1) * side // cells[side] for side in (height, width)]
+    areas = np.outer(*map(np.diff, edges))[:, :, None]
+    return [each[:-1] for each in edges], areas.astype(np.uint32)

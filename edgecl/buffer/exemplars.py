@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from edgecl.buffer.codecs import Pixels
+from edgecl.buffer.codecs import Example
 from edgecl.buffer.distances import Distances
 from edgecl.buffer.selection import SELECTIONS, Credit, Ess, Uncharged
 from edgecl.buffer.sizing import Sizing
@@ -26,21 +26,22 @@ class Exemplars:
     def __len__(self) -> int:
         return len(self.store)
 
-    def example(self, slot: int) -> tuple[Pixels, int]:
+    def example(self, slot: int) -> tuple[Example, int]:
         """The image (H, W, C) and its class. The caller accounts for `codec.macs`."""
         return self.codec.decode(self.store.payload(slot)), int(self.store.labels[slot])
 
-    def recode(self, image: Pixels, ledger: Credit) -> bytes | None:
-        """The payload of `image`, which is overwritten with what the payload decodes to.
+    def recode(self, images: Example, ledger: Credit) -> list[bytes | None]:
+        """The payloads of `images` (N, H, W, C), which are overwritten with what those decode to.
 
         If only stored images bore the codec's marks, the network would learn to know old classes by them.
         """
-        ledger.spend(2 * self.codec.macs)
-        payload = self.codec.encode(image)
-        image[...] = self.codec.decode(payload)
-        return payload if len(payload) <= self.codec.longest else None
+        ledger.spend(2 * len(images) * self.codec.macs)
+        payloads = self.codec.encode(images)
+        for row, payload in enumerate(payloads):
+            images[row] = self.codec.decode(payload)
+        return [payload if len(payload) <= self.codec.longest else None for payload in payloads]
 
-    def offer(self, payload: bytes, image: Pixels, label: int, ledger: Credit) -> None:
+    def offer(self, payload: bytes, image: Example, label: int, ledger: Credit) -> None:
         """Stores a recoded image if the selection wants it, evicting as many examples as that takes."""
         packed = record(label, payload, self.codec.fixed_length)
         if not self.store.could_hold(len(packed)):

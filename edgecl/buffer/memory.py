@@ -1,6 +1,6 @@
 """All that is kept for rehearsal: composites, real exemplars, or both under one budget."""
 
-from edgecl.buffer.codecs import Pixels
+from edgecl.buffer.codecs import Example, Latent
 from edgecl.buffer.composites import Composites, Composition
 from edgecl.buffer.exemplars import Exemplars
 from edgecl.buffer.selection import Credit, Uncharged
@@ -49,6 +49,18 @@ class Memory:
         real = self.exemplars
         return len(self) + (0 if real is None else real.peak_examples - len(real))
 
+    @property
+    def has_images(self) -> bool:
+        return len(self) > 0 and not (self.exemplars and isinstance(self.exemplars.codec, Latent))
+
+    @property
+    def example_layout(self) -> tuple[int, int, int]:
+        if self.exemplars is not None:
+            return self.exemplars.codec.layout
+        assert self.composites is not None
+        channels, height, width = self.composites.composition.shape
+        return height, width, channels
+
     def classes(self) -> list[int]:
         return sorted({label for part in self.parts for label in part.store.classes()})
 
@@ -66,7 +78,7 @@ class Memory:
     def _synthetic(self, label: int) -> range:
         return self.composites.members(label) if self.composites else range(0)
 
-    def example(self, slot: int, ledger: Credit | None = None) -> tuple[Pixels, int]:
+    def example(self, slot: int, ledger: Credit | None = None) -> tuple[Example, int]:
         """The image (H, W, C) and its class."""
         ledger, synthetic = ledger or Uncharged(), len(self.composites or ())
         if self.composites and slot < synthetic:

@@ -3,6 +3,7 @@
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgecl.buffer.codecs import Pixels
 from edgecl.buffer.distances import Distances
@@ -97,11 +98,11 @@ class Ess(Balanced):
     def victim(self) -> int:
         """Equation 5.10, on distances in sixteenths of a grey level, rounded down."""
         members = self.store.members(self.largest_class())
-        odds = np.sqrt(self.nearest[members] * 256.0).astype(np.int64)
-        np.cumsum(np.subtract(odds.max(), odds, out=odds), out=odds)
+        odds = np.sqrt(self.nearest.take(members) * 256.0).astype(np.int64)
+        np.add.accumulate(np.subtract(odds[odds.argmax()], odds, out=odds), out=odds)
         if odds[-1] == 0:  # all alike, as two examples always are: the equation gives 0 / 0
             return int(members[self.generator.below(len(members))])
-        return int(members[np.searchsorted(odds, self.generator.below(int(odds[-1])), side="right")])
+        return int(members[odds.searchsorted(self.generator.below(int(odds[-1])), side="right")])
 
     def evict(self, newcomer: int, ledger: Credit) -> bool:
         slot = self.victim()
@@ -113,14 +114,15 @@ class Ess(Balanced):
         ledger.spend(len(others) * self.distance_macs)
         squared = self.distances.between(slot, others)
         # A still camera fills a class with copies. While two of them stay, no nearest distance changes.
-        bereft = others[squared == self.nearest[others]] if np.sum(squared == 0) < 2 else others[:0]
+        copies = len(squared) - np.count_nonzero(squared)
+        bereft = others[squared == self.nearest.take(others)] if copies < 2 else others[:0]
         del squared
         repair_macs = len(bereft) * (len(others) - 1) * self.distance_macs
         if ledger.credit < repair_macs + reserve:
             return False
         ledger.spend(repair_macs)
         for member in bereft:
-            self.nearest[member] = self.distances.between(member, others[others != member]).min(initial=ALONE)
+            self.nearest[member] = _least(self.distances.between(member, others[others != member]))
 
         last = len(self.store) - 1
         self.nearest[slot] = self.nearest[last]
@@ -129,12 +131,16 @@ class Ess(Balanced):
         return True
 
     def note(self, slot: int, image: Pixels, ledger: Credit) -> None:
-        others = np.flatnonzero(self.store.labels[:slot] == self.store.labels[slot])
+        others = (self.store.labels[:slot] == self.store.labels[slot]).nonzero()[0]
         ledger.spend((len(others) + 1) * self.distance_macs)
         self.distances.note(slot, image)
         squared = self.distances.between(slot, others)
-        self.nearest[slot] = squared.min(initial=ALONE)
-        self.nearest[others] = np.minimum(self.nearest[others], squared, out=squared)
+        self.nearest[slot] = _least(squared)
+        self.nearest[others] = np.minimum(self.nearest.take(others), squared, out=squared)
+
+
+def _least(squared: NDArray[np.int64]) -> int:
+    return int(squared[squared.argmin()]) if len(squared) else ALONE
 
 
 SELECTIONS = {"random": Random, "reservoir": Reservoir, "balanced": Balanced}

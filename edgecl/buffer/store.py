@@ -53,7 +53,7 @@ class PackedStore:
 
     def members(self, label: int) -> NDArray[np.intp]:
         """The slots of one class, in rising order."""
-        return np.flatnonzero(self.labels[: self.count] == label)
+        return np.ndarray.nonzero(self.labels[: self.count] == label)[0]
 
     def classes(self) -> list[int]:
         return sorted(+self.class_sizes)

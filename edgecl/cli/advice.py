@@ -13,7 +13,7 @@ from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
 from edgecl.cli.request import Request
 from edgecl.defaults import complete
 from edgecl.errors import DoesNotFit, InputError
-from edgecl.recipe import DEFAULT_WIDTHS
+from edgecl.recipe import AUTO, DEFAULT_WIDTHS
 
 SMALLER_BUFFERS = (3_000_000, 1_000_000, 300_000, 200_000, 100_000, 50_000, 20_000)
 LADDER_FIELDS = ("batch", "replay", "average", "select", "train_share")
@@ -36,7 +36,8 @@ def _raised(request: Request, name: str, needed: int) -> Request:
     if name == "flash" and device:
         return replace(request, device=replace(device, flash=needed))
     if name == "ram" and device and request.ram is None:
-        return replace(request, device=replace(device, ram=needed + request.reserve + request.buffer_in_ram))
+        ram = needed + request.reserve + request.buffer_in_ram - request.frozen_in_flash
+        return replace(request, device=replace(device, ram=ram))
     if name == "ram":
         return replace(request, ram=needed + request.reserve)
     if name == "macs":
@@ -79,7 +80,10 @@ def _changes(request: Request, refusal: DoesNotFit) -> Iterator[tuple[str, Reque
         yield f"{', '.join(pinned)} left unset, to be lowered", replace(request, settings=freed)
 
     recipe = complete(request.settings, request.shape)
-    for model, most in ({"compact": DEFAULT_WIDTHS["compact"]} | {recipe.model: recipe.width}).items():
+    widths = {"compact": DEFAULT_WIDTHS["compact"]} | {recipe.model: recipe.width}
+    if request.settings.get("model") != AUTO and "width" not in request.settings:
+        yield "a network chosen for the limits: --model auto", request.with_settings(model=AUTO).settled()
+    for model, most in () if recipe.pretrained else widths.items():
         narrower = [request.with_settings(model=model, width=width) for width in range(1, most + 1)]
         if widest := bisect_left(narrower, True, key=lambda option: _try(option) is None):
             yield f"a smaller network: --model {model} --width {widest}", narrower[widest - 1]
@@ -103,7 +107,7 @@ def ways_to_fit(request: Request, refusal: DoesNotFit) -> list[str]:
 
 def what_was_lowered(request: Request, costs: Costs) -> list[str]:
     best = complete(request.settings, request.shape)
-    if costs.recipe == best:
+    if costs.recipe == best or request.settings.get("model") == AUTO:
         return []
     before, after = asdict(best), asdict(costs.recipe)
     del before["base_rate"]  # it only follows learning_rate

@@ -24,6 +24,8 @@ LARGEST_SHOWN = 4
 def main(options: Namespace) -> Result:
     paths, seed = [options.out / name for name in FILES], options.seed or 0
     _, model = parse_setting("model", "compact" if options.model is None else options.model)
+    if model not in DEFAULT_WIDTHS:
+        raise InputError(f"--model {model} follows limits, and forgetting has none; name a network")
     _, width = parse_setting("width", DEFAULT_WIDTHS[model] if options.width is None else options.width)
     if options.all_outputs and options.scenario != "class":
         raise InputError(

@@ -8,15 +8,15 @@ from edgecl.cli.request import chosen_settings, chosen_shape, make_request, read
 from edgecl.cli.text import Result, table
 from edgecl.data.dataset import Dataset
 from edgecl.data.labels import checked_labels
-from edgecl.defaults import complete
 from edgecl.errors import InputError
 from edgecl.evaluation.play import stream
 from edgecl.evaluation.summary import gauges, recipe_in_words
-from edgecl.files import blamed_on, check_writable
+from edgecl.files import blamed_on, check_writable, weights_name
 from edgecl.learner import Learner
 from edgecl.methods.condense import chosen_device
 from edgecl.methods.finished import forget
 from edgecl.progress import progress_bar
+from edgecl.recipe import AUTO
 
 SPARE_CLASSES = 10
 
@@ -37,6 +37,8 @@ def main(options: Namespace) -> Result:
         with progress_bar(len(data.train), shown=True) as bar:
             stream(learner, data, data.train, bar)
             learner.flush()
+    if options.rehearse:
+        learner.rehearse()
     learner.save(options.state)
     if recipe.condenses:
         forget(unfinished)
@@ -84,8 +86,12 @@ def _resume(options: Namespace) -> tuple[Learner, Dataset]:
 def _refuse_changes(options: Namespace, learner: Learner) -> None:
     """The options that made a learner may be given again. Others would be ignored, so they are refused."""
     settings, outputs, limits = dict(chosen_settings(options)), learner._trainer.outputs, learner._limits
+    if settings.get("model") == AUTO:
+        del settings["model"]
+    if "pretrained" in settings:
+        settings["pretrained"] = weights_name(settings["pretrained"])
     if "method" in settings:
-        settings["prior"] = complete(settings, learner.input_shape).prior
+        settings.setdefault("prior", False)  # a named method brings all of its losses
     asked = settings | {
         "--input": options.input,
         "--seed": options.seed,

@@ -10,9 +10,9 @@ from typing import NoReturn
 from edgecl import __version__
 from edgecl.errors import InputError
 from edgecl.presets import PRESETS
-from edgecl.recipe import FIELDS, SCENARIOS
+from edgecl.recipe import DEFAULT_WIDTHS, FIELDS, SCENARIOS
 
-RECIPE_FLAGS = ("model", "width", "method", "select", "store", "scenario", "epochs")
+RECIPE_FLAGS = ("model", "width", "pretrained", "method", "select", "store", "scenario", "epochs")
 DATA_HELP = "an .npz file, a folder with a subfolder for each class, or a public data set's folder or name"
 STATE_HELP = "a learner's .ecl file"
 
@@ -79,7 +79,7 @@ def add_recipe(parser: argparse.ArgumentParser, *class_flags: str, classes: str)
         about, among = FIELDS[name].metadata["about"], FIELDS[name].metadata["among"]
         add(
             f"--{name}",
-            metavar="NAME" if among else "N",
+            metavar="NAME" if FIELDS[name].type is str else "N",
             help=f"{about}: {', '.join(among)}" if among else about,
         )
     others = ", ".join(name for name in FIELDS if name not in RECIPE_FLAGS)
@@ -124,7 +124,7 @@ def add_caps(add: Callable[..., object]) -> None:
 def add_forgetting(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--scenario", type=str.lower, choices=SCENARIOS, default="class", help="(default: class)")
-    add("--model", metavar="NAME", help=f"{', '.join(FIELDS['model'].metadata['among'])} (default: compact)")
+    add("--model", metavar="NAME", help=f"{', '.join(DEFAULT_WIDTHS)} (default: compact)")
     add("--width", metavar="N", help=FIELDS["width"].metadata["about"])
     add("--input", type=shape, metavar="CxHxW", help="what photos are fitted to (default: 3x32x32)")
     add("--class-order", metavar="A,B,...", help="every class, by name or by number from 0")
@@ -189,8 +189,11 @@ def make_parser() -> Parser:
     learn.add_argument(
         "--base", action="store_true", help="as the base phase, outside the RAM and MAC limits"
     )
-    for condensing in (run, learn):
-        condensing.add_argument("--accelerator", action="store_true", help="condense on a CUDA device")
+    for learning in (run, learn):
+        learning.add_argument("--accelerator", action="store_true", help="condense on a CUDA device")
+        learning.add_argument(
+            "--rehearse", action="store_true", help="after each task, train on the buffer; for few images"
+        )
 
     for seeded in (run, learn, forgetting):
         seeded.add_argument(

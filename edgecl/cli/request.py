@@ -1,10 +1,13 @@
 """From the limit and recipe options to a fitted recipe. Nothing here loads torch, so refusals are quick."""
 
 from argparse import Namespace
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import inf
 from pathlib import Path
 
+from edgecl.budget import auto
 from edgecl.budget.cost import Costs
 from edgecl.budget.devices import Device, find_device, flash_needed
 from edgecl.budget.fit import fit
@@ -19,9 +22,9 @@ from edgecl.data.read import read_dataset
 from edgecl.defaults import complete
 from edgecl.errors import DoesNotFit, InputError
 from edgecl.files import blamed_on
-from edgecl.models.networks import checked_shape
+from edgecl.models.networks import checked_shape, layers_of, stored_shape
 from edgecl.presets import gather_settings
-from edgecl.recipe import DEFAULT_SHAPE, Settings, Shape
+from edgecl.recipe import AUTO, DEFAULT_SHAPE, Settings, Shape
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Request:
     def limits(self) -> Limits:
         ram, macs, device = self.ram, self.macs, self.device
         if ram is None and device:
-            ram = device.ram - self.buffer_in_ram
+            ram = device.ram - self.buffer_in_ram + self.frozen_in_flash
         if macs is None and device and device.macs_per_second is not None and self.images_per_second:
             macs = int(device.macs_per_second / self.images_per_second)
         ram = None if ram is None else max(0, ram - self.reserve)
@@ -58,8 +61,18 @@ class Request:
         limits = Limits(buffer=self.buffer, buffer_examples=self.buffer_examples)
         if recipe.keeps_everything:
             return 0
-        capacity, _ = size_buffer(make_codec(recipe, self.shape), limits.buffer_bytes, limits.buffer_examples)
+        codec = make_codec(recipe, stored_shape(recipe, self.shape))
+        capacity, _ = size_buffer(codec, limits.buffer_bytes, limits.buffer_examples)
         return capacity
+
+    @cached_property
+    def frozen_in_flash(self) -> int:
+        """What a device reads in place. A learner counts it as RAM, so its limit is raised by as much."""
+        if self.ram is not None or not self.device or self.device.frozen_in != "flash":
+            return 0
+        recipe = complete(self.settings, self.shape)
+        layers = layers_of(recipe, self.shape, self.classes) if recipe.frozen else ()
+        return sum(layer.stored_bytes for layer in layers if layer.frozen)
 
     @property
     def ram_origin(self) -> str:
@@ -71,26 +84,45 @@ class Request:
         else:
             return ""
         origin += f", less {show(self.buffer_in_ram, DECIMAL)} for the buffer" if self.buffer_in_ram else ""
+        if self.frozen_in_flash:
+            origin += f", and {show(self.frozen_in_flash, BINARY)} for frozen weights in flash"
         return origin + (f", less {show(self.reserve, BINARY)} reserved" if self.reserve else "")
 
     def with_settings(self, **settings: object) -> "Request":
         return replace(self, settings={**self.settings, **settings})
 
+    def settled(self) -> "Request":
+        """With `auto`'s network chosen already, where the RAM limit depends on its frozen weights."""
+        if self.settings.get("model") != AUTO or not self.frozen_in_flash:
+            return self
+        options = [self.with_settings(**network) for network in auto.networks(self.settings)]
+        return max(options, key=Request._worth)
+
+    def _worth(self) -> float:
+        with suppress(DoesNotFit):
+            return auto.worth(self.fit().recipe, self.shape)
+        return -inf
+
+    def _flash_holds(self, costs: Costs) -> bool:
+        flash = self.device.flash if self.device else None
+        return flash is None or sum(flash_needed(costs, self.device).values()) <= flash
+
     def fit(self) -> Costs:
         try:
-            costs = fit(self.settings, self.shape, self.classes, self.limits)
+            costs = fit(self.settings, self.shape, self.classes, self.limits, self._flash_holds)
         except DoesNotFit as error:
             if "ram" in error.needed and self.ram_origin:
                 raise DoesNotFit(f"{error}; that RAM is {self.ram_origin}", error.needed) from error
             raise
-        flash = sum(flash_needed(costs, self.device).values())
-        if not self.device or self.device.flash is None or flash <= self.device.flash:
+        if self._flash_holds(costs):
             return costs
         if costs.recipe.average and "average" not in self.settings:  # the one rung that saves flash
             return self.with_settings(average=0).fit()
+        assert self.device
+        flash = sum(flash_needed(costs, self.device).values())
         raise DoesNotFit(
             f"the checkpoints and the buffer need at least {show(flash, BINARY, round_up=True)} of flash "
-            f"({flash:,} bytes), and {self.device.name} has {show(self.device.flash, BINARY)}",
+            f"({flash:,} bytes), and {self.device.name} has {show(self.device.flash or 0, BINARY)}",
             {"flash": flash},
         )
 
@@ -112,7 +144,7 @@ def make_request(options: Namespace, settings: Settings, shape: Shape, classes: 
         buffer_examples=options.buffer_examples,
         macs=None if options.macs is None else parse_count("--macs", options.macs),
         images_per_second=options.images_per_second,
-    )
+    ).settled()
 
 
 def chosen_settings(options: Namespace) -> Settings:

@@ -59,11 +59,18 @@ def main(options: Namespace) -> Result:
     )
     stream |= {
         "data": data_name(options),
+        "rehearse": options.rehearse,
         "class_order": [data.classes[label] for label in order] if order else data.classes,
     }
     unfinished, by_task = options.out / UNFINISHED, bool(costs.recipe.needs_tasks)
     stages = play(
-        learner, scenario, by_task, progress=True, resume=unfinished, accelerator=options.accelerator
+        learner,
+        scenario,
+        by_task,
+        progress=True,
+        rehearse=options.rehearse,
+        resume=unfinished,
+        accelerator=options.accelerator,
     )
     report = make_report(learner, scenario, stages, request.classes, stream)
     page = make_page(report, learner)

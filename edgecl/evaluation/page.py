@@ -73,7 +73,8 @@ def _class_row(report: Report, output: int, outputs: list[int]) -> dict[str, Any
 
 
 def _stored_row(report: Report, output: int, memory: Memory) -> dict[str, Any]:
-    most, examples = PICTURES_PER_CLASS if output < CLASSES_WITH_PICTURES else 0, memory.class_size(output)
+    most = PICTURES_PER_CLASS if output < CLASSES_WITH_PICTURES and memory.has_images else 0
+    examples = memory.class_size(output)
     shown = [memory.member(output, index) for index in range(min(most, examples))]
     return {
         "name": report["classes"][output],

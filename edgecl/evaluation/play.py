@@ -23,6 +23,8 @@ class Learns(Protocol):
 
     def flush(self) -> None: ...
 
+    def rehearse(self) -> int: ...
+
     def learn_task(self, images: Any, labels: Any, *, base: bool, progress: bool) -> None: ...
 
     def predict(self, images: Any, task: int | None = None) -> list[Label]: ...
@@ -48,7 +50,12 @@ def stream(learner: Learns, data: Dataset, split: Split, bar: "tqdm[Any]") -> No
 
 
 def play(
-    learner: Learns, scenario: Scenario, by_task: bool = False, progress: bool = False, **options: Any
+    learner: Learns,
+    scenario: Scenario,
+    by_task: bool = False,
+    progress: bool = False,
+    rehearse: bool = False,
+    **options: Any,
 ) -> list[Stage]:
     """The learner is told the tasks only `by_task`, and in a base phase. `options` go to `learn_task`.
 
@@ -64,6 +71,8 @@ def play(
             with progress_bar(len(task.train), progress, f"task {index + 1}/{len(scenario.tasks)}") as bar:
                 stream(learner, data, task.train, bar)
                 learner.flush()
+        if rehearse and not base:
+            learner.rehearse()
         seconds = time.perf_counter() - started
         stages.append(Stage(*_scores(learner, scenario, index), learner.usage(), seconds))
     return stages

@@ -27,6 +27,7 @@ def make_report(
     trainer, usage = learner._trainer, stages[-1].usage
     costs, memory = trainer.costs, trainer.memory
     spent = [0] + [stage.usage.macs_total + stage.usage.base_macs for stage in stages]
+    whole_pass = pass_macs(costs.thawed().layers)
     tasks = [
         {
             "classes": [scenario.data.classes[label] for label in task.classes],
@@ -36,7 +37,7 @@ def make_report(
             "model_bits": stage.usage.model_bits,
             "buffer_bits": stage.usage.buffer_bits,
             "macs": after - before,
-            "pass_macs": len(task.train) * pass_macs(costs.layers),
+            "pass_macs": len(task.train) * whole_pass,
         }
         for task, stage, (before, after) in zip(scenario.tasks, stages, pairwise(spent), strict=True)
     ]

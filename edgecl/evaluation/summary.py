@@ -48,6 +48,10 @@ def recipe_in_words(recipe: Recipe) -> str:
     total, mixes = recipe.batch + recipe.replay, recipe.rehearses and not recipe.retrain
     parts = {
         f"{recipe.model} of width {recipe.width}": True,
+        f"its first {recipe.blocks} blocks": recipe.blocks,
+        f"from {recipe.pretrained}": recipe.pretrained,
+        f"images enlarged {recipe.enlarge} times": recipe.enlarge > 1,
+        f"{recipe.frozen} blocks frozen": recipe.frozen,
         recipe.method: True,
         f"{recipe.scenario} scenario": recipe.scenario != "class",
         f"{recipe.epochs} epochs a task": recipe.epochs > 1,
@@ -61,8 +65,10 @@ def recipe_in_words(recipe: Recipe) -> str:
         f"{recipe.store} store": recipe.rehearses and not recipe.keeps_everything,
         recipe.select: recipe.rehearses and not recipe.keeps_everything and recipe.select != "none",
         "prior": recipe.prior,
-        "crop": recipe.crop,
-        "flip": recipe.flip,
+        "crop": recipe.crop and recipe.learns_pixels,
+        "flip": recipe.flip and recipe.learns_pixels,
+        "jitter": recipe.jitter and recipe.learns_pixels,
+        "whitened": recipe.whiten and not recipe.frozen,
         "averaged weights": recipe.average,
         f"trains on at least {recipe.train_share:.1%} of the stream": recipe.train_share < 1,
     }

@@ -1,10 +1,13 @@
-"""Random crop and flip."""
+"""Random crop, flip and colour."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgecl.buffer.codecs import Pixels
 from edgecl.generator import Generator
+
+MIDDLE = 120  # the grey that contrast turns about
+SATURATION = 8 / 3  # it varies this many times as far as the contrast
 
 
 def augment(pixels: Pixels, crop: int, flip: bool, generator: Generator) -> None:
@@ -18,6 +21,29 @@ def augment(pixels: Pixels, crop: int, flip: bool, generator: Generator) -> None
         direction = -1 if flip and generator.below(2) else 1
         moved = image.take(rows[top : top + height], axis=0)
         image[...] = moved.take(columns[left : left + width][::direction], axis=1)
+
+
+def jitter(pixels: Pixels, strength: float, generator: Generator) -> None:
+    """Changes each image's contrast, brightness, tint and saturation in place, (N, H, W, C)."""
+    count, height, width, channels = pixels.shape
+    words = np.array([generator.below(2**64) for _ in range(2 * count)], "<u8")
+    draws = (words.view(np.int8).reshape(count, -1, 1) + np.float32(0.5)) * np.float32(strength / 128)
+    contrast, brightness, saturation = draws[:, :1], draws[:, 1:2], draws[:, 2:3] * SATURATION
+    gains = (1 + contrast) * (1 + draws[:, 3 : 3 + channels] / 4)
+    offsets = MIDDLE * (1 - gains) + 255 * (brightness / 2 + draws[:, 6 : 6 + channels] / 8) + 0.5
+    # As planes, since NumPy is slow along an axis of three.
+    interleaved = pixels.reshape(count, height * width, channels).transpose(0, 2, 1)
+    planes = interleaved.astype(np.float32, order="C")
+    if channels > 1:
+        grey = planes.sum(axis=1, keepdims=True)
+        grey *= saturation / channels
+        planes *= 1 - saturation
+        planes += grey
+    planes *= gains
+    planes += offsets
+    planes.clip(0, 255, out=planes)
+    for channel in range(channels):
+        interleaved[:, channel] = planes[:, channel]
 
 
 def _padded(side: int, padding: int) -> NDArray[np.intp]:

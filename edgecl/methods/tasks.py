@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from edgecl.budget.limits import Ledger
-from edgecl.budget.tasks import TaskPlan
-from edgecl.buffer.codecs import Pixels
+from edgecl.budget.tasks import TaskPlan, TaskSize, plan_task
+from edgecl.buffer.codecs import Example, Pixels
 from edgecl.data.images import Images
 from edgecl.errors import InputError
 from edgecl.files import check_writable
@@ -61,7 +61,8 @@ class OfflineTask:
 
     @torch.inference_mode(False)
     def learn(self) -> None:
-        if self.trainer.recipe.retrain:
+        recipe = self.trainer.recipe
+        if recipe.retrain:
             self._store()
             if not len(self.trainer.memory):
                 raise InputError(
@@ -69,9 +70,37 @@ class OfflineTask:
                 )
             self.trainer.start_afresh()
             self._train()
-        else:
+            return
+        thaws = recipe.frozen and not recipe.pretrained and self.base
+        if thaws:
+            self._train_thawed()
+        if self.trainer.discriminant:
+            self._pass_once()
+        elif not thaws:
             self._train()
-            self._store()
+        self._store()
+
+    def _train_thawed(self) -> None:
+        """The whole network learns the base classes, in a trainer of its own."""
+        trainer, whole = self.trainer, Trainer(self.trainer.costs.thawed(), self.trainer.seed)
+        whole.classes, whole.task_starts = trainer.classes, trainer.task_starts
+        plan = plan_task(whole.costs, TaskSize(len(self.labels), trainer.classes, 0, 0, 0, base=True))
+        self.ledger.earn(plan.macs)
+        replace(self, trainer=whole, plan=plan)._train()
+        trainer.adopt(whole.predicting_weights)
+        trainer.images_trained = 0 if trainer.discriminant else whole.images_trained
+
+    def _pass_once(self) -> None:
+        """A discriminant gains nothing from a second pass, or from an order."""
+        trainer, rows = self.trainer, range(len(self.labels))
+        with progress_bar(len(rows), self.session.progress, self._title("discriminant")) as bar:
+            for start in rows[:: self.plan.new]:
+                batch = slice(start, start + self.plan.new)
+                trainer.train(
+                    self.images.take(rows[batch]), self.labels[batch], 0, 0, Shift(), self.ledger, 0
+                )
+                bar.update(len(rows[batch]))
+        trainer.images_trained += len(rows)
 
     def _title(self, doing: str) -> str:
         return f"{'base phase' if self.base else f'task {len(self.trainer.task_starts)}'}, {doing}"
@@ -96,12 +125,13 @@ class OfflineTask:
             len(self.labels), plan.batches * plan.new if plan.new else len(self.labels)
         )
 
-    def _gathered(self, rows: list[int]) -> Pixels:
+    def _gathered(self, rows: list[int]) -> Example:
         """As the buffer would give them back."""
-        images, exemplars = self.images.take(rows), self.trainer.memory.exemplars
+        images = self.trainer.as_stored(self.images.take(rows), self.ledger)
+        exemplars = self.trainer.memory.exemplars
         if exemplars is not None and not self.plan.condenses:
-            for image in images:
-                exemplars.recode(image, self.ledger)
+            for image in images:  # singly, so that no payloads pile up
+                exemplars.recode(image[None], self.ledger)
         return images
 
     def _shift(self) -> Shift:
@@ -133,8 +163,8 @@ class OfflineTask:
                     upkeep.earn(trainer.costs.upkeep_macs)
                     offered[self.labels[row]] += 1
                     if not 0 < trainer.recipe.keep_per_class < offered[self.labels[row]]:
-                        (image,) = self.images.take([row])
-                        if (payload := exemplars.recode(image, upkeep)) is not None:
+                        (image,) = trainer.as_stored(self.images.take([row]), upkeep)
+                        if (payload := exemplars.recode(image[None], upkeep)[0]) is not None:
                             exemplars.offer(payload, image, self.labels[row], upkeep)
                     bar.update()
             self.ledger.spend(upkeep.spent)

@@ -11,16 +11,18 @@ import torch
 from edgecl import step
 from edgecl.budget.cost import Costs
 from edgecl.budget.limits import Ledger
-from edgecl.budget.schedule import Schedule
-from edgecl.buffer.codecs import Pixels
+from edgecl.budget.operations import Schedule
+from edgecl.buffer.codecs import Example, Pixels
 from edgecl.buffer.memory import Memory
 from edgecl.buffer.sizing import Sizing
 from edgecl.generator import Generator
-from edgecl.methods.augment import augment
+from edgecl.methods.augment import augment, jitter
+from edgecl.methods.discriminant import Discriminant
 from edgecl.methods.distillation import LOSSES
 from edgecl.methods.losses import CrossEntropy, Shift, Targets
 from edgecl.methods.replay import DRAWS
 from edgecl.methods.updates import Average, Momentum, Sgd
+from edgecl.methods.whitening import Whitening
 from edgecl.models.weights import (
     Weights,
     add_output,
@@ -40,7 +42,13 @@ class Trainer:
     def __init__(self, costs: Costs, seed: int) -> None:
         self.costs, self.recipe, self.seed = costs, costs.recipe, seed
         self.weights = initial_weights(costs.layers, seed)
-        self.average = Average(self.weights, self.recipe.average) if self.recipe.average else None
+        self.whitening = Whitening(costs.whitened, self.weights) if costs.whitened else None
+        learning = [
+            name for layer in costs.layers if not layer.frozen for name in layer.trained | layer.statistics
+        ]
+        window = self.recipe.average
+        self.average = Average({name: self.weights[name] for name in learning}, window) if window else None
+        self.discriminant = Discriminant(costs.discriminant) if costs.discriminant else None
         self.momentum = Momentum(costs.layers, self.recipe.momentum) if self.recipe.momentum else None
         self.teacher: Weights | None = None  # lasts for one offline task
         self.memory = Memory(costs.sizing, costs.composition, seed)
@@ -58,7 +66,7 @@ class Trainer:
 
     @property
     def predicting_weights(self) -> Weights:
-        return self.average.weights if self.average else self.weights
+        return self.weights | self.average.weights if self.average else self.weights
 
     @property
     def schedule(self) -> Schedule:
@@ -69,7 +77,8 @@ class Trainer:
     def learn(self, images: Pixels, labels: list[int]) -> None:
         """One batch of a stream, (N, H, W, C), which it overwrites. Their MAC credit is already earned."""
         exemplars, ledger, new = self.memory.exemplars, self.ledger, len(images)
-        payloads = [] if exemplars is None else [exemplars.recode(image, ledger) for image in images]
+        images = self.as_stored(images, ledger)
+        payloads = [] if exemplars is None else exemplars.recode(images, ledger)
 
         # A flushed batch is short, and its effect shrinks with it: two images must not undo what
         # thousands taught.
@@ -87,9 +96,28 @@ class Trainer:
             if exemplars is not None and payload is not None and self._wants(label):
                 exemplars.offer(payload, image, label, ledger)
 
+    @torch.inference_mode(False)
+    def rehearse(self, ledger: Ledger) -> None:
+        """One batch of stored examples alone."""
+        recipe = self.recipe
+        none = np.empty((0, *self.memory.example_layout), np.float32 if recipe.stores_latents else np.uint8)
+        self.train(
+            none, [], recipe.batch + recipe.replay, recipe.learning_rate, Shift(), ledger, step.NORM_MOMENTUM
+        )
+
+    def as_stored(self, images: Pixels, ledger: Ledger) -> Example:
+        """What the buffer's codec takes."""
+        return self._features(images, ledger) if self.recipe.stores_latents else images
+
+    def _features(self, pixels: Pixels, ledger: Ledger) -> Example:
+        if not self.costs.prefix:
+            return pixels
+        ledger.spend(len(pixels) * self.costs.prefix_macs)
+        return step.features(self.costs.prefix, self.weights, pixels, self.costs.plan.images_at_once)
+
     def train(
         self,
-        images: Pixels,
+        images: Example,
         labels: list[int],
         replayed: int,
         rate: float,
@@ -99,28 +127,38 @@ class Trainer:
     ) -> None:
         """The recipe's steps on one batch of new `images` (N, H, W, C), each with a fresh replay."""
         recipe, new = self.recipe, len(images)
-        pixels = np.empty((new + replayed, *images.shape[1:]), np.uint8)
+        if self.discriminant:
+            self.discriminant.learn(self._features(images, ledger), labels, self.weights, ledger)
+            return
+        pixels = np.empty((new + replayed, *images.shape[1:]), images.dtype)
         for _ in range(recipe.steps):
             pixels[:new], labels = images, labels[:new]
             slots = DRAWS[recipe.replay_by](self.memory, replayed, self.replay_generator)
             for row, slot in enumerate(slots, start=new):
                 pixels[row], label = self.memory.example(slot, ledger)
                 labels.append(label)
-            augment(pixels, recipe.crop, recipe.flip, self.augment_generator)
+            inputs = self._features(self._varied(pixels), ledger) if recipe.learns_pixels else pixels
             tasks = self.task_starts if recipe.scenario == "task" else []
             targets = Targets(labels, new, self.classes, tasks, shift, self._taught(pixels, shift, ledger))
-            ledger.spend(len(pixels) * self.schedule.macs.total())
+            whitening = self.costs.whitening_macs if self.schedule is self.costs.training else 0
+            ledger.spend(len(pixels) * self.schedule.macs.total() + whitening)
             step.train(
                 self.schedule,
                 self.weights,
-                pixels,
+                inputs,
                 partial(self.loss.gradient, targets=targets),
-                Sgd(rate, recipe.weight_decay, self.momentum),
+                Sgd(rate, recipe.weight_decay, self.momentum, self.whitening),
                 norm_momentum,
             )
-            del targets
+            del targets, inputs
         if self.average:
             self.average.follow(self.weights, new or replayed)
+
+    def _varied(self, pixels: Pixels) -> Pixels:
+        augment(pixels, self.recipe.crop, self.recipe.flip, self.augment_generator)
+        if self.recipe.jitter:
+            jitter(pixels, self.recipe.jitter, self.augment_generator)
+        return pixels
 
     def _stream_shift(self, labels: list[int], replayed: int) -> Shift:
         """With no task to go by, a class is old if none of the new images has it."""
@@ -155,7 +193,8 @@ class Trainer:
 
     def _has_statistics(self, images: int) -> bool:
         """BatchNorm has no variance for one image that has shrunk to one pixel."""
-        return images > 1 or all(prod(layer.shape[1:]) > 1 for layer in self.costs.layers if layer.statistics)
+        norms = (layer for layer in self.costs.layers if layer.statistics and not layer.frozen)
+        return images > 1 or all(prod(layer.shape[1:]) > 1 for layer in norms)
 
     def begin_class(self) -> None:
         if self.classes == self.outputs:
@@ -180,8 +219,17 @@ class Trainer:
 
     def start_afresh(self) -> None:
         initialise(self.weights, self.costs.layers, self.order_generator.below(2**32))
+        if self.costs.whitened:
+            self.whitening = Whitening(self.costs.whitened, self.weights)
         if self.average:
             self.average.images_since_new_class = 0
+
+    @torch.inference_mode(False)
+    def adopt(self, weights: Weights) -> None:
+        """Starts from these, for the tensors that they name."""
+        for own in (self.weights, self.average.weights if self.average else {}):
+            for name in own.keys() & weights.keys():
+                own[name].copy_(weights[name])
 
     def resize_memory(self, sizing: Sizing, condensed_classes: int) -> None:
         self.costs = replace(self.costs, sizing=sizing)
@@ -195,11 +243,14 @@ class Trainer:
             add_output(self.average.weights)
         if self.momentum:
             add_output(self.momentum.velocity)
+        if self.discriminant:
+            self.discriminant.add_output()
 
     def _parts(self) -> dict[str, Any]:
         parts = {
             "average": self.average,
             "momentum": self.momentum,
+            "discriminant": self.discriminant,
             "buffer": self.memory.exemplars,
             "composites": self.memory.composites,
             "loss": self.loss,

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from edgecl.methods.whitening import Whitening
 from edgecl.models.layers import Layer
 from edgecl.models.weights import Weights, as_arrays, copied, copy_arrays, zeros_for_trained
 
@@ -32,8 +34,11 @@ class Sgd:
     learning_rate: float
     weight_decay: float
     momentum: Momentum | None = None
+    whitening: Whitening | None = None
 
     def apply(self, name: str, weight: Tensor, gradient: Tensor) -> None:
+        if self.whitening and name == self.whitening.name:
+            gradient = self.whitening.of(gradient)
         if self.weight_decay:
             gradient.add_(weight, alpha=self.weight_decay)
         if self.momentum:
@@ -58,8 +63,7 @@ class Average:
     def follow(self, weights: Weights, images: int) -> None:
         self.images_since_new_class += images
         rate = min(1.0, images / min(self.window, self.GROWTH * self.images_since_new_class))
-        for name, tensor in self.weights.items():
-            tensor.lerp_(weights[name], rate)
+        torch._foreach_lerp_(list(self.weights.values()), [weights[name] for name in self.weights], rate)
 
     def state_dict(self) -> dict[str, Any]:
         return as_arrays(self.weights) | {"images_since_new_class": self.images_since_new_class}

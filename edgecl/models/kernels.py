@@ -5,11 +5,13 @@ the convolutions fast. A kernel allocates what it returns and the scratch that `
 lists for it, and nothing else. With `in_place` it may overwrite its first argument.
 """
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edgecl.models.layers import NORM_EPSILON, Kind, Layer
+from edgecl.models.layers import NORM_EPSILON, ConvPool, Kind, Layer
 from edgecl.models.weights import Weights
 
 aten = torch.ops.aten
@@ -68,6 +70,8 @@ class Conv(Kernel):
         """
         weight, stride, rows = self.own("weight"), self.layer.stride, gradient.flatten(0, 2)
         of_weight = rows.T @ values[:, ::stride, ::stride].contiguous().flatten(0, 2)
+        if not self.layer.needs_input_gradient:
+            return (of_weight.view(weight.shape),)
         of_input = values.new_zeros(values.shape)
         of_input[:, ::stride, ::stride] = (rows @ weight.flatten(1)).view(*gradient.shape[:3], -1)
         return of_input.permute(0, 3, 1, 2), of_weight.view(weight.shape)
@@ -131,10 +135,14 @@ class InstanceNorm(Kernel):
 
 
 class Relu(Kernel):
+    """Its backward reads its output, or a mask of where it was shut."""
+
     def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
         return functional.relu(inputs[0], inplace=in_place)
 
     def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
+        if saved[0].dtype == torch.bool:
+            return ((gradient if in_place else gradient.clone()).masked_fill_(saved[0], 0),)
         target = gradient if in_place else torch.empty_like(gradient)
         return (aten.threshold_backward.grad_input(gradient, saved[0], 0, grad_input=target),)
 
@@ -166,6 +174,69 @@ class Pool(Kernel):
         target = self.empty_input(gradient)
         backward = aten.max_pool2d_with_indices_backward.grad_input
         return (backward(gradient, target, *self.window(), saved[0], grad_input=target),)
+
+
+class Max(Pool):
+    def window(self) -> tuple[list[int], list[int], list[int], list[int], bool]:
+        return list(self.layer.input_shape[1:]), [1, 1], [0, 0], [1, 1], False
+
+
+class ConvThenPool(Kernel):
+    """Its note is each maximum's distance from the corner of its window."""
+
+    layer: ConvPool
+
+    def __init__(self, layer: ConvPool, weights: Weights) -> None:
+        super().__init__(layer, weights)
+        self.conv, self.pool = Conv(layer.conv, weights), Pool(layer.pool, weights)
+
+    @cached_property
+    def corners(self) -> Tensor:
+        (_, height, width), row = self.layer.shape, self.layer.conv.shape[2]
+        return torch.arange(0, 2 * height * row, 2 * row).view(-1, 1) + torch.arange(0, 2 * width, 2)
+
+    def _turns(self, images: int) -> list[slice]:
+        return [slice(start, start + self.layer.images) for start in range(0, images, self.layer.images)]
+
+    def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
+        return self.forward(*inputs, in_place=in_place, momentum=0)[0]
+
+    def forward(self, *inputs: Tensor, in_place: bool, momentum: float) -> tuple[Tensor, ...]:
+        (values,), (channels, height, width) = inputs, self.layer.shape
+        pooled, places = (
+            values.new_empty((len(values), height, width, channels), dtype=dtype).permute(0, 3, 1, 2)
+            for dtype in (values.dtype, torch.uint8 if self.layer.place_bytes == 1 else torch.int16)
+        )
+        for rows in self._turns(len(values)):
+            pooled[rows], indices = self.pool.forward(
+                self.conv.infer(values[rows], in_place=False), in_place=False, momentum=0
+            )
+            places[rows] = indices.sub_(self.corners)
+            del indices
+        return pooled, places
+
+    def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
+        (values, places), total = saved, None
+        of_inputs = (self.empty_input(gradient),) if self.layer.needs_input_gradient else ()
+        for rows in self._turns(len(values)):
+            (spread,) = self.pool.backward(
+                gradient[rows], places[rows].long().add_(self.corners), in_place=False
+            )
+            *of_rows, of_weight = self.conv.backward(spread, values[rows], in_place=False)
+            total = of_weight if total is None else total.add_(of_weight)
+            if of_inputs:
+                of_inputs[0][rows] = of_rows[0]
+            del spread, of_rows, of_weight
+        assert total is not None
+        return *of_inputs, total
+
+
+class Enlarge(Kernel):
+    """It comes before anything that learns, so it has no backward."""
+
+    def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
+        enlarged: Tensor = aten.upsample_bilinear2d(inputs[0], self.layer.shape[1:], False)
+        return enlarged
 
 
 class MeanPool(Kernel):
@@ -208,18 +279,22 @@ class Mean(Kernel):
 
 class Dense(Kernel):
     def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
-        return torch.addmm(self.own("bias"), as_rows(inputs[0]), self.own("weight").T)[:, :, None, None]
+        outputs = torch.addmm(
+            self.own("bias"), as_rows(inputs[0]), self.own("weight").T, alpha=self.layer.gain
+        )
+        return outputs[:, :, None, None]
 
     def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
         rows = as_rows(gradient)
-        of_weights = () if self.layer.frozen else (rows.T @ as_rows(saved[0]), rows.sum(dim=0))
+        of_weights = () if self.layer.frozen else (self._gained(rows.T @ as_rows(saved[0])), rows.sum(dim=0))
         if not self.layer.needs_input_gradient:
             return of_weights
         channels, height, width = self.layer.input_shape
-        return (
-            (rows @ self.own("weight")).view(-1, height, width, channels).permute(0, 3, 1, 2),
-            *of_weights,
-        )
+        of_input = self._gained(rows @ self.own("weight"))
+        return of_input.view(-1, height, width, channels).permute(0, 3, 1, 2), *of_weights
+
+    def _gained(self, gradient: Tensor) -> Tensor:
+        return gradient if self.layer.gain == 1 else gradient.mul_(self.layer.gain)
 
 
 def as_rows(values: Tensor) -> Tensor:
@@ -234,9 +309,12 @@ KERNELS: dict[Kind, type[Kernel]] = {
     "relu": Relu,
     "gate": Gate,
     "pool": Pool,
+    "conv_pool": ConvThenPool,
     "mean_pool": MeanPool,
+    "enlarge": Enlarge,
     "widen": Widen,
     "add": Add,
     "mean": Mean,
+    "max": Max,
     "dense": Dense,
 }

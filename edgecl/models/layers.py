@@ -1,8 +1,9 @@
 """A network as a flat list of layers: the one source for training, costs, the profile and ONNX."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from math import prod
-from typing import Literal
+from typing import Any, Literal
 
 from edgecl.recipe import Shape
 
@@ -13,16 +14,20 @@ Kind = Literal[
     "relu",
     "gate",  # a ReLU that opens and shuts where another pass's did
     "pool",  # maximum
+    "conv_pool",  # a convolution and the 2x2 maximum after it, as a step plan joins them
     "mean_pool",  # 2x2
+    "enlarge",  # bilinear
     "widen",  # a shortcut without weights: every second pixel, and zeros for the added channels
     "add",
     "mean",  # over the whole image
+    "max",  # over the whole image
     "dense",
 ]
 
 IMAGES = "images"  # the name under which the first layer reads its input
 FLOAT_BYTES = 4
 NORM_EPSILON = 1e-5
+BILINEAR_MACS = 4  # for each value that it makes
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class Layer:
     stride: int = 1
     needs_input_gradient: bool = True
     frozen: bool = False  # its weights get no gradient
+    gain: float = 1  # a dense layer's input is multiplied by it
 
     @property
     def trained(self) -> dict[str, tuple[int, ...]]:
@@ -75,6 +81,8 @@ class Layer:
 
     @property
     def forward_macs(self) -> int:
+        if self.kind == "enlarge":
+            return BILINEAR_MACS * prod(self.shape)
         if self.kind not in ("conv", "dense"):
             return 0
         return prod(self.trained[f"{self.name}.weight"]) * prod(self.shape[1:])
@@ -92,13 +100,68 @@ class Layer:
         return self.forward_macs * (self.needs_input_gradient + (not self.frozen))
 
 
+@dataclass(frozen=True, kw_only=True)
+class ConvPool(Layer):
+    """It works on `images` at a time, so that the convolution's output never exists for the whole batch."""
+
+    conv: Layer
+    pool: Layer
+    images: int
+
+    @property
+    def trained(self) -> dict[str, tuple[int, ...]]:
+        return self.conv.trained
+
+    @property
+    def forward_macs(self) -> int:
+        return self.conv.forward_macs
+
+    @property
+    def place_bytes(self) -> int:
+        """A maximum is noted by its distance from its window's corner, which is a row and one at most."""
+        return 1 if self.conv.shape[2] < 255 else 2
+
+
+def with_pools_joined(layers: tuple[Layer, ...], images: int) -> tuple[Layer, ...]:
+    joined = [layers[0]]
+    for conv, pool in pairwise(layers):
+        if (conv.kind, pool.kind, pool.kernel) == ("conv", "pool", 2):
+            fields: dict[str, Any] = vars(conv) | {
+                "name": pool.name,
+                "kind": "conv_pool",
+                "shape": pool.shape,
+            }
+            joined[-1] = ConvPool(**fields, conv=conv, pool=pool, images=images)
+        else:
+            joined.append(pool)
+    return tuple(joined)
+
+
 def pass_macs(layers: tuple[Layer, ...]) -> int:
     """One image, forward and backward."""
     return sum(layer.forward_macs + layer.backward_macs for layer in layers)
 
 
+def frozen_before(layers: tuple[Layer, ...], block: int) -> tuple[Layer, ...]:
+    """The same network, learning from `block` on. No gradient is worked out that would move nothing."""
+    still, changed = {IMAGES}, []
+    for layer in layers:
+        fed_still = still.issuperset(layer.inputs)
+        frozen = layer.frozen or layer.block < block or (fed_still and not layer.trained)
+        if frozen:
+            still.add(layer.name)
+        changed.append(replace(layer, frozen=frozen, needs_input_gradient=not fed_still))
+    return tuple(changed)
+
+
+def frozen_prefix(layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
+    """The frozen blocks, and the global pooling too if only the last layer learns."""
+    learning = next(layer for layer in layers if not layer.frozen)
+    if learning is layers[-1]:
+        return layers[:-1]
+    return tuple(layer for layer in layers if layer.block < learning.block)
+
+
 def head_alone(layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
     """The same network, of which only the last layer learns."""
-    return tuple(
-        replace(layer, needs_input_gradient=False, frozen=layer is not layers[-1]) for layer in layers
-    )
+    return frozen_before(layers, layers[-1].block)

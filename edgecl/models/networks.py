@@ -1,19 +1,23 @@
 """The layer lists of the networks."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
 
 from edgecl.errors import InputError, whole_number
-from edgecl.models.layers import IMAGES, Kind, Layer
-from edgecl.recipe import Shape
+from edgecl.models.layers import IMAGES, Kind, Layer, frozen_before, frozen_prefix
+from edgecl.recipe import Recipe, Shape
 
 LONGEST_SIDE = 1024
 MOST_CLASSES = 10_000
+MAXIMUM_GAIN = 0.4  # maxima are about 2.5 times the means that the step size suits
 
 
 class Builder:
     """Appends layers, each reading the one before unless it names its `source`."""
 
-    def __init__(self, input_shape: Shape) -> None:
+    def __init__(self, input_shape: Shape, most_blocks: int = 0) -> None:
+        self.most_blocks = most_blocks  # of a residual network; 0 is all
         self.layers: list[Layer] = []
         self.shapes = {IMAGES: input_shape}
         self.last = IMAGES
@@ -29,13 +33,12 @@ class Builder:
                 height, width = (height - 1) // stride + 1, (width - 1) // stride + 1
             case "pool" | "mean_pool":  # a 3x3 window is padded by one
                 height, width = (height + kernel % 2) // 2, (width + kernel % 2) // 2
-            case "mean" | "dense":
+            case "enlarge":
+                height, width = height * stride, width * stride
+            case "mean" | "max" | "dense":
                 height = width = 1
         self.shapes[name] = shape = (channels or depth, height, width)
-        first = inputs == (IMAGES,)
-        self.layers.append(
-            Layer(name, kind, inputs, input_shape, shape, self.block, kernel, stride, not first)
-        )
+        self.layers.append(Layer(name, kind, inputs, input_shape, shape, self.block, kernel, stride))
         self.last = name
 
 
@@ -69,7 +72,7 @@ def _residual_blocks(
     net: Builder, width: int, stages: int, depth: int, learned_shortcuts: bool = True
 ) -> None:
     """Each stage has `depth` blocks, and each after the first halves the sides and doubles the channels."""
-    for block in range(stages * depth):
+    for block in range(net.most_blocks or stages * depth):
         name, channels = f"block{block}", width * 2 ** (block // depth)
         stride = 2 if block and block % depth == 0 else 1
         entry = net.last
@@ -90,7 +93,7 @@ def _residual_blocks(
     net.add("mean", "mean")
 
 
-def compact(net: Builder, width: int) -> None:
+def compact(net: Builder, width: int, summary: Kind = "mean") -> None:
     """Four convolutions. Pooling comes before BatchNorm, which then has a quarter of the values to keep."""
     for block, factor in enumerate((1, 2, 4, 4)):
         net.add(f"block{block}.conv", "conv", width * factor, kernel=3)
@@ -99,7 +102,12 @@ def compact(net: Builder, width: int) -> None:
         net.add(f"block{block}.norm", "norm")
         net.add(f"block{block}.relu", "relu")
         net.block += 1
-    net.add("mean", "mean")
+    net.add(summary, summary)
+
+
+def compact_max(net: Builder, width: int) -> None:
+    """It reports whether a feature is anywhere in the image, and not how much of the image has it."""
+    compact(net, width, summary="max")
 
 
 def convnet(net: Builder, width: int) -> None:
@@ -116,12 +124,14 @@ def mlp(net: Builder, width: int) -> None:
     for index in range(2):
         net.add(f"hidden{index}.dense", "dense", width)
         net.add(f"hidden{index}.relu", "relu")
+        net.block += 1
 
 
 # The network, and the shortest side that survives its downsampling.
 NETWORKS: dict[str, tuple[Callable[[Builder, int], None], int]] = {
     "reduced-resnet18": (reduced_resnet18, 8),
     "compact": (compact, 8),
+    "compact-max": (compact_max, 8),
     "mlp": (mlp, 1),
     "convnet": (convnet, 8),
     "resnet32": (resnet32, 8),
@@ -129,17 +139,62 @@ NETWORKS: dict[str, tuple[Callable[[Builder, int], None], int]] = {
 }
 
 
-def describe(model: str, width: int, input_shape: Shape, classes: int) -> tuple[Layer, ...]:
+def describe(
+    model: str,
+    width: int,
+    input_shape: Shape,
+    classes: int,
+    *,
+    blocks: int = 0,
+    enlarge: int = 1,
+    normalise: bool = False,
+) -> tuple[Layer, ...]:
+    """With `normalise`, a fixed BatchNorm first gives the pixels the range that pretrained weights expect."""
     build, shortest_side = NETWORKS[model]
-    if min(input_shape[1:]) < shortest_side:
+    if min(input_shape[1:]) * enlarge < shortest_side:
         raise InputError(
             f"{model} needs images of at least {shortest_side}x{shortest_side}, "
             f"not {input_shape[1]}x{input_shape[2]}"
         )
-    net = Builder(input_shape)
+    net = Builder(input_shape, blocks)
+    if normalise:
+        net.add("input.norm", "norm")
+        net.layers[-1] = replace(net.layers[-1], frozen=True)
+    if enlarge > 1:
+        net.add("input.enlarge", "enlarge", stride=enlarge)
     build(net, width)
     net.add("head", "dense", whole_number("max_classes", classes, 1, MOST_CLASSES))
-    return tuple(net.layers)
+    if net.layers[-2].kind == "max":
+        net.layers[-1] = replace(net.layers[-1], gain=MAXIMUM_GAIN)
+    return frozen_before(tuple(net.layers), 0)
+
+
+def layers_of(recipe: Recipe, input_shape: Shape, classes: int) -> tuple[Layer, ...]:
+    options = (recipe.blocks, recipe.enlarge, bool(recipe.pretrained), recipe.frozen)
+    classes = whole_number("max_classes", classes, 1, MOST_CLASSES)
+    return _frozen_network(recipe.model, recipe.width, input_shape, classes, *options)
+
+
+def stored_shape(recipe: Recipe, input_shape: Shape) -> Shape:
+    """Of what the buffer keeps of an image."""
+    return (
+        frozen_prefix(layers_of(recipe, input_shape, 1))[-1].shape if recipe.stores_latents else input_shape
+    )
+
+
+@lru_cache(maxsize=32)  # fitting asks for the same few networks many times
+def _frozen_network(
+    model: str,
+    width: int,
+    shape: Shape,
+    classes: int,
+    blocks: int,
+    enlarge: int,
+    normalise: bool,
+    frozen: int,
+) -> tuple[Layer, ...]:
+    layers = describe(model, width, shape, classes, blocks=blocks, enlarge=enlarge, normalise=normalise)
+    return frozen_before(layers, frozen)
 
 
 def checked_shape(shape: object) -> Shape:

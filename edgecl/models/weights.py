@@ -36,7 +36,7 @@ def copied(weights: Weights) -> Weights:
 
 def zeros_for_trained(layers: tuple[Layer, ...], dtype: torch.dtype = torch.float32) -> Weights:
     return {
-        name: torch.zeros(shape, dtype=dtype) for layer in layers for name, shape in layer.trained.items()
+        name: torch.zeros(shape, dtype=dtype) for layer in layers for name, shape in layer.updated.items()
     }
 
 

@@ -11,7 +11,8 @@ import torch
 from tqdm import tqdm
 
 from edgecl import step
-from edgecl.budget.schedule import StepPlan, training_schedule
+from edgecl.budget.plans import StepPlan
+from edgecl.budget.schedule import training_schedule
 from edgecl.data.streams import Scenario
 from edgecl.errors import InputError
 from edgecl.evaluation.forgetting.integral import integrate

@@ -1,0 +1,55 @@
+"""The headline: all of Split CIFAR-10 in one pass, within three sets of limits."""
+
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from bench.efficiency import run_command
+from bench.table import Case, Figures, Measured, Table, accuracy_cell
+from edgecl.budget.units import BINARY, COUNTS, show
+
+ROWS = (
+    "--model auto --ram 8MiB --buffer 300KB --macs 330M",
+    "--ram 32MiB --buffer 300KB --macs 330M",
+    "--model auto --ram 1MiB --buffer 100KB --macs 20M",
+)
+
+
+def in_a_drawn_order(path: Path, settings: dict[str, Any], seed: int) -> Figures:
+    """Seed 0 has the classes in order."""
+    order = np.random.RandomState(seed).permutation(10) if seed else range(10)
+    return run_command(
+        path, {"options": f"{settings['options']} --class-order {','.join(map(str, order))}"}, seed
+    )
+
+
+def lay_out(measured: Measured) -> list[list[str]]:
+    rows = [["", "accuracy", "each seed", "in ONNX", "network", "step", "RAM", "MACs an image"]]
+    for case, runs in measured:
+        if not runs:
+            rows.append([f"`{case.row}`", "not run", *[""] * 6])
+            continue
+        runs = sorted(runs, key=lambda run: run["seed"])
+        rows.append(
+            [
+                f"`{case.row}`",
+                accuracy_cell(runs),
+                ", ".join(accuracy_cell([run]) for run in runs),
+                f"{100 * fmean(run['onnx_accuracy'] for run in runs):.1f}",
+                runs[0]["network"],
+                runs[0]["step"],
+                show(max(run["ram_bytes"] for run in runs), BINARY),
+                show(max(run["macs_per_image"] for run in runs), COUNTS),
+            ]
+        )
+    return rows
+
+
+TARGETS = Table(
+    "CIFAR-10: the three headline budgets, on all 50,000 images; up to an hour a row",
+    [Case(options, {"options": options}, 3) for options in ROWS],
+    in_a_drawn_order,
+    lay_out,
+)

@@ -1,0 +1,96 @@
+"""`--model auto`."""
+
+import json
+from dataclasses import asdict
+
+import pytest
+from streams import patterns
+from test_limits import check_under_meter
+
+import edgecl
+from edgecl import DoesNotFit, InputError, Limits
+from edgecl.budget.auto import worth
+from edgecl.budget.fit import fit
+
+CIFAR = (3, 32, 32)
+
+
+def chosen(fields=None, shape=CIFAR, **limits):
+    return fit({"model": "auto"} | (fields or {}), shape, 10, Limits(**limits))
+
+
+@pytest.mark.parametrize(
+    ("held", "name", "values"),
+    [
+        ({"macs": "30M"}, "ram", ["130KiB", "200KiB", "512KiB", "1MiB", "3MiB", "8MiB", None]),
+        ({"ram": "2MiB"}, "macs", ["200K", "1M", "5M", "20M", "100M", "330M", None]),
+    ],
+)
+def test_more_budget_never_gives_a_worse_recipe(held, name, values):
+    worths = []
+    for value in values:
+        limits, costs = Limits(**held, **{name: value}), chosen(**held, **{name: value})
+        assert costs.ram_bytes <= (limits.ram_bytes or costs.ram_bytes)
+        assert costs.macs_per_image <= (limits.macs_per_image or costs.macs_per_image)
+        worths.append(worth(costs.recipe, CIFAR))
+    assert worths == sorted(worths)
+    assert len(set(worths)) >= 4
+
+
+def test_a_larger_buffer_gets_a_higher_quality():
+    qualities = [chosen(buffer=size).recipe.quality for size in ("10KB", "100KB", "3MB")]
+    assert qualities == sorted(set(qualities))
+
+
+def test_fields_that_are_set_stay():
+    fields = {"width": 10, "batch": 5, "replay": 3, "quality": 77, "select": "ess", "steps": 1, "average": 0}
+    assert asdict(chosen(fields, ram="2MiB").recipe).items() >= fields.items()
+    assert chosen({"method": "finetune"}, ram="1MiB").recipe.replay == 0
+    assert chosen({"epochs": 3}, macs="20M").macs_per_image <= 20_000_000
+
+
+def test_images_too_small_for_pooling_get_the_mlp():
+    recipe = chosen(shape=(1, 4, 6)).recipe
+    assert recipe.model == "mlp"
+    assert recipe.width >= 48
+
+
+@pytest.mark.parametrize("name", ["ram", "macs"])
+def test_a_refusal_names_the_smallest_value(name):
+    with pytest.raises(DoesNotFit) as refusal:
+        chosen(**{name: 10})
+    least = refusal.value.needed[name]
+    chosen(**{name: least})
+    with pytest.raises(DoesNotFit):
+        chosen(**{name: least - 1})
+
+
+def test_recipes_whose_macs_follow_the_task_need_a_named_model():
+    with pytest.raises(InputError, match="name a model"):
+        chosen({"method": "joint"})
+
+
+@pytest.mark.parametrize(("ram", "macs"), [("1MiB", "20M"), ("512KiB", "30M"), ("8MiB", "330M")])
+def test_what_it_picks_keeps_the_limits(ram, macs):
+    limits = Limits(ram=ram, buffer="100KB", macs=macs)
+    learner, _ = check_under_meter(CIFAR, 10, limits, {"model": "auto"}, *patterns(24, CIFAR))
+    assert learner.recipe["model"] == "compact-max"
+
+
+def test_the_commands_agree_on_the_choice_and_name_it(cli, small_npz, tmp_path):
+    options = ("--model", "auto", "--ram", "600KiB", "--macs", "8M", "--max-classes", 10)
+    config = json.loads(cli("profile", "--input", "1x28x28", *options, "--json"))["config"]
+    report = json.loads(cli("run", small_npz, *options, "--out", tmp_path, "--json"))
+    assert report["config"].items() >= config.items()
+    assert report["metrics"]["final_accuracy"] > 0.4
+    for _ in range(2):
+        assert "compact-max of width" in cli("learn", tmp_path / "cam.ecl", small_npz, *options)
+    assert edgecl.load(tmp_path / "cam.ecl").recipe == config
+    assert "name a network" in cli("forgetting", "--model", "auto", "--out", tmp_path, status=2)
+
+
+def test_a_small_flash_gets_a_narrower_network(cli, tmp_path):
+    (tmp_path / "board.toml").write_text('ram = "32MiB"\nflash = "2MiB"')
+    found = json.loads(cli("profile", "--model", "auto", "--device", tmp_path / "board.toml", "--json"))
+    assert found["flash_bytes"] <= 2**21
+    assert 8 < found["config"]["width"] < chosen().recipe.width
