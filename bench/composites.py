@@ -146,7 +146,7 @@ MIXED = Table(
         Case(
             store,
             {
-                "recipe": {"store": store, "base_epochs": 2},
+                "recipe": {"store": store, "base_epochs": 2, "tables": "standard", "whiten": False},
                 "limits": {"buffer": size},
                 "stream": {"base_classes": 5, "per_class": 500, "test_per_class": 200},
             },

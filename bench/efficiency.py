@@ -22,8 +22,6 @@ from edgecl.cli.main import main
 ROWS = {
     "default recipe": "--ram 32MiB --buffer 300KB --macs 330M",
     "thesis' recipe": "--ram 32MiB --buffer 300KB --macs 330M --preset ess-cifar10",
-    "default in 8 MiB": "--ram 8MiB --buffer 300KB --macs 330M",
-    "default in 60M MACs": "--ram 32MiB --buffer 300KB --macs 60M",
     "compact": "--ram 4MiB --buffer 300KB --model compact",
     "compact, ace": "--ram 4MiB --buffer 300KB --model compact --method ace",
     "compact, replay": "--ram 4MiB --buffer 300KB --model compact --method replay",

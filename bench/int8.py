@@ -10,8 +10,17 @@ from edgecl.export.runtime import run_onnx
 
 import edgecl
 from bench.accuracy import dataset
+from bench.known import RESNET18
 from bench.table import Case, Figures, Measured, Table
 from edgecl.data.streams import make_scenario
+
+NETWORKS: dict[str, tuple[dict[str, Any], int]] = {
+    "reduced-resnet18": ({}, 1000),
+    "compact": ({"model": "compact"}, 1000),
+    "compact-max of width 48": ({"model": "compact-max", "width": 48}, 1000),
+    "mlp": ({"model": "mlp"}, 1000),
+    "pretrained, `slda`, 6 blocks at 64x64": (RESNET18 | {"blocks": 6, "enlarge": 2}, 50),
+}
 
 
 def export_both(path: Path, settings: dict[str, Any], seed: int) -> Figures:
@@ -20,8 +29,11 @@ def export_both(path: Path, settings: dict[str, Any], seed: int) -> Figures:
     learner = edgecl.Learner(data.shape, len(data.classes), seed, recipe=settings["recipe"])
     for task in make_scenario(data, per_class=settings["per_class"], seed=seed).tasks:
         learner.learn(task.train.images, task.train.labels)
+    learner.flush()
     whole, _ = checked_onnx(learner)
-    small, seen = checked_int8(learner, whole, stored_images(learner))
+    small, seen = checked_int8(
+        learner, whole, stored_images(learner) if learner.recipe["replay"] else data.train.images
+    )
     files = (whole, small)
     plain, rounded = (
         np.array(learner.classes)[run_onnx(file, data.test.images, 100).argmax(axis=1)] for file in files
@@ -47,10 +59,7 @@ def lay_out(measured: Measured) -> list[list[str]]:
 
 INT8 = Table(
     "CIFAR-10: the int8 export beside the float one",
-    [
-        Case(f"{model}, {10 * per_class:,} images", {"recipe": {"model": model}, "per_class": per_class})
-        for model, per_class in (("reduced-resnet18", 1000), ("compact", 5000), ("mlp", 1000))
-    ],
+    [Case(row, {"recipe": recipe, "per_class": per_class}) for row, (recipe, per_class) in NETWORKS.items()],
     export_both,
     lay_out,
 )

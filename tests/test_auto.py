@@ -22,7 +22,7 @@ def chosen(fields=None, shape=CIFAR, **limits):
 @pytest.mark.parametrize(
     ("held", "name", "values"),
     [
-        ({"macs": "30M"}, "ram", ["130KiB", "200KiB", "512KiB", "1MiB", "3MiB", "8MiB", None]),
+        ({"macs": "30M"}, "ram", ["160KiB", "200KiB", "512KiB", "1MiB", "3MiB", "8MiB", None]),
         ({"ram": "2MiB"}, "macs", ["200K", "1M", "5M", "20M", "100M", "330M", None]),
     ],
 )
