@@ -29,7 +29,7 @@ from edgecl.models.networks import checked_shape
 from edgecl.models.pretrained import pretrained_weights
 from edgecl.presets import gather_settings
 from edgecl.progress import progress_bar
-from edgecl.recipe import DEFAULT_SHAPE, Settings, Shape
+from edgecl.recipe import DEFAULT_SHAPE, Recipe, Settings, Shape
 from edgecl.rollback import undone_on_failure
 from edgecl.state import VERSION, State, encode_state, read_state
 
@@ -78,7 +78,9 @@ class Learner:
         limits = limits or Limits()
         settings = gather_settings(preset, recipe, {} if model is None else {"model": model})
         seed = whole_number("seed", seed, 0, 2**32 - 1)
-        costs = fit(settings, checked_shape(input_shape), max_classes, limits)
+        self._start(fit(settings, checked_shape(input_shape), max_classes, limits), limits, seed)
+
+    def _start(self, costs: Costs, limits: Limits, seed: int) -> None:
         source = costs.recipe.pretrained
         weights = pretrained_weights(source, costs.layers) if source else {}
         self._assemble(
@@ -128,6 +130,7 @@ class Learner:
 
     def flush(self) -> None:
         """Learns from the images that still wait for a full step."""
+        self._admission.check_ram()
         with interrupts_held():
             self._learn_waiting()
 
@@ -136,10 +139,11 @@ class Learner:
 
         It takes at most `steps`, or by default those of a few passes over the buffer.
         """
+        self._admission.check_ram()
         trainer, recipe, limit = self._trainer, self._trainer.recipe, self._limits.macs_per_image
         images, ledger = recipe.batch + recipe.replay, trainer.ledger
         if steps is None:
-            steps = recipe.steps * ceil(REHEARSED_PASSES * len(trainer.memory) / (images * recipe.steps))
+            steps = rehearsed_steps(recipe, len(trainer.memory))
         batches = whole_number("steps", steps, 0, 10**9) // recipe.steps * bool(len(trainer.memory))
         each = trainer.costs.batch_macs(0, images)
         if limit is not None:
@@ -336,13 +340,29 @@ class Learner:
         self._waiting[: len(self._waiting_outputs)] = own["waiting_images"]
 
 
+def rehearsed_steps(recipe: Recipe, stored: int) -> int:
+    return recipe.steps * ceil(REHEARSED_PASSES * stored / ((recipe.batch + recipe.replay) * recipe.steps))
+
+
+def planned_learner(costs: Costs, limits: Limits, seed: int) -> Learner:
+    """A new one, for costs that are fitted already."""
+    learner = Learner.__new__(Learner)
+    learner._start(costs, limits, seed)
+    return learner
+
+
+def learner_from(state: State) -> Learner:
+    learner = Learner.__new__(Learner)
+    learner._restore(state)
+    return learner
+
+
 def load(path: str | os.PathLike[str]) -> Learner:
     """The learner in a `.ecl` file. It goes on exactly as if it had never been saved."""
-    learner, (version, state) = Learner.__new__(Learner), read_state(Path(path))
+    version, state = read_state(Path(path))
     try:
         for older in range(version, VERSION):
             UPGRADES[older](state)
-        learner._restore(state)
+        return learner_from(state)
     except (LookupError, TypeError, ValueError, OSError, SyntaxError) as error:
         raise InputError(f"{path}: the state file's parts do not belong together ({error!r})") from error
-    return learner

@@ -22,7 +22,7 @@ def _with_frozen_blocks(state: dict[str, dict[str, Any]]) -> None:
     """All that version 3 added is switched off, so that the stream goes on as it would have."""
     state["recipe"] |= {"tables": "standard", "jitter": 0.0, "whiten": False}
     state["recipe"] |= {"pretrained": "", "frozen": 0, "blocks": 0, "enlarge": 1}
-    state["plan"] |= {"images_at_once": 0, "relu_masks": False, "saved_bits": 32}
+    state["plan"] |= {"images_at_once": 0, "relu_masks": False, "saved_bits": 32, "in_c": False}
 
 
 UPGRADES: dict[int, Callable[[dict[str, dict[str, Any]]], None]] = {1: _with_tasks, 2: _with_frozen_blocks}

@@ -7,6 +7,7 @@ from edgecl.budget.buffers import beside_exemplars
 from edgecl.budget.cost import Costs
 from edgecl.budget.limits import Limits
 from edgecl.budget.tasks import TaskSize, check_macs
+from edgecl.budget.units import BINARY, show
 from edgecl.buffer.sizing import Sizing
 from edgecl.data.labels import Label
 from edgecl.errors import DoesNotFit, InputError
@@ -29,11 +30,24 @@ class Admission:
     def check_stream(self, labels: Collection[Label]) -> None:
         if reason := self.costs.recipe.needs_tasks:
             raise InputError(f"{reason}, and a stream has none; call learn_task")
-        self._check_start(base=False)
+        self.check_start(base=False)
+        self.check_ram()
         self._check_classes(len({*self.known, *labels}))
+
+    def check_ram(self) -> None:
+        """A learner that was planned for the C library learns in PyTorch only if that fits too."""
+        limit = self.limits.ram_bytes
+        if self.costs.plan.in_c and limit is not None and (needed := self.costs.ram_bytes) > limit:
+            raise DoesNotFit(
+                f"this learner's {show(limit, BINARY)} of RAM were planned for the C library, and PyTorch "
+                f"needs {show(needed, BINARY, round_up=True)}; teach it with edgecl simulate --state",
+                {"ram": needed},
+            )
 
     def check_task(self, labels: Sequence[Label], base: bool) -> TaskSize:
         size, fresh = self._sized(labels, base)
+        if not base:
+            self.check_ram()
         self._check_macs([size], len(self.known) + len(fresh))
         return size
 
@@ -69,7 +83,7 @@ class Admission:
         recipe, classes = self.costs.recipe, set(labels)
         if not classes:
             raise InputError("a task needs at least one image")
-        self._check_start(base)
+        self.check_start(base)
         fresh = classes if recipe.scenario == "task" else classes.difference(self.known)
         if recipe.store == "composite" and fresh != classes:
             again = min(classes - fresh)
@@ -77,7 +91,7 @@ class Admission:
         self._check_classes(len(self.known) + len(fresh))
         return TaskSize(len(labels), len(classes), self.images, len(self.known), self.stored, base), fresh
 
-    def _check_start(self, base: bool) -> None:
+    def check_start(self, base: bool) -> None:
         store = self.costs.recipe.store
         if base and self.known:
             raise InputError("the base phase comes first, and this learner has learned already")

@@ -6,14 +6,17 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from edgecl.budget.arena import PAGE_BYTES, Arena
 from edgecl.budget.cost import Costs
-from edgecl.budget.units import parse_bytes, parse_count
-from edgecl.errors import InputError
+from edgecl.budget.units import BINARY, parse_bytes, parse_count, show
+from edgecl.errors import DoesNotFit, InputError
 from edgecl.files import blamed_on, field_name, read_toml
 
-FIGURES = ("ram", "flash", "macs_per_second")
+FIGURES = ("ram", "flash", "macs_per_second", "clock", "sector", "endurance")
+CORES = ("m4f", "m33", "m7", "m55")  # those that QEMU emulates
+SECTOR_BYTES, ENDURANCE = 4096, 100_000  # of common serial NOR flash
 CHECKPOINTS = 2  # one stays whole while the other is written
-LOG_FACTOR = 3  # a buffer in flash is a circular log, with slack so that it wears evenly
+LOG_FACTOR = 3  # a buffer in flash is in both checkpoints, each with a journal of half its size
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,10 @@ class Device:
     buffer_in: str
     frozen_in: str
     unverified: tuple[str, ...]  # figures that are second-hand or estimated
+    core: str | None = None
+    clock: int | None = None  # cycles a second
+    sector: int = SECTOR_BYTES
+    endurance: int = ENDURANCE  # erases that a sector lasts
 
 
 def built_in_devices() -> dict[str, Device]:
@@ -56,7 +63,12 @@ def _parse(name: str, written: dict[str, Any]) -> Device:
     unverified = table.get("unverified", [])
     if not isinstance(unverified, list) or any(field_name(figure) not in FIGURES for figure in unverified):
         raise InputError(f"unverified must be a list from {', '.join(FIGURES)}, not {unverified!r}")
-    rate = table.get("macs_per_second")
+    rate, sector = table.get("macs_per_second"), parse_bytes("sector", table.get("sector", SECTOR_BYTES))
+    if not sector or sector % PAGE_BYTES:
+        raise InputError(f"sector must be a multiple of {PAGE_BYTES} bytes, such as 4KiB, not {sector:,}")
+    core = str(table["core"]).strip().lower() if "core" in table else None
+    if core not in (*CORES, None):
+        raise InputError(f"core must be one of {', '.join(CORES)}, or left out, not {core!r}")
     return Device(
         name=str(table.get("name", name)),
         about=str(table.get("about", "")),
@@ -66,7 +78,17 @@ def _parse(name: str, written: dict[str, Any]) -> Device:
         buffer_in=_place(table, "buffer_in"),
         frozen_in=_place(table, "frozen_in"),
         unverified=tuple(map(field_name, unverified)),
+        core=core,
+        clock=_positive(table, "clock") if "clock" in table else None,
+        sector=sector,
+        endurance=_positive(table, "endurance") if "endurance" in table else ENDURANCE,
     )
+
+
+def _positive(table: dict[str, Any], name: str) -> int:
+    if not (count := parse_count(name, table[name])):
+        raise InputError(f"{name} must be more than 0")
+    return count
 
 
 def _place(table: dict[str, Any], name: str) -> str:
@@ -76,8 +98,17 @@ def _place(table: dict[str, Any], name: str) -> str:
     return place
 
 
-def flash_needed(costs: Costs, device: Device | None) -> dict[str, int]:
-    """Bytes by purpose, to survive a power cut. The firmware's own code comes on top."""
+def arena_on(costs: Costs, device: Device | None) -> Arena:
+    return Arena(costs, bool(costs.sizing and device and device.buffer_in == "flash"))
+
+
+def flash_needed(costs: Costs, device: Device | None, filled: int = 0) -> dict[str, int]:
+    """Bytes by purpose, to survive a power cut. The firmware's own code comes on top.
+
+    For the C library it is exact, with this many of the buffer's bytes `filled` in the exported state.
+    """
+    if costs.plan.in_c:
+        return arena_on(costs, device).flash(device.sector if device else SECTOR_BYTES, filled)
     flash = {"frozen weights": costs.frozen_bytes} if costs.frozen_bytes else {}
     changing = costs.model_bytes - costs.frozen_bytes + costs.momentum_bytes
     flash["model, in two checkpoints"] = CHECKPOINTS * changing
@@ -86,3 +117,11 @@ def flash_needed(costs: Costs, device: Device | None) -> dict[str, int]:
     elif costs.buffer_bytes:
         flash["buffer, in two checkpoints"] = CHECKPOINTS * costs.buffer_bytes
     return flash
+
+
+def too_little_flash(needed: int, device: Device) -> DoesNotFit:
+    return DoesNotFit(
+        f"the checkpoints and the buffer need at least {show(needed, BINARY, round_up=True)} of flash "
+        f"({needed:,} bytes), and {device.name} has {show(device.flash or 0, BINARY)}",
+        {"flash": needed},
+    )

@@ -6,10 +6,11 @@ from dataclasses import replace
 from itertools import takewhile
 
 from edgecl.budget import auto
+from edgecl.budget.arena import check_runs_in_c, planned_ram
 from edgecl.budget.buffers import plan_buffer
 from edgecl.budget.cost import Costs
 from edgecl.budget.limits import Limits
-from edgecl.budget.plans import StepPlan, step_plans
+from edgecl.budget.plans import StepPlan, c_plans, step_plans
 from edgecl.budget.units import BINARY, COUNTS, show
 from edgecl.defaults import complete
 from edgecl.errors import DoesNotFit, InputError
@@ -41,17 +42,24 @@ LARGEST_MODEL_BYTES = 500_000_000
 
 
 def fit(
-    settings: Settings, shape: Shape, classes: int, limits: Limits, suits: Callable[[Costs], bool] = bool
+    settings: Settings,
+    shape: Shape,
+    classes: int,
+    limits: Limits,
+    suits: Callable[[Costs], bool] = bool,
+    in_c: bool = False,
 ) -> Costs:
     """The best recipe and plan within `limits`. Raises DoesNotFit with the smallest values that would do.
 
-    Where the model is to be chosen, one that `suits` is preferred.
+    Where the model is to be chosen, one that `suits` is preferred. With `in_c`, the RAM is the C library's.
     """
+    if in_c:
+        check_runs_in_c(complete(settings, shape))
     if settings.get("model") == AUTO:
-        return _chosen(settings, shape, classes, limits, suits)
-    options = list(candidates(settings, shape, classes, limits))
+        return _chosen(settings, shape, classes, limits, suits, in_c)
+    options = list(candidates(settings, shape, classes, limits, in_c))
     least_share = settings.get("train_share", 1 if options[0].recipe.costs_by_the_task else LEAST_SHARE)
-    in_ram = [costs for costs in options if limits.ram_bytes is None or costs.ram_bytes <= limits.ram_bytes]
+    in_ram = [costs for costs in options if _holds(limits, costs)]
     shares = [costs.share_within(limits.macs_per_image) for costs in in_ram]
     if max(shares, default=0) < round(least_share, 3):
         raise _refusal(options, in_ram, least_share, limits)
@@ -62,8 +70,12 @@ def fit(
     return replace(costs, recipe=replace(costs.recipe, train_share=settings.get("train_share", share)))
 
 
+def _holds(limits: Limits, costs: Costs) -> bool:
+    return limits.ram_bytes is None or planned_ram(costs) <= limits.ram_bytes
+
+
 def _chosen(
-    settings: Settings, shape: Shape, classes: int, limits: Limits, suits: Callable[[Costs], bool]
+    settings: Settings, shape: Shape, classes: int, limits: Limits, suits: Callable[[Costs], bool], in_c: bool
 ) -> Costs:
     choices = list(auto.choices(settings, shape, classes, limits))
     recipes = list(dict.fromkeys(complete({**choice, **settings}, shape) for choice in choices))
@@ -78,7 +90,7 @@ def _chosen(
             with suppress(DoesNotFit):  # a latent may be too large for the buffer
                 buffers[stored] = plan_buffer(recipe, shape, classes, limits)
         if stored in buffers:
-            costs = Costs(layers, recipe, StepPlan(), *buffers[stored])
+            costs = Costs(layers, recipe, StepPlan(in_c=in_c), *buffers[stored])
             share = costs.share_within(limits.macs_per_image)
             if share >= round(settings.get("train_share", LEAST_SHARE), 3):
                 paid_for.append(
@@ -86,17 +98,20 @@ def _chosen(
                 )
     for costs in sorted(paid_for, key=lambda costs: -auto.worth(costs.recipe, shape)):
         if (ram is None or costs.model_bytes < ram) and suits(costs):
-            for plan in takewhile(lambda plan: not plan.recompute_blocks, step_plans(costs.layers)):
-                if ram is None or replace(costs, plan=plan).ram_bytes <= ram:
+            plans = (c_plans if in_c else step_plans)(costs.layers)
+            for plan in takewhile(lambda plan: not plan.recompute_blocks, plans):
+                if _holds(limits, replace(costs, plan=plan)):
                     return replace(costs, plan=plan)
     # The smallest network on the ordinary ladder has the last word.
     smallest = {
         name: value for name, value in choices[0].items() if name not in ("batch", "replay", "average")
     }
-    return fit({**smallest, **settings, "model": recipes[0].model}, shape, classes, limits)
+    return fit({**smallest, **settings, "model": recipes[0].model}, shape, classes, limits, in_c=in_c)
 
 
-def candidates(settings: Settings, shape: Shape, classes: int, limits: Limits) -> Iterator[Costs]:
+def candidates(
+    settings: Settings, shape: Shape, classes: int, limits: Limits, in_c: bool = False
+) -> Iterator[Costs]:
     """Each rung under each plan, in the order of preference."""
     # ESS's caches go before the batch does: most of its gain is the class balance.
     best, selects = complete(settings, shape), ["ess", "balanced"]
@@ -112,7 +127,7 @@ def candidates(settings: Settings, shape: Shape, classes: int, limits: Limits) -
         raise InputError(f"a model may have at most {LARGEST_MODEL_BYTES:,} bytes, and this has {size:,}")
     for recipe in recipes:
         sizing, composition = plan_buffer(recipe, shape, classes, limits)
-        for plan in step_plans(layers):
+        for plan in (c_plans if in_c else step_plans)(layers):
             yield Costs(layers, recipe, plan, sizing, composition)
 
 
@@ -122,12 +137,12 @@ def _refusal(options: list[Costs], in_ram: list[Costs], share: float, limits: Li
     in_macs = [costs for costs in options if costs.share_within(macs) >= round(share, 3)]
     needed = {}
     if in_macs:
-        needed["ram"] = min(costs.ram_bytes for costs in in_macs)
+        needed["ram"] = min(map(planned_ram, in_macs))
     if in_ram:
         needed["macs"] = min(costs.macs_at(share) for costs in in_ram)
     joint = " or " if needed else " and "
     if not needed:
-        ram_bytes, least_macs = min((costs.ram_bytes, costs.macs_at(share)) for costs in options)
+        ram_bytes, least_macs = min((planned_ram(costs), costs.macs_at(share)) for costs in options)
         needed = {"ram": ram_bytes, "macs": least_macs}
     wants = [
         f"at least {show(needed[name], units, round_up=True)} {what} "

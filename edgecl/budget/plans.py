@@ -16,9 +16,10 @@ class StepPlan:
     images_at_once: int = 0  # in a convolution with its pooling, and in frozen blocks; 0 is the whole batch
     relu_masks: bool = False  # a ReLU's backward reads one bit a value, and not its output
     saved_bits: int = 32  # of each activation that waits for the backward pass
+    in_c: bool = False  # the RAM limit is planned for the C library, and PyTorch may need more
 
     def __str__(self) -> str:
-        blocks, images = self.recompute_blocks, self.images_at_once
+        blocks, images = self.recompute_blocks, self.images_at_once * (not self.in_c)
         parts = {
             "update during backward": self.update_during_backward,
             f"{images} images at a time" if images > 1 else "image by image": images,
@@ -48,3 +49,10 @@ def step_plans(layers: tuple[Layer, ...]) -> Iterator[StepPlan]:
     for blocks in range(first + 1, layers[-1].block + 1):
         for images in turns[::2]:
             yield replace(lean, recompute_blocks=blocks, images_at_once=images)
+
+
+def c_plans(layers: tuple[Layer, ...]) -> Iterator[StepPlan]:
+    """In the same order. The C library always updates during backward, and pools as it convolves."""
+    plans = step_plans(layers)
+    same = (replace(plan, update_during_backward=True, images_at_once=1, in_c=True) for plan in plans)
+    yield from dict.fromkeys(same)

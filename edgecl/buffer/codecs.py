@@ -113,7 +113,7 @@ class Jpeg:
         tables = {"qtables": [flat_table(quality)]} if flat else {"quality": quality}
         self.canvas.save(file, "JPEG", subsampling=self._subsampling(), **tables)
         whole = file.getvalue()
-        return whole[:2] + b"".join(part for part in _segments(whole) if part[1] != 0xE0)
+        return whole[:2] + b"".join(part for part in marker_segments(whole) if part[1] != 0xE0)
 
     def _subsampling(self) -> str:
         return "4:2:0" if self.mode == "RGB" else "4:4:4"
@@ -139,7 +139,7 @@ class Jpeg:
             restart_marker_rows=restart_rows,
         )
         whole = file.getvalue()
-        return RESTART.split(whole[2 + sum(map(len, _segments(whole))) : -len(END_OF_IMAGE)])
+        return RESTART.split(whole[2 + sum(map(len, marker_segments(whole))) : -len(END_OF_IMAGE)])
 
     def decode(self, payload: bytes) -> Pixels:
         self.canvas.frombytes(self.header + payload + END_OF_IMAGE, "jpeg", self.mode, "")
@@ -156,7 +156,7 @@ def flat_table(quality: int) -> list[int]:
     return [min(max((step + 500) // 1000, 1), 255) for step in steps]
 
 
-def _segments(file: bytes) -> list[bytes]:
+def marker_segments(file: bytes) -> list[bytes]:
     """A JPEG file's marker segments, up to and with the one that starts the scan."""
     segments, at = [], 2
     while True:

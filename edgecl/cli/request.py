@@ -9,7 +9,7 @@ from pathlib import Path
 
 from edgecl.budget import auto
 from edgecl.budget.cost import Costs
-from edgecl.budget.devices import Device, find_device, flash_needed
+from edgecl.budget.devices import Device, find_device, flash_needed, too_little_flash
 from edgecl.budget.fit import fit
 from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, DECIMAL, parse_bytes, parse_count, show
@@ -41,6 +41,8 @@ class Request:
     buffer_examples: int | None
     macs: int | None
     images_per_second: float | None
+    in_c: bool = False  # the C library is to learn, and not PyTorch
+    base: bool = False  # a base phase fills the buffer before it is exported
 
     @cached_property
     def limits(self) -> Limits:
@@ -103,13 +105,16 @@ class Request:
             return auto.worth(self.fit().recipe, self.shape)
         return -inf
 
+    def _flash_bytes(self, costs: Costs) -> int:
+        return sum(flash_needed(costs, self.device, costs.buffer_bytes * self.base).values())
+
     def _flash_holds(self, costs: Costs) -> bool:
         flash = self.device.flash if self.device else None
-        return flash is None or sum(flash_needed(costs, self.device).values()) <= flash
+        return flash is None or self._flash_bytes(costs) <= flash
 
     def fit(self) -> Costs:
         try:
-            costs = fit(self.settings, self.shape, self.classes, self.limits, self._flash_holds)
+            costs = fit(self.settings, self.shape, self.classes, self.limits, self._flash_holds, self.in_c)
         except DoesNotFit as error:
             if "ram" in error.needed and self.ram_origin:
                 raise DoesNotFit(f"{error}; that RAM is {self.ram_origin}", error.needed) from error
@@ -119,15 +124,12 @@ class Request:
         if costs.recipe.average and "average" not in self.settings:  # the one rung that saves flash
             return self.with_settings(average=0).fit()
         assert self.device
-        flash = sum(flash_needed(costs, self.device).values())
-        raise DoesNotFit(
-            f"the checkpoints and the buffer need at least {show(flash, BINARY, round_up=True)} of flash "
-            f"({flash:,} bytes), and {self.device.name} has {show(self.device.flash or 0, BINARY)}",
-            {"flash": flash},
-        )
+        raise too_little_flash(self._flash_bytes(costs), self.device)
 
 
-def make_request(options: Namespace, settings: Settings, shape: Shape, classes: int) -> Request:
+def make_request(
+    options: Namespace, settings: Settings, shape: Shape, classes: int, in_c: bool = False
+) -> Request:
     device = None if options.device is None else find_device(options.device)
     if options.reserve is not None and options.ram is None and not device:
         raise InputError("--reserve needs --ram or --device, to take it from")
@@ -144,6 +146,8 @@ def make_request(options: Namespace, settings: Settings, shape: Shape, classes: 
         buffer_examples=options.buffer_examples,
         macs=None if options.macs is None else parse_count("--macs", options.macs),
         images_per_second=options.images_per_second,
+        in_c=in_c,
+        base=bool(getattr(options, "base_classes", 0)),
     ).settled()
 
 

@@ -1,0 +1,197 @@
+"""The cost model of the C library: which recipes it runs, the map of its arena, and its flash."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+from math import ceil, prod
+
+from edgecl.budget.cost import Costs
+from edgecl.budget.placement import Program, aligned, place
+from edgecl.budget.schedule import prediction_schedule
+from edgecl.errors import InputError
+from edgecl.models.layers import FLOAT_BYTES, Layer, frozen_prefix, with_pools_joined
+from edgecl.recipe import Recipe
+
+MODELS = ("reduced-resnet18", "resnet18", "compact", "compact-max", "mlp")
+METHODS = ("replay", "ace", "finetune")
+STACK_BYTES = 4096  # a bound for any call, which `simulate` checks
+CODE_BYTES = 65_536  # a bound for the library's instructions and tables, which the tests check
+LARGEST_ARENA_BYTES = 2_000_000_000
+LEARNER_BYTES = PAGE_BYTES = 256
+COUNTER_BYTES = 96
+RECORD_HEAD_BYTES = 8  # the longest, which is always read whole
+
+
+def why_not_in_c(recipe: Recipe) -> str:
+    """Empty if the C library runs this recipe."""
+    reasons = {
+        f"it learns from a stream, and {recipe.needs_tasks}": recipe.needs_tasks,
+        f"it has the models {', '.join(MODELS)}": recipe.model not in MODELS,
+        f"it has the methods {', '.join(METHODS)}, and not {recipe.method}": recipe.method not in METHODS,
+        "it has no momentum": recipe.momentum,
+        "it does not enlarge images for the MLP": recipe.model == "mlp" and recipe.enlarge > 1,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), "")
+
+
+def check_runs_in_c(recipe: Recipe) -> None:
+    if reason := why_not_in_c(recipe):
+        raise InputError(f"the C library cannot run this recipe: {reason}")
+
+
+@dataclass(frozen=True)
+class Arena:
+    """Every figure is exact, but for the two bounds on stack and code."""
+
+    costs: Costs
+    buffer_in_flash: bool = False
+
+    @cached_property
+    def layers(self) -> tuple[Layer, ...]:
+        return with_pools_joined(self.costs.layers, 1)
+
+    @cached_property
+    def prefix(self) -> Program | None:
+        frozen = self.costs.prefix and with_pools_joined(frozen_prefix(self.costs.layers), 1)
+        return place(prediction_schedule(frozen), 1) if frozen else None
+
+    @cached_property
+    def training(self) -> Program:
+        costs = self.costs
+        joined = replace(costs, plan=replace(costs.plan, images_at_once=1))
+        return place(joined.training, costs.recipe.batch + costs.recipe.replay, bool(costs.whitened))
+
+    @cached_property
+    def prediction(self) -> Program:
+        return place(prediction_schedule(self.layers), 1)
+
+    @property
+    def latent_values(self) -> int:
+        return prod(frozen_prefix(self.costs.layers)[-1].shape) if self.costs.prefix else 0
+
+    @property
+    def weight_bytes(self) -> int:
+        return self.costs.weight_bytes - self.costs.frozen_bytes
+
+    @property
+    def record_room(self) -> int:
+        """The buffer's bytes but for the JPEG header, which is among the constants."""
+        sizing = self.costs.sizing
+        return sizing.capacity - len(sizing.codec.header) if sizing else 0
+
+    @property
+    def _longest(self) -> int:
+        return self.costs.sizing.codec.longest if self.costs.sizing else 0
+
+    @cached_property
+    def _lasting(self) -> dict[str, dict[str, int]]:
+        """By purpose, and then by their names in `ecl_map`."""
+        costs, recipe, sizing = self.costs, self.costs.recipe, self.costs.sizing
+        images, slots = recipe.batch + recipe.replay, sizing.slots if sizing else 0
+        ess = sizing.geometry if sizing else None
+        return {
+            "weights": {"weights": self.weight_bytes},
+            "averaged weights": {"average": self.weight_bytes * bool(recipe.average)},
+            "buffer index and caches": {
+                "addresses": 4 * slots,
+                "stored_outputs": 2 * slots,
+                "nearest": 8 * slots * bool(ess),
+                "thumbnails": slots * ess.length if ess and ess.thumbnails else 0,
+            },
+            "waiting images": {"waiting": recipe.batch * costs.image_bytes},
+            "the step's images": {
+                "payloads": recipe.batch * self._longest * (not recipe.store.endswith("raw")),
+                "pixels": images * costs.image_bytes * (not recipe.stores_latents),
+                "latents": images * FLOAT_BYTES * self.latent_values,
+            },
+            "small arrays": {
+                "shares": FLOAT_BYTES * costs.outputs * recipe.prior,
+                "labels": 2 * costs.outputs,
+                "class_sizes": 4 * costs.outputs,
+                "waiting_outputs": 2 * recipe.batch,
+                "payload_lengths": 4 * recipe.batch,
+                "drawn": 4 * images,
+                "step_outputs": 2 * images,
+                "journal_page": PAGE_BYTES,
+            },
+        }
+
+    @cached_property
+    def _between_passes(self) -> dict[str, int]:
+        """These lie on the passes' bytes."""
+        costs, (_, height, width) = self.costs, self.costs.layers[0].input_shape
+        codec = max(
+            2 * ceil(height / 2) * ceil(width / 2),  # JPEG's colour planes
+            FLOAT_BYTES * prod(costs.composition.component_shape) if costs.composition else 0,
+            costs.sizing.slots if costs.sizing else 0,  # ESS's marks
+        )
+        records = {"record": self._longest, "other_record": self._longest}
+        return {"decoded": costs.image_bytes, **records, "page": PAGE_BYTES, "codec": codec}
+
+    @cached_property
+    def _shared_bytes(self) -> int:
+        passes = (program.size for program in (self.prefix, self.training, self.prediction) if program)
+        return max(sum(map(aligned, self._between_passes.values())), *passes)
+
+    @cached_property
+    def offsets(self) -> dict[str, int]:
+        """The passes start at "passes". The records come last, so nothing else moves if they are in flash."""
+        lasting = {name: size for parts in self._lasting.values() for name, size in parts.items()}
+        offsets = _end_to_end(lasting | {"passes": self._shared_bytes, "records": 0}, LEARNER_BYTES)
+        if self.costs.recipe.store.endswith("raw"):  # an image is its own payload
+            offsets["payloads"] = offsets["waiting"]
+        return offsets | _end_to_end(self._between_passes, offsets["passes"])
+
+    @property
+    def size(self) -> int:
+        return self.offsets["records"] + RECORD_HEAD_BYTES + self.record_room * (not self.buffer_in_flash)
+
+    @cached_property
+    def ram(self) -> dict[str, int]:
+        """Bytes by purpose, beside the buffer's. Frozen weights count, as they do for PyTorch."""
+        ram = {"frozen weights": self.costs.frozen_bytes}
+        ram |= {purpose: sum(map(aligned, parts.values())) for purpose, parts in self._lasting.items()}
+        ram["small arrays"] += LEARNER_BYTES + RECORD_HEAD_BYTES
+        ram |= {"activations and gradients": self._shared_bytes, "stack": STACK_BYTES}
+        return {purpose: size for purpose, size in ram.items() if size}
+
+    @property
+    def ram_bytes(self) -> int:
+        return sum(self.ram.values())
+
+    @property
+    def checkpoint_bytes(self) -> int:
+        """The longest, with its head."""
+        costs, recipe = self.costs, self.costs.recipe
+        of_classes = (2 + FLOAT_BYTES * recipe.prior) * costs.outputs
+        waiting = (recipe.batch - 1) * (2 + costs.image_bytes)
+        model = self.weight_bytes * (1 + bool(recipe.average))
+        return PAGE_BYTES + COUNTER_BYTES + of_classes + waiting + model + self.record_room
+
+    @property
+    def journal_bytes(self) -> int:
+        """For a buffer in flash: room for new records between two checkpoints."""
+        batch = self.costs.recipe.batch * (RECORD_HEAD_BYTES + self._longest)
+        return (max(self.record_room // 2, batch) + PAGE_BYTES) * (self.buffer_in_flash and self._longest > 0)
+
+    def area_bytes(self, sector: int) -> int:
+        return sum(ceil(size / sector) * sector for size in (self.checkpoint_bytes, self.journal_bytes))
+
+    def flash(self, sector: int, filled: int = 0) -> dict[str, int]:
+        """The least bytes, by purpose, if this many of the buffer's are `filled` when it is exported."""
+        flash = {
+            "library": CODE_BYTES,
+            "frozen weights": self.costs.frozen_bytes,
+            "exported state": self.checkpoint_bytes - self.record_room + filled,
+            "two checkpoints" + " and journals" * bool(self.journal_bytes): 2 * self.area_bytes(sector),
+        }
+        return {purpose: size for purpose, size in flash.items() if size}
+
+
+def planned_ram(costs: Costs) -> int:
+    """The figure that the RAM limit bounds."""
+    return Arena(costs).ram_bytes if costs.plan.in_c else costs.ram_bytes
+
+
+def _end_to_end(sizes: dict[str, int], start: int) -> dict[str, int]:
+    return dict(zip(sizes, accumulate(map(aligned, sizes.values()), initial=start), strict=False))

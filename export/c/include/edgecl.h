@@ -1,0 +1,101 @@
+/* edgecl: a classifier that goes on learning on the device. Include edgecl_model.h, which adds its sizes.
+ *
+ * The library allocates nothing and has no static state: all of it lives in one arena of the caller's. It needs
+ * a little-endian core, and no two calls on one learner at a time. A call that returns an error below
+ * EDGECL_FLASH_FAILED has changed nothing.
+ */
+#ifndef EDGECL_H
+#define EDGECL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum {
+    EDGECL_OK = 0,
+    EDGECL_BAD_ARGUMENT = 1,   /* a null pointer */
+    EDGECL_BAD_ARENA = 2,      /* smaller than EDGECL_ARENA_BYTES, or not aligned to 8 bytes */
+    EDGECL_BAD_FLASH = 3,      /* none was given, its sectors do not suit, or two areas do not fit */
+    EDGECL_BAD_LABEL = 4,      /* not below EDGECL_MAX_CLASSES */
+    EDGECL_NO_CLASSES = 5,     /* nothing has been learned, so there is no answer */
+    EDGECL_DIVERGED = 6,       /* its numbers are no longer finite; edgecl_restore goes back */
+    EDGECL_NO_CHECKPOINT = 7,  /* the flash holds none, as on the first start */
+    EDGECL_OTHER_MODEL = 8,    /* the flash holds only those of another export */
+    EDGECL_DAMAGED = 9,        /* no checkpoint is whole */
+    EDGECL_FLASH_FAILED = 10,  /* a callback failed, or what was written did not read back */
+    EDGECL_BAD_EXAMPLE = 11,   /* a stored example did not decode, and the step that drew it was skipped */
+    EDGECL_RESTORED_OLDER = 12 /* the newest checkpoint is damaged, and an earlier one was restored */
+} edgecl_status;
+
+/* A region of flash that is the library's alone. Addresses count from its start, and callbacks return 0 for
+ * success. It needs EDGECL_FLASH_BYTES(sector_bytes); a larger one lasts longer in proportion. */
+typedef struct {
+    void *context;
+    uint32_t bytes;
+    uint32_t sector_bytes; /* the unit of erasing: a multiple of EDGECL_PAGE_BYTES */
+    /* Any address and length. Bytes that a power cut has torn may read as anything. */
+    int (*read)(void *context, uint32_t address, void *into, uint32_t length);
+    /* One aligned page of EDGECL_PAGE_BYTES, once after its sector was erased. Return when it is durable. */
+    int (*program)(void *context, uint32_t address, const void *page);
+    /* The sector that starts at `address`. */
+    int (*erase)(void *context, uint32_t address);
+} edgecl_flash;
+
+#define EDGECL_PAGE_BYTES 256u
+
+typedef struct {
+    uint64_t images;        /* received, since the learner was first made */
+    uint64_t macs;          /* spent on them */
+    uint32_t classes;       /* seen so far */
+    uint32_t examples;      /* in the buffer */
+    uint32_t buffer_bytes;  /* that they take */
+    uint32_t checkpoints;   /* committed to this flash so far */
+} edgecl_usage;
+
+typedef struct edgecl_learner edgecl_learner;
+
+/* Sets *learner to the exported state. `flash` is copied, and may be null if nothing is to be kept. */
+edgecl_status edgecl_init(edgecl_learner **learner, void *arena, size_t arena_bytes, const edgecl_flash *flash);
+
+/* Goes on from the newest whole checkpoint. Call it after edgecl_init at each start: without it, the next
+ * checkpoint supersedes all that was learned. If a read fails midway, the learner is back at the exported state. */
+edgecl_status edgecl_restore(edgecl_learner *learner);
+
+/* Takes one image: EDGECL_IMAGE_BYTES in rows from the top, RGB or grey. A label may be new at any time.
+ * Images wait until there are EDGECL_BATCH, so one call in as many does the work.
+ * Where the buffer lives in flash, it checkpoints first if the buffer needs room. If that fails, the image is
+ * not taken. */
+edgecl_status edgecl_learn(edgecl_learner *learner, const uint8_t *image, uint32_t label);
+
+/* Learns from the images that still wait. */
+edgecl_status edgecl_flush(edgecl_learner *learner);
+
+/* Trains on the buffer alone, for at most `steps` and within the MAC credit that the stream has left. */
+edgecl_status edgecl_rehearse(edgecl_learner *learner, uint32_t steps, uint32_t *taken);
+
+/* `confidence` and `logits` may be null. The latter takes EDGECL_MAX_CLASSES values, by label, with -FLT_MAX
+ * for those not yet seen. */
+edgecl_status edgecl_predict(
+    edgecl_learner *learner, const uint8_t *image, uint32_t *label, float *confidence, float *logits);
+
+/* Writes the whole state, waiting images included. A power cut at any moment leaves it or the one before. */
+edgecl_status edgecl_checkpoint(edgecl_learner *learner);
+
+/* Passes the state to `write` in pieces, such as for a serial port. `edgecl import` reads those bytes, or a
+ * copy of the flash. If `write` returns other than 0, it stops with EDGECL_FLASH_FAILED. */
+edgecl_status edgecl_dump(
+    edgecl_learner *learner, int (*write)(void *context, const void *bytes, uint32_t length), void *context);
+
+edgecl_usage edgecl_used(const edgecl_learner *learner);
+
+/* The UTF-8 name of a label that was known at export, or null. */
+const char *edgecl_class_name(uint32_t label);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,282 @@
+/* Convolutions as tiles of sums that stay in registers.
+ *
+ * Nothing is padded, copied or transposed. A kernel row's (column, channel) pairs lie together in the weights
+ * and in the input alike, so they are one run of k x C values: 60 of 64 lanes for 20 channels, where a vector
+ * of channels would fill 20 of 32. At the image's edges the run is just shorter.
+ */
+#include "kernels.h"
+
+#ifndef EDGECL_PLAIN
+
+#include "numbers.h"
+#include "vector.h"
+
+enum { DOT_COLUMNS = 4, BLOCK_PIXELS = 256 /* whose gradient and input stay in the cache */ };
+
+/* Calls `tile` with a constant, so that each size is compiled with its loops unrolled. */
+#define WITH_CONSTANT(count, most, tile) \
+    switch (count) { \
+    case 1: tile(1); break; \
+    case 2: if (most >= 2) tile(2); break; \
+    case 3: if (most >= 3) tile(3); break; \
+    case 4: if (most >= 4) tile(4); break; \
+    case 5: if (most >= 5) tile(5); break; \
+    default: if (most >= 6) tile(6); break; \
+    }
+enum { MOST_ROWS = 6, MOST_VECTORS = 6 };
+
+/* The kernel's rows or columns that fall inside the image, for one output row or column. */
+static ecl_range taps(const ecl_layer *layer, int place, int side) {
+    int start = place * layer->stride - layer->kernel / 2;
+    return (ecl_range){ECL_GREATER(0, -start), ECL_LESSER(layer->kernel, side - start)};
+}
+
+/* Output columns that share their taps: those inside, or one at an edge. */
+typedef struct {
+    ecl_range columns;
+    int length;       /* taps times channels */
+    int input, weight; /* where the first column's run starts, in an input row and in a kernel row */
+} strip;
+
+static strip strip_at(const ecl_layer *layer, int column) {
+    ecl_range own = taps(layer, column, layer->input.width);
+    int end = column + 1, channels = layer->input.channels;
+    for (; end < layer->output.width; end++) {
+        ecl_range next = taps(layer, end, layer->input.width);
+        if (next.from != own.from || next.to != own.to) break;
+    }
+    int start = column * layer->stride - layer->kernel / 2 + own.from;
+    return (strip){{column, end}, (own.to - own.from) * channels, start * channels, own.from * channels};
+}
+
+/* The size of the next tile, so that the last is not left with one row. */
+static int even_share(int left, int most) { return left >= 2 * most ? most : left > most ? (left + 1) / 2 : left; }
+
+/* Goes through a strip's pixels image by image, so that a tile's runs seldom overlap. */
+typedef struct {
+    int column, image, left;
+} walk;
+
+static walk walk_of(strip run, int n) { return (walk){0, 0, n * (run.columns.to - run.columns.from)}; }
+
+/* The next tile's pixels, as offsets in an input row and in an output row. Gives their number. */
+INLINE int next_pixels(const ecl_layer *layer, int n, const strip *run, walk *at, int most, int *input, int *output) {
+    int count = even_share(at->left, most);
+    for (int i = 0; i < count; i++) {
+        input[i] = (at->image * layer->input.width + at->column * layer->stride) * layer->input.channels + run->input;
+        output[i] = (at->image * layer->output.width + run->columns.from + at->column) * layer->output.channels;
+        if (++at->image == n) at->image = 0, at->column++;
+    }
+    at->left -= count;
+    return count;
+}
+
+/* y[row][column] is the sum over `runs` of the dot product of x[row] and weights[column]. */
+typedef struct {
+    const float *x, *weights;
+    float *y;
+    int x_at[MOST_ROWS], y_at[MOST_ROWS];
+    int columns, column_step, runs, length, x_step, weight_step;
+} dots;
+
+INLINE void dot_tile(const int rows, const dots *d, int column) {
+    vector sums[MOST_ROWS][DOT_COLUMNS], w[DOT_COLUMNS];
+    const float *x[MOST_ROWS], *weights[DOT_COLUMNS];
+    int whole = d->length - d->length % LANES;
+    UNROLLED for (int r = 0; r < rows; r++) {
+        x[r] = d->x + d->x_at[r];
+        UNROLLED for (int c = 0; c < DOT_COLUMNS; c++) sums[r][c] = splat(0);
+    }
+    /* Past the last column, that one is worked out again and not stored. */
+    UNROLLED for (int c = 0; c < DOT_COLUMNS; c++)
+        weights[c] = d->weights + ECL_LESSER(column + c, d->columns - 1) * d->column_step;
+    for (int run = d->runs;;) {
+        for (int left = whole / LANES; left > 0; left--) {
+            UNROLLED for (int c = 0; c < DOT_COLUMNS; c++) w[c] = load(weights[c]), weights[c] += LANES;
+            UNROLLED for (int r = 0; r < rows; r++) {
+                vector value = load(x[r]);
+                x[r] += LANES;
+                UNROLLED for (int c = 0; c < DOT_COLUMNS; c++) sums[r][c] = add_product(sums[r][c], value, w[c]);
+            }
+        }
+        if (whole < d->length) {
+            part tail = first(d->length - whole);
+            UNROLLED for (int c = 0; c < DOT_COLUMNS; c++) w[c] = load_part(weights[c], tail);
+            UNROLLED for (int r = 0; r < rows; r++) {
+                vector value = load_part(x[r], tail);
+                UNROLLED for (int c = 0; c < DOT_COLUMNS; c++) sums[r][c] = add_product(sums[r][c], value, w[c]);
+            }
+        }
+        if (!--run) break;
+        UNROLLED for (int r = 0; r < rows; r++) x[r] += d->x_step - whole;
+        UNROLLED for (int c = 0; c < DOT_COLUMNS; c++) weights[c] += d->weight_step - whole;
+    }
+    if (column + DOT_COLUMNS <= d->columns) {
+        UNROLLED for (int r = 0; r < rows; r++)
+            store_sums(d->y + d->y_at[r] + column, sums[r][0], sums[r][1], sums[r][2], sums[r][3]);
+        return;
+    }
+    float last[MOST_ROWS][DOT_COLUMNS];
+    UNROLLED for (int r = 0; r < rows; r++) store_sums(last[r], sums[r][0], sums[r][1], sums[r][2], sums[r][3]);
+    for (int r = 0; r < rows; r++)
+        for (int c = 0; c < d->columns - column; c++) d->y[d->y_at[r] + column + c] = last[r][c];
+}
+
+NOINLINE void dot_rows(int rows, const dots *d) {
+#define TILE(size) for (int column = 0; column < d->columns; column += DOT_COLUMNS) dot_tile(size, d, column)
+    WITH_CONSTANT(rows, DOT_ROWS, TILE)
+#undef TILE
+}
+
+void ecl_conv(const ecl_layer *layer, int n, ecl_range rows, const float *x, const float *weights, float *y) {
+    dots d;
+    d.columns = layer->output.channels;
+    d.x_step = n * layer->input.width * layer->input.channels;
+    d.weight_step = layer->kernel * layer->input.channels;
+    d.column_step = layer->kernel * d.weight_step;
+    for (int row = rows.from; row < rows.to; row++) {
+        ecl_range down = taps(layer, row, layer->input.height);
+        d.x = x + (row * layer->stride - layer->kernel / 2 + down.from) * d.x_step;
+        d.y = y + (row - rows.from) * n * layer->output.width * d.columns;
+        d.runs = down.to - down.from;
+        for (int column = 0; column < layer->output.width;) {
+            strip run = strip_at(layer, column);
+            d.weights = weights + down.from * d.weight_step + run.weight;
+            d.length = run.length;
+            for (walk at = walk_of(run, n); at.left;)
+                dot_rows(next_pixels(layer, n, &run, &at, DOT_ROWS, d.x_at, d.y_at), &d);
+            column = run.columns.to;
+        }
+    }
+}
+
+/* sum[row][...] gains `scale` times the sum, over two nested loops, of one dy[row] times a run of `values`. */
+typedef struct {
+    int count, dy_step, value_step;
+} loop;
+
+typedef struct {
+    const float *dy, *values;
+    float *sum, scale;
+    int dy_at[MOST_ROWS], sum_at[MOST_ROWS];
+    loop outer, inner;
+} products;
+
+/* `of_weights` says that a tile's dy lie side by side. Otherwise each one's next lies beside it. */
+INLINE void outer_tile(const int of_weights, const int rows, const int vectors, const products *p, int at, part tail) {
+    vector sums[MOST_ROWS][MOST_VECTORS], run[MOST_VECTORS];
+    UNROLLED for (int r = 0; r < rows; r++)
+        UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
+    const ptrdiff_t dy_step = of_weights ? p->inner.dy_step : 1, value_step = p->inner.value_step;
+    for (int turn = 0; turn < p->outer.count; turn++) {
+        const float *dy[MOST_ROWS], *values = p->values + turn * p->outer.value_step + at;
+        UNROLLED for (int r = 0; r < rows; r++)
+            dy[r] = p->dy + turn * p->outer.dy_step + (of_weights ? r : p->dy_at[r]);
+        for (ptrdiff_t k = 0, count = p->inner.count; k < count; k++) {
+            UNROLLED for (int v = 0; v < vectors; v++) {
+                const float *from = values + k * value_step + v * LANES;
+                run[v] = v < vectors - 1 ? load(from) : load_part(from, tail);
+            }
+            UNROLLED for (int r = 0; r < rows; r++) {
+                vector factor = splat(dy[r][k * dy_step]);
+                UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = add_product(sums[r][v], factor, run[v]);
+            }
+        }
+    }
+    vector scale = splat(p->scale);
+    UNROLLED for (int r = 0; r < rows; r++) {
+        float *sum = p->sum + p->sum_at[r] + at;
+        UNROLLED for (int v = 0; v < vectors - 1; v++, sum += LANES) store(sum, add_product(load(sum), scale, sums[r][v]));
+        store_part(sum, add_product(load_part(sum, tail), scale, sums[r][vectors - 1]), tail);
+    }
+}
+
+INLINE void outer_rows(const int of_weights, const int rows, const products *p, int length) {
+    for (int at = 0; at < length;) {
+        int vectors = even_share((length - at + LANES - 1) / LANES, OUTER_VECTORS);
+        part tail = up_to(length - at - (vectors - 1) * LANES);
+#define TILE(size) outer_tile(of_weights, rows, size, p, at, tail)
+        WITH_CONSTANT(vectors, OUTER_VECTORS, TILE)
+#undef TILE
+        at += vectors * LANES;
+    }
+}
+
+NOINLINE void input_rows(int rows, const products *p, int length) {
+#define TILE(size) outer_rows(0, size, p, length)
+    WITH_CONSTANT(rows, OUTER_ROWS, TILE)
+#undef TILE
+}
+
+NOINLINE void weight_rows(int rows, const products *p, int length) {
+#define TILE(size) outer_rows(1, size, p, length)
+    WITH_CONSTANT(rows, OUTER_ROWS, TILE)
+#undef TILE
+}
+
+void ecl_conv_add_input_gradient(
+    const ecl_layer *layer, int n, ecl_range rows, const float *dy, const float *weights, float *dx) {
+    int kernel = layer->kernel, stride = layer->stride, weight_row = kernel * layer->input.channels;
+    int dy_row = n * layer->output.width * layer->output.channels;
+    products p;
+    p.scale = layer->gain;
+    p.inner = (loop){layer->output.channels, 1, kernel * weight_row};
+    int end = ECL_LESSER(layer->input.height, (rows.to - 1) * stride + kernel / 2 + 1);
+    for (int row = ECL_GREATER(0, rows.from * stride - kernel / 2); row < end; row++) {
+        /* The last output row that read this one did so with its highest tap. */
+        int last = ECL_LESSER(rows.to - 1, (row + kernel / 2) / stride), tap = row + kernel / 2 - last * stride;
+        if (tap >= kernel) continue;
+        int readers = ECL_LESSER(last - rows.from, (kernel - 1 - tap) / stride) + 1;
+        p.outer = (loop){readers, -dy_row, stride * weight_row};
+        p.dy = dy + (last - rows.from) * dy_row;
+        p.sum = dx + row * n * layer->input.width * layer->input.channels;
+        for (int column = 0; column < layer->output.width;) {
+            strip run = strip_at(layer, column);
+            p.values = weights + tap * weight_row + run.weight;
+            for (walk at = walk_of(run, n); at.left;)
+                input_rows(next_pixels(layer, n, &run, &at, OUTER_ROWS, p.sum_at, p.dy_at), &p, run.length);
+            column = run.columns.to;
+        }
+    }
+}
+
+/* For one kernel row, over `lines`: rows of single images, which follow one another in dy and in x. */
+static void add_tap_gradient(const ecl_layer *layer, int lines, const float *dy, const float *x, float scale, float *sum) {
+    int inputs = layer->input.channels, outputs = layer->output.channels;
+    loop down = {lines, layer->output.width * outputs, layer->input.width * inputs};
+    products p;
+    p.scale = scale * layer->gain;
+    for (int column = 0; column < layer->output.width;) {
+        strip run = strip_at(layer, column);
+        loop along = {run.columns.to - column, outputs, layer->stride * inputs};
+        p.inner = along.count < 8 && along.count < lines ? down : along;
+        p.outer = along.count < 8 && along.count < lines ? along : down;
+        p.values = x + run.input;
+        p.sum = sum + run.weight;
+        for (int output = 0, count; output < outputs; output += count) {
+            count = even_share(outputs - output, OUTER_ROWS);
+            for (int r = 0; r < count; r++) p.sum_at[r] = (output + r) * layer->kernel * layer->kernel * inputs;
+            p.dy = dy + column * outputs + output;
+            weight_rows(count, &p, run.length);
+        }
+        column = run.columns.to;
+    }
+}
+
+void ecl_conv_add_weight_gradient(
+    const ecl_layer *layer, int n, ecl_range rows, const float *dy, const float *x, float scale, float *sum) {
+    int stride = layer->stride, x_row = n * layer->input.width * layer->input.channels;
+    int row_pixels = n * layer->output.width, block = stride > 1 ? 1 : (BLOCK_PIXELS - 1) / row_pixels + 1;
+    for (int start = rows.from; start < rows.to; start += block)
+        for (int tap = 0; tap < layer->kernel; tap++) {
+            int from = start, to = ECL_LESSER(rows.to, start + block), shift = tap - layer->kernel / 2;
+            while (from < to && from * stride + shift < 0) from++;
+            while (from < to && (to - 1) * stride + shift >= layer->input.height) to--;
+            if (from == to) continue;
+            add_tap_gradient(
+                layer, (to - from) * n, dy + (from - rows.from) * row_pixels * layer->output.channels,
+                x + (from * stride + shift) * x_row, scale, sum + tap * layer->kernel * layer->input.channels);
+        }
+}
+
+#endif

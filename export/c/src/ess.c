@@ -1,0 +1,135 @@
+/* Entropy-based sample selection: of the largest class, a crowded example leaves.
+ *
+ * `nearest` is each example's exact squared distance to its nearest classmate. Raw images are compared whole,
+ * and JPEG ones by their thumbnails.
+ */
+#include "learner.h"
+
+#define ALONE UINT64_MAX
+#define THUMBNAIL_SIDE 4
+#define EXACT_TERMS 65536u /* 32 bits hold a sum of this many squares of a byte */
+
+static const ecl_buffer *const buffer = &ecl_model.buffer;
+
+#define NEAREST ECL_PART(uint64_t, learner, nearest)
+#define OUTPUTS ECL_PART(uint16_t, learner, stored_outputs)
+/* Runs the next statement for each slot `other` below `end` that holds the class `output`. */
+#define FOR_EACH_MEMBER(other, output, end) \
+    for (uint32_t other = 0; other < (end); other++) \
+        if (OUTPUTS[other] == (output))
+
+static uint8_t *thumbnail_of(edgecl_learner *learner, uint32_t slot) {
+    return ECL_PART(uint8_t, learner, thumbnails) + slot * buffer->vector_length;
+}
+
+/* The mean of each cell of a grid, rounded down. */
+static void shrink(const uint8_t *image, uint8_t *thumbnail) {
+    const ecl_shape shape = ecl_model.image;
+    const int rows = ECL_LESSER(shape.height, THUMBNAIL_SIDE), columns = ECL_LESSER(shape.width, THUMBNAIL_SIDE);
+    for (int cell = 0; cell < rows * columns; cell++) {
+        int top = cell / columns * shape.height / rows, bottom = (cell / columns + 1) * shape.height / rows;
+        int left = cell % columns * shape.width / columns, right = (cell % columns + 1) * shape.width / columns;
+        for (int c = 0; c < shape.channels; c++) {
+            int sum = 0;
+            for (int y = top; y < bottom; y++)
+                for (int x = left; x < right; x++) sum += image[(y * shape.width + x) * shape.channels + c];
+            *thumbnail++ = (uint8_t)(sum / ((bottom - top) * (right - left)));
+        }
+    }
+}
+
+static const uint8_t *vector_of(edgecl_learner *learner, uint32_t slot, uint32_t room) {
+    uint32_t length;
+    if (buffer->codec == ECL_JPEG) return thumbnail_of(learner, slot);
+    return ecl_payload(learner, slot, ECL_AT(uint8_t, learner, room), &length);
+}
+
+static const uint8_t *query_of(edgecl_learner *learner, uint32_t slot) {
+    return vector_of(learner, slot, ecl_model.map.other_record);
+}
+
+static uint64_t distance(edgecl_learner *learner, const uint8_t *query, uint32_t slot) {
+    const uint8_t *other = vector_of(learner, slot, ecl_model.map.record);
+    uint64_t total = 0;
+    for (uint32_t left = buffer->vector_length, count; left; left -= count, query += count, other += count) {
+        uint32_t sum = 0;
+        count = ECL_LESSER(left, EXACT_TERMS);
+        for (size_t i = 0; i < count; i++) {
+            int16_t difference = (int16_t)(query[i] - other[i]);
+            sum += (uint32_t)(difference * difference);
+        }
+        total += sum;
+    }
+    return total;
+}
+
+uint64_t ecl_ess_entry_macs(edgecl_learner *learner, uint32_t output) {
+    return (ECL_PART(uint32_t, learner, class_sizes)[output] + 1u) * buffer->distance_macs;
+}
+
+/* In sixteenths of a grey level, rounded down. */
+static uint64_t spacing(uint64_t squared) { return squared == ALONE ? 0 : ecl_root(256 * squared); }
+
+/* Equation 5.10 of the thesis: the odds are how much nearer its classmate is than the loneliest one's. */
+uint32_t ecl_ess_victim(edgecl_learner *learner, uint32_t output) {
+    const uint32_t members = ECL_PART(uint32_t, learner, class_sizes)[output];
+    uint64_t widest = 0, sum = 0, *generator = &learner->now.select_generator;
+    FOR_EACH_MEMBER(slot, output, learner->now.examples) {
+        uint64_t own = spacing(NEAREST[slot]);
+        widest = ECL_GREATER(own, widest), sum += own;
+    }
+    if (members * widest == sum) return ecl_member(learner, output, ecl_below(generator, members));
+    uint64_t drawn = ecl_draw(generator) % (members * widest - sum);
+    for (uint32_t slot = 0;; slot++) {
+        uint64_t odds = OUTPUTS[slot] == output ? widest - spacing(NEAREST[slot]) : 0;
+        if (drawn < odds) return slot;
+        drawn -= odds;
+    }
+}
+
+/* Mends the caches for the removal of `slot`. False if the MACs for that and for the newcomer are lacking. */
+bool ecl_ess_release(edgecl_learner *learner, uint32_t slot, uint32_t newcomer) {
+    const uint32_t output = OUTPUTS[slot], stored = learner->now.examples;
+    const uint64_t others = ECL_PART(uint32_t, learner, class_sizes)[output] - 1u;
+    const uint64_t reserve = ecl_ess_entry_macs(learner, newcomer);
+    if (learner->now.credit < others * buffer->distance_macs + reserve) return false;
+    ecl_spend(learner, others * buffer->distance_macs);
+
+    uint8_t *bereft = ECL_PART(uint8_t, learner, codec);
+    const uint8_t *query = query_of(learner, slot);
+    uint32_t copies = 0, repairs = 0;
+    FOR_EACH_MEMBER(other, output, stored) {
+        uint64_t squared = other == slot ? ALONE : distance(learner, query, other);
+        copies += !squared;
+        repairs += bereft[other] = other != slot && squared == NEAREST[other];
+    }
+    /* A still camera fills a class with copies. While two of them stay, no nearest distance changes. */
+    if (copies >= 2) repairs = 0;
+    uint64_t repair_macs = repairs * (others - 1) * buffer->distance_macs;
+    if (learner->now.credit < repair_macs + reserve) return false;
+    ecl_spend(learner, repair_macs);
+    FOR_EACH_MEMBER(member, output, repairs ? stored : 0) {
+        if (!bereft[member]) continue;
+        query = query_of(learner, member);
+        NEAREST[member] = ALONE;
+        FOR_EACH_MEMBER(other, output, stored) {
+            uint64_t squared = other == slot || other == member ? ALONE : distance(learner, query, other);
+            NEAREST[member] = ECL_LESSER(squared, NEAREST[member]);
+        }
+    }
+    NEAREST[slot] = NEAREST[stored - 1];
+    if (buffer->codec == ECL_JPEG) memmove(thumbnail_of(learner, slot), thumbnail_of(learner, stored - 1), buffer->vector_length);
+    return true;
+}
+
+/* Learns of the image in `slot`. Later slots are not looked at. */
+void ecl_ess_note(edgecl_learner *learner, uint32_t slot, const uint8_t *image) {
+    if (buffer->codec == ECL_JPEG) shrink(image, thumbnail_of(learner, slot));
+    const uint8_t *query = query_of(learner, slot);
+    NEAREST[slot] = ALONE;
+    FOR_EACH_MEMBER(other, OUTPUTS[slot], slot) {
+        uint64_t squared = distance(learner, query, other);
+        NEAREST[slot] = ECL_LESSER(squared, NEAREST[slot]);
+        NEAREST[other] = ECL_LESSER(squared, NEAREST[other]);
+    }
+}

@@ -1,0 +1,63 @@
+/* Each kind of layer, forward and backward.
+ *
+ * Activations and their gradients are (H, N, W, C): one row of all N images lies together, so a convolution can
+ * work a row at a time on the whole batch. A convolution's weights are (out, k, k, in).
+ */
+#ifndef ECL_KERNELS_H
+#define ECL_KERNELS_H
+
+#include "tables.h"
+
+typedef struct {
+    int from, to; /* `to` is the first that is left out */
+} ecl_range;
+
+/* These three cover the output's `rows`, and `y` or `dy` points at the first of them. They are in conv.c, and
+ * their plain twins in conv_plain.c. */
+void ecl_conv(const ecl_layer *layer, int n, ecl_range rows, const float *x, const float *weights, float *y);
+void ecl_conv_add_input_gradient(
+    const ecl_layer *layer, int n, ecl_range rows, const float *dy, const float *weights, float *dx);
+void ecl_conv_add_weight_gradient(
+    const ecl_layer *layer, int n, ecl_range rows, const float *dy, const float *x, float scale, float *sum);
+
+/* BatchNorm, on `pixels` vectors of `channels`. `vectors` is weight, bias, running mean, running variance. */
+void ecl_norm_measure(
+    int pixels, int channels, const float *x, float momentum, float *vectors, float *mean, float *inverse);
+void ecl_norm_recall(int channels, const float *vectors, float *mean, float *inverse);
+void ecl_norm(
+    int pixels, int channels, const float *x, const float *vectors, const float *mean, const float *inverse, float *y);
+/* `sums` gets the gradients of the weight and the bias. */
+void ecl_norm_backward(
+    int pixels, int channels, const float *dy, const float *x, const float *vectors, const float *mean,
+    const float *inverse, float *dx, float *sums);
+
+/* Value by value. The result may lie on any operand. */
+void ecl_gate(int count, const float *test, const float *x, float *y); /* x where the test is positive, else 0 */
+void ecl_blend(int count, float a_factor, const float *a, float b_factor, const float *b, float *y);
+void ecl_approach(int count, float rate, const float *goal, float *y);
+
+/* `places` notes where each maximum stood. It is null when predicting. */
+void ecl_pool_row(const ecl_layer *layer, int n, int row, const float *conv_row, float *y, uint8_t *places);
+void ecl_unpool_row(const ecl_layer *layer, int n, int row, const float *dy, const uint8_t *places, float *conv_row);
+void ecl_pool(const ecl_layer *layer, int n, const float *x, float *y, uint8_t *places);
+void ecl_pool_backward(const ecl_layer *layer, int n, const float *dy, const uint8_t *places, float *dx);
+void ecl_max(const ecl_layer *layer, int n, const float *x, float *y, uint32_t *places);
+void ecl_max_backward(const ecl_layer *layer, int n, const float *dy, const uint32_t *places, float *dx);
+void ecl_mean(const ecl_layer *layer, int n, const float *x, float *y);
+void ecl_mean_backward(const ecl_layer *layer, int n, const float *dy, float *dx);
+
+/* Linear between pixel centres, with the edges repeated. */
+typedef struct {
+    int before, after;
+    float share; /* of `after` */
+} ecl_between;
+ecl_between ecl_stretch(int place, int small, int large);
+float ecl_interpolate(const float *x, ecl_between down, int row_step, ecl_between across, int column_step);
+void ecl_enlarge(const ecl_layer *layer, int n, const float *x, float *y);
+
+/* Activations in 1, 8 or 16 bits. One bit says that a ReLU was open; eight are even levels for each channel. */
+void ecl_pack(int pixels, int channels, int bits, const float *x, void *packed, float *lowest, float *step);
+void ecl_unpack(int pixels, int channels, int bits, const void *packed, const float *lowest, const float *step, float *y);
+void ecl_gate_by_mask(int count, const uint8_t *mask, const float *x, float *y);
+
+#endif

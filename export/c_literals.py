@@ -1,0 +1,42 @@
+"""Python values as C99 constants. Users' text becomes only the contents of a string."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+
+WORDS_A_LINE = 5
+
+
+class Name(str):
+    """An identifier of ours, which is written as it is."""
+
+
+def literal(value: Any) -> str:
+    """A dictionary is a structure, and a list or a tuple an array."""
+    if isinstance(value, Name):
+        return value
+    if isinstance(value, str):
+        # Octal escapes end after three digits, and leave no quote, backslash or trigraph.
+        plain = (chr(byte) if bytes([byte]).isalnum() else f"\\{byte:03o}" for byte in value.encode())
+        return f'"{"".join(plain)}"'
+    if isinstance(value, dict):
+        return "{" + ", ".join(f".{name} = {literal(entry)}" for name, entry in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "{" + (", ".join(map(literal, value)) or "0") + "}"
+    return f"{float(np.float32(value))!r}f" if isinstance(value, float) else str(int(value))
+
+
+def array(kind: str, name: str, entries: list[Any]) -> str:
+    rows = (textwrap.fill(literal(entry), 106, break_long_words=False) for entry in entries)
+    body = textwrap.indent(",\n".join(rows), "    ")
+    return f"static const {kind} {name}[] = {{\n{body}\n}};\n"
+
+
+def blob(kind: str, name: str, content: bytes) -> str:
+    """Its values are `name.values`. They are written as long words, which compile far sooner."""
+    words = np.frombuffer(content + bytes(-len(content) % 8), "<u8")
+    digits = words.byteswap().tobytes().hex(" ", 8).split()
+    rows = (", 0x".join(digits[at : at + WORDS_A_LINE]) for at in range(0, len(digits), WORDS_A_LINE))
+    members = f"uint64_t words[{len(words)}]; {kind} values[{words.nbytes} / sizeof({kind})];"
+    return f"static const union {{ {members} }} {name} = {{{{\n    0x" + ",\n    0x".join(rows) + "\n}};\n"
