@@ -18,11 +18,12 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/python -m pytest
 
-# export/ installs as edgecl.export. mypy and import-linter do not follow that, so they read a staged copy.
+# export/ and firmware_sim/ install inside edgecl. mypy and import-linter do not follow that, so they read a
+# staged copy.
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf $(STAGE) && mkdir -p $(STAGE)
-	cp -R edgecl bench pyproject.toml $(STAGE) && cp -R export $(STAGE)/edgecl/export
+	cp -R edgecl bench pyproject.toml $(STAGE) && cp -R export firmware_sim $(STAGE)/edgecl
 	cd $(STAGE) && ../../$(BIN)/mypy --cache-dir ../../.mypy_cache edgecl bench
 	cd $(STAGE) && ../../$(BIN)/lint-imports --no-cache

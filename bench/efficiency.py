@@ -12,12 +12,12 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-from edgecl.export.runtime import run_onnx
 
 from bench.accuracy import dataset
 from bench.table import Case, Figures, Measured, Table, accuracy_cell
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
 from edgecl.cli.main import main
+from edgecl.export.runtime import run_onnx
 
 ROWS = {
     "default recipe": "--ram 32MiB --buffer 300KB --macs 330M",

@@ -4,15 +4,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from edgecl.export.int8 import checked_int8, stored_images
-from edgecl.export.onnx_file import checked_onnx
-from edgecl.export.runtime import run_onnx
 
 import edgecl
 from bench.accuracy import dataset
 from bench.known import RESNET18
 from bench.table import Case, Figures, Measured, Table
 from edgecl.data.streams import make_scenario
+from edgecl.export.int8 import checked_int8, stored_images
+from edgecl.export.onnx_file import checked_onnx
+from edgecl.export.runtime import run_onnx
 
 NETWORKS: dict[str, tuple[dict[str, Any], int]] = {
     "reduced-resnet18": ({}, 1000),

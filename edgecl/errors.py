@@ -23,6 +23,10 @@ class ExportMismatch(RuntimeError):
     """An exported file does not compute what the learner does, so it was not written."""
 
 
+class FirmwareFault(RuntimeError):
+    """The exported C did not build, stopped, or broke one of its promises in the simulator."""
+
+
 def whole_number(name: str, value: object, lowest: int, highest: int) -> int:
     """`value` as an int, or an InputError that names it."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not lowest <= int(value) <= highest:

@@ -76,6 +76,11 @@ def check_writable(path: Path) -> None:
             raise InputError(f"no permission to write in {folder}")
 
 
+def check_is_not(out: Path, source: Path | None, name: str) -> None:
+    if source and source.exists() and out.exists() and out.samefile(source):
+        raise InputError(f"--out: {out} is {name} itself, which would be lost")
+
+
 def write_files(contents: Mapping[Path, bytes]) -> None:
     """Writes every file beside its place first, and renames them only when all are on disk."""
     drafts: dict[Path, Path] = {}

@@ -1,18 +1,17 @@
 """The folder that goes into a firmware project: the library, one learner's tables, and their sizes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from edgecl.export.c_tables import model_source
-from edgecl.export.checkpoint import with_outputs
-
 from edgecl.budget.arena import LARGEST_ARENA_BYTES, STACK_BYTES, Arena, check_runs_in_c, planned_ram
-from edgecl.budget.devices import Device, arena_on, flash_needed, too_little_flash
+from edgecl.budget.devices import SECTOR_BYTES, Device, arena_on, flash_needed, too_little_flash
 from edgecl.budget.plans import c_plans
 from edgecl.budget.units import BINARY, show
 from edgecl.errors import DoesNotFit, InputError
-from edgecl.learner import Learner
+from edgecl.export.c_tables import model_source
+from edgecl.export.checkpoint import with_outputs
+from edgecl.learner import Learner, learner_from
 
 LIBRARY = Path(__file__).parent / "c"
 MODEL_HEADER, MODEL_SOURCE = "include/edgecl_model.h", "src/model.c"
@@ -51,10 +50,13 @@ HEADER = """\
 
 @dataclass(frozen=True)
 class CProject:
-    learner: Learner  # with all the outputs that the firmware has
+    learner: Learner  # with the firmware's outputs, step plan and RAM limit
     arena: Arena
     device: Device | None
-    ram_limit: int | None
+
+    @property
+    def sector(self) -> int:
+        return self.device.sector if self.device else SECTOR_BYTES
 
     @cached_property
     def flash(self) -> dict[str, int]:
@@ -96,7 +98,9 @@ def plan_project(
     learner._admission.check_start(base=False)
     learner._check_finite()
     if outputs is not None and outputs < learner._trainer.outputs:
-        raise InputError(f"--max-classes: the learner has {learner._trainer.outputs} outputs, and cannot lose any")
+        raise InputError(
+            f"--max-classes: the learner has {learner._trainer.outputs} outputs, and cannot lose any"
+        )
     if outputs is not None and outputs > learner._trainer.outputs:
         learner = with_outputs(learner, outputs)
     costs, macs = learner._trainer.costs, learner._limits.macs_per_image
@@ -114,7 +118,9 @@ def plan_project(
             f"the limit is {show(ram_limit or 0, BINARY)}); edgecl simulate fits a new one to the limits",
             {"ram": needed},
         )
-    project = CProject(learner, arena_on(fitting, device), device, ram_limit)
+    state = learner._state()
+    state["plan"], state["limits"]["ram"] = asdict(fitting.plan), ram_limit
+    project = CProject(learner_from(state), arena_on(fitting, device), device)
     if max(project.arena.size, project.arena.checkpoint_bytes) > LARGEST_ARENA_BYTES:
         raise InputError(f"the C library's arena may have at most {LARGEST_ARENA_BYTES:,} bytes")
     if device and device.flash is not None and (flash := sum(project.flash.values())) > device.flash:

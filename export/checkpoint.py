@@ -79,7 +79,9 @@ def fingerprint(learner: Learner) -> int:
 def with_outputs(learner: Learner, outputs: int) -> Learner:
     """A copy whose head has this many. The new ones have weights of zero."""
     state, added = learner._state(), outputs - learner._trainer.outputs
-    for part, name in ((part, name) for part in ("weights", "average") for name in ("head.weight", "head.bias")):
+    for part, name in (
+        (part, name) for part in ("weights", "average") for name in ("head.weight", "head.bias")
+    ):
         if part in state:
             array = state[part][name]
             state[part][name] = np.concatenate([array, np.zeros((added, *array.shape[1:]), np.float32)])
@@ -196,7 +198,10 @@ def _decoded(learner: Learner, body: bytes) -> tuple[State, list[int]]:
         return array
 
     labels, own = take("<u2", counters.classes).tolist(), state["learner"]
-    own["images_received"], own["waiting_outputs"] = counters.images_received, take("<u2", counters.waiting).tolist()
+    own["images_received"], own["waiting_outputs"] = (
+        counters.images_received,
+        take("<u2", counters.waiting).tolist(),
+    )
     own["waiting_images"] = take("u1", counters.waiting, *own["waiting_images"].shape[1:])
     if "shares" in state["loss"]:
         state["loss"]["shares"] = take("<f4", own["outputs"])

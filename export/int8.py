@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-from edgecl.export.graph import LOGITS
-from edgecl.export.onnx_file import float_model
-from edgecl.export.runtime import feeds, open_session, run_onnx, runtime
 from numpy.typing import NDArray
 
 from edgecl.errors import ExportMismatch, InputError
+from edgecl.export.graph import LOGITS
+from edgecl.export.onnx_file import float_model
+from edgecl.export.runtime import feeds, open_session, run_onnx, runtime
 from edgecl.learner import Learner
 from edgecl.models.layers import IMAGES
 

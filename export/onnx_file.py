@@ -6,19 +6,17 @@ from typing import Any
 
 import numpy as np
 import onnx
+
+from edgecl.errors import whole_number
 from edgecl.export.folding import fold_norms
 from edgecl.export.graph import INT8_VERSIONS, VERSIONS, build_model
+from edgecl.export.probes import checked_difference, probe_images
 from edgecl.export.runtime import run_onnx
-from numpy.typing import NDArray
-
-from edgecl.errors import ExportMismatch, whole_number
 from edgecl.files import check_writable, write_files
 from edgecl.learner import Learner
 from edgecl.models.weights import as_arrays
 
 LARGEST_BATCH = 1024
-PROBES = 8  # stored examples, and as many images of noise
-TOLERANCE = 1e-3  # of the largest logit, or of 1 if that is more
 
 
 def export_onnx(
@@ -36,13 +34,12 @@ def checked_onnx(learner: Learner, batch: int | None = None, task: int | None = 
     """The file's bytes, and the largest difference between its logits and the learner's."""
     if batch is not None:
         batch = whole_number("batch", batch, 1, LARGEST_BATCH)
-    images = _probe_images(learner)
+    images = probe_images(learner)
     expected = np.concatenate(list(learner._logits(images)))[:, exported_outputs(learner, task)]
     content: bytes = float_model(learner, batch, task).SerializeToString()
-    difference = float(np.abs(run_onnx(content, images, batch or len(images)) - expected).max())
-    if not difference <= TOLERANCE * max(1.0, float(np.abs(expected).max())):
-        raise ExportMismatch(f"the ONNX model's logits differ from the learner's by {difference:.3g}")
-    return content, difference
+    return content, checked_difference(
+        "ONNX model", run_onnx(content, images, batch or len(images)), expected
+    )
 
 
 def float_model(
@@ -61,11 +58,3 @@ def float_model(
 
 def exported_outputs(learner: Learner, task: int | None) -> slice:
     return slice(None) if task is None else learner._outputs_of(task)
-
-
-def _probe_images(learner: Learner) -> NDArray[np.uint8]:
-    channels, height, width = learner.input_shape
-    images = list(np.random.default_rng(0).integers(0, 256, (PROBES, height, width, channels), np.uint8))
-    memory = learner._trainer.memory
-    images += [memory.example(slot)[0] for slot in range(min(len(memory), PROBES) * memory.has_images)]
-    return np.stack(images)

@@ -3,13 +3,13 @@ import re
 
 import numpy as np
 import pytest
-from edgecl.export.runtime import run_onnx
 from PIL import Image
 
 import edgecl
 from edgecl.budget.devices import built_in_devices
 from edgecl.data.read import read_dataset
 from edgecl.evaluation.report import all_metrics
+from edgecl.export.runtime import run_onnx
 from edgecl.recipe import FIELDS
 
 QUICK = ("--model", "compact", "--width", "8")

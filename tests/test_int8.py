@@ -5,12 +5,12 @@ import json
 import numpy as np
 import onnx
 import pytest
-from edgecl.export import int8
-from edgecl.export.onnx_file import float_model
-from edgecl.export.runtime import as_input, run_onnx
 from onnx.reference import ReferenceEvaluator
 
 import edgecl
+from edgecl.export import int8
+from edgecl.export.onnx_file import float_model
+from edgecl.export.runtime import as_input, run_onnx
 
 WIDTHS = {
     "compact": 24,

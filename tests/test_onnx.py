@@ -3,13 +3,13 @@ import json
 import numpy as np
 import onnx
 import pytest
-from edgecl.export import graph
-from edgecl.export.runtime import run_onnx
 from onnx.reference import ReferenceEvaluator
 from streams import patterns
 
 import edgecl
 from edgecl.errors import ExportMismatch
+from edgecl.export import graph
+from edgecl.export.runtime import run_onnx
 
 NAMES = ['a "b"', "<c>", "é"]
 

@@ -6,12 +6,12 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from edgecl.export.runtime import run_onnx
 from hypothesis import given
 from hypothesis import strategies as st
 from streams import TASK_RECIPES, state_bytes, tasks_of
 
 import edgecl
+from edgecl.export.runtime import run_onnx
 from edgecl.generator import Generator
 from edgecl.methods.trainer import Trainer
 

@@ -143,8 +143,12 @@ class Arena:
         return offsets | _end_to_end(self._between_passes, offsets["passes"])
 
     @property
+    def buffer_ram(self) -> int:
+        return 0 if self.buffer_in_flash else self.record_room
+
+    @property
     def size(self) -> int:
-        return self.offsets["records"] + RECORD_HEAD_BYTES + self.record_room * (not self.buffer_in_flash)
+        return self.offsets["records"] + RECORD_HEAD_BYTES + self.buffer_ram
 
     @cached_property
     def ram(self) -> dict[str, int]:
@@ -171,8 +175,13 @@ class Arena:
     @property
     def journal_bytes(self) -> int:
         """For a buffer in flash: room for new records between two checkpoints."""
-        batch = self.costs.recipe.batch * (RECORD_HEAD_BYTES + self._longest)
-        return (max(self.record_room // 2, batch) + PAGE_BYTES) * (self.buffer_in_flash and self._longest > 0)
+        room = max(self.record_room // 2, self.batch_record_bytes) + PAGE_BYTES
+        return room if self.buffer_in_flash else 0
+
+    @property
+    def batch_record_bytes(self) -> int:
+        """The most. A journal with less room than this is full."""
+        return self.costs.recipe.batch * (RECORD_HEAD_BYTES + self._longest)
 
     def area_bytes(self, sector: int) -> int:
         return sum(ceil(size / sector) * sector for size in (self.checkpoint_bytes, self.journal_bytes))

@@ -9,11 +9,11 @@ from typing import Any
 from edgecl.budget.arena import PAGE_BYTES, Arena
 from edgecl.budget.cost import Costs
 from edgecl.budget.units import BINARY, parse_bytes, parse_count, show
+from edgecl.cores import CORES
 from edgecl.errors import DoesNotFit, InputError
 from edgecl.files import blamed_on, field_name, read_toml
 
 FIGURES = ("ram", "flash", "macs_per_second", "clock", "sector", "endurance")
-CORES = ("m4f", "m33", "m7", "m55")  # those that QEMU emulates
 SECTOR_BYTES, ENDURANCE = 4096, 100_000  # of common serial NOR flash
 CHECKPOINTS = 2  # one stays whole while the other is written
 LOG_FACTOR = 3  # a buffer in flash is in both checkpoints, each with a journal of half its size

@@ -52,7 +52,9 @@ def place(schedule: Schedule, images: int, whitened: bool = False) -> Program:
     blocks: dict[Value, Block] = {}
     masks, placed = set(), []
     for now, operation in enumerate(schedule.operations):
-        if operation.action == "unpack" and operation.bits == 1:  # a ReLU's backward reads the bits themselves
+        if (
+            operation.action == "unpack" and operation.bits == 1
+        ):  # a ReLU's backward reads the bits themselves
             blocks[operation.writes[0]] = blocks[operation.reads[0]]
             masks.add(operation.writes[0])
         elif operation.action != "update":

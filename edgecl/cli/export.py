@@ -6,25 +6,34 @@ from typing import Any
 
 import edgecl
 from edgecl.budget.units import DECIMAL, show
+from edgecl.cli.export_c import export_c
 from edgecl.cli.request import read_data_for
 from edgecl.cli.text import Result, table
 from edgecl.errors import InputError
 from edgecl.export.int8 import checked_int8, stored_images
 from edgecl.export.onnx_file import checked_onnx, exported_outputs
-from edgecl.files import check_writable, write_files
+from edgecl.files import check_is_not, check_writable, write_files
 from edgecl.learner import Learner
+
+FORMATS_OF = {
+    "calibrate": ["onnx-int8"],
+    **{name: ["onnx", "onnx-int8"] for name in ("batch", "task")},
+    **{name: ["c"] for name in ("device", "ram", "reserve", "max_classes")},
+}
 
 Findings = tuple[dict[str, Any], list[tuple[str, str]]]  # for --json, and for the terminal
 
 
 def main(options: Namespace) -> Result:
-    if options.calibrate and options.to != "onnx-int8":
-        raise InputError("--calibrate is for --to onnx-int8")
+    for name, formats in FORMATS_OF.items():
+        if getattr(options, name) is not None and options.to not in formats:
+            raise InputError(f"--{name.replace('_', '-')} is for --to {' or '.join(formats)}")
+    if options.to == "c":
+        return export_c(options, edgecl.load(options.state))
     check_writable(options.out)
     learner = edgecl.load(options.state)
-    for name, source in (("the state file", options.state), ("the calibration data", options.calibrate)):
-        if source and source.exists() and options.out.exists() and options.out.samefile(source):
-            raise InputError(f"--out: {options.out} is {name} itself, which would be lost")
+    check_is_not(options.out, options.state, "the state file")
+    check_is_not(options.out, options.calibrate, "the calibration data")
     content, difference = checked_onnx(learner, options.batch, options.task)
     found: dict[str, Any] = {"largest_difference": difference}
     rows = [("logits", f"in ONNX Runtime, within {difference:.0e} of the learner's")]

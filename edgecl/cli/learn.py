@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import edgecl
 from edgecl.cli.request import chosen_settings, chosen_shape, make_request, read_data, read_data_for
-from edgecl.cli.text import Result, table
+from edgecl.cli.text import Result, some_of, table
 from edgecl.data.dataset import Dataset
 from edgecl.data.labels import checked_labels
 from edgecl.errors import InputError
@@ -49,10 +49,9 @@ def main(options: Namespace) -> Result:
         recipe, learner._limits, usage.ram_bytes, usage.buffer_bits // 8, usage.buffer_examples, macs
     )
     room = "" if learner._limits.ram_bytes is None else f" of at most {learner._trainer.outputs}"
-    names = ", ".join(map(str, added[:10])) + (", ..." if added[10:] else "")
     rows = [
         ("learned", f"{len(data.train):,} images; trained on {learner._trainer.images_trained - trained:,}"),
-        ("classes", f"{len(learner.classes)}{room}" + (f"; new: {names}" if added else "")),
+        ("classes", f"{len(learner.classes)}{room}" + (f"; new: {some_of(added)}" if added else "")),
         ("recipe", recipe_in_words(recipe)),
         *((gauge.name, gauge.text) for gauge in used),
         ("wrote", str(options.state)),

@@ -8,7 +8,7 @@ from importlib import import_module
 
 from edgecl.cli.parser import make_parser
 from edgecl.cli.text import Result, printable
-from edgecl.errors import DoesNotFit, ExportMismatch, InputError
+from edgecl.errors import DoesNotFit, ExportMismatch, FirmwareFault, InputError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -25,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(str(error), 2)
     except DoesNotFit as error:
         return _fail(f"does not fit: {error}", 3)
-    except ExportMismatch as error:
+    except (ExportMismatch, FirmwareFault) as error:
         return _fail(str(error), 1)
     except KeyboardInterrupt:
         return _fail("interrupted", 1)

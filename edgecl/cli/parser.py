@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from edgecl import __version__
+from edgecl.cores import CORES
 from edgecl.errors import InputError
 from edgecl.presets import PRESETS
 from edgecl.recipe import DEFAULT_WIDTHS, FIELDS, SCENARIOS
@@ -15,6 +16,7 @@ from edgecl.recipe import DEFAULT_WIDTHS, FIELDS, SCENARIOS
 RECIPE_FLAGS = ("model", "width", "pretrained", "method", "select", "store", "scenario", "epochs")
 DATA_HELP = "an .npz file, a folder with a subfolder for each class, or a public data set's folder or name"
 STATE_HELP = "a learner's .ecl file"
+TASK_HELP = "in the task scenario, counted from 0"
 
 
 class Parser(argparse.ArgumentParser):
@@ -121,6 +123,44 @@ def add_caps(add: Callable[..., object]) -> None:
     add("--test-per-class", type=whole(1), metavar="N", help="score on at most this many images of a class")
 
 
+def add_simulation(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("firmware").add_argument
+    add("--state", type=Path, metavar="STATE", help=f"start from {STATE_HELP}, which is not changed")
+    add("--qemu", action="store_true", help="run on an emulated Cortex-M and count instructions; slow")
+    add("--core", type=str.lower, choices=CORES, help="for --qemu (default: the device's, or m7)")
+    add("--power-cuts", type=whole(0, 10**6), default=0, metavar="N", help="cut the power at N seeded points")
+    add(
+        "--checkpoint-every",
+        type=whole(1),
+        metavar="N",
+        help="images between checkpoints (default: the fewest with which the flash lasts ten years)",
+    )
+
+
+def add_export(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("state", type=Path, metavar="STATE", help=STATE_HELP)
+    add("--to", type=str.lower, choices=["onnx", "onnx-int8", "c"], default="onnx", help="the format")
+    add("--out", type=Path, required=True, metavar="PATH", help="the file to write, or for c the folder")
+    add = parser.add_argument_group("ONNX").add_argument
+    add("--calibrate", type=Path, metavar="DATA", help="images for onnx-int8 (default: the buffer's)")
+    add("--batch", type=whole(1), metavar="N", help="fix the batch size, as some converters need")
+    add("--task", type=whole(0), metavar="N", help=TASK_HELP)
+    add = parser.add_argument_group("C (by default, the learner's own RAM limit and outputs)").add_argument
+    add("--device", metavar="NAME", help="fit its RAM and flash, and keep the buffer where it does")
+    add("--ram", metavar="SIZE", help="the arena and the stack, without the buffer")
+    add("--reserve", metavar="SIZE", help="RAM to keep back for the firmware")
+    add("--max-classes", type=whole(1), metavar="N", help="outputs, with those for classes still to come")
+
+
+def add_import(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("state", type=Path, metavar="STATE", help="the learner.ecl in the exported folder")
+    add("dump", type=Path, metavar="DUMP", help="the bytes of edgecl_dump, or a copy of the device's flash")
+    add("--out", type=Path, required=True, metavar="STATE", help="the .ecl file to write")
+    add("--names", nargs="+", default=[], metavar="NAME", help="for the labels that were free, lowest first")
+
+
 def add_forgetting(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--scenario", type=str.lower, choices=SCENARIOS, default="class", help="(default: class)")
@@ -163,6 +203,12 @@ def make_parser() -> Parser:
     add_recipe(run, "--max-classes", classes="default: the data's")
     add_stream(run)
 
+    simulate = command("simulate", "as run, with the exported C doing the learning on simulated flash")
+    add_limits(simulate)
+    add_recipe(simulate, "--max-classes", classes="default: the data's")
+    add_stream(simulate)
+    add_simulation(simulate)
+
     profile = command("profile", "show where the bytes and MACs go, and whether they fit", computes=False)
     add_limits(profile)
     add_recipe(profile, "--classes", "--max-classes", classes="default: 10")
@@ -178,7 +224,7 @@ def make_parser() -> Parser:
     forgetting = command("forgetting", "show which layers cause forgetting when a second task is learned")
     add_forgetting(forgetting)
 
-    for study in (run, forgetting):
+    for study in (run, simulate, forgetting):
         study.add_argument(
             "data", nargs="?", type=Path, metavar="DATA", help=f"{DATA_HELP} (default: the embedded sample)"
         )
@@ -189,13 +235,13 @@ def make_parser() -> Parser:
     learn.add_argument(
         "--base", action="store_true", help="as the base phase, outside the RAM and MAC limits"
     )
-    for learning in (run, learn):
+    for learning in (run, simulate, learn):
         learning.add_argument("--accelerator", action="store_true", help="condense on a CUDA device")
         learning.add_argument(
             "--rehearse", action="store_true", help="after each task, train on the buffer; for few images"
         )
 
-    for seeded in (run, learn, forgetting):
+    for seeded in (run, simulate, learn, forgetting):
         seeded.add_argument(
             "--seed", type=whole(0, 2**32 - 1), metavar="N", help="fixes every random choice (default: 0)"
         )
@@ -203,21 +249,8 @@ def make_parser() -> Parser:
     predict = command("predict", "label images")
     predict.add_argument("state", type=Path, metavar="STATE", help=STATE_HELP)
     predict.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="photos, or folders of them")
+    predict.add_argument("--task", type=whole(0), metavar="N", help=TASK_HELP)
 
-    export = command("export", "write a learner as ONNX, run the file, and compare it with the learner")
-    export.add_argument("state", type=Path, metavar="STATE", help=STATE_HELP)
-    export.add_argument(
-        "--to", type=str.lower, choices=["onnx", "onnx-int8"], default="onnx", help="the format"
-    )
-    export.add_argument(
-        "--calibrate", type=Path, metavar="DATA", help="images for onnx-int8 (default: the buffer's)"
-    )
-    export.add_argument("--out", type=Path, required=True, metavar="PATH", help="the file to write")
-    export.add_argument(
-        "--batch", type=whole(1), metavar="N", help="fix the batch size, as some converters need"
-    )
-    for answering in (predict, export):
-        answering.add_argument(
-            "--task", type=whole(0), metavar="N", help="in the task scenario, counted from 0"
-        )
+    add_export(command("export", "write a learner as ONNX or C, run that, and compare it with the learner"))
+    add_import(command("import", "read what a device has learned back into a learner"))
     return parser

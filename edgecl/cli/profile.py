@@ -1,12 +1,13 @@
 """`edgecl profile`"""
 
 from argparse import Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import groupby
 from typing import Any
 
+from edgecl.budget.arena import why_not_in_c
 from edgecl.budget.cost import Costs
-from edgecl.budget.devices import flash_needed
+from edgecl.budget.devices import arena_on, flash_needed
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
 from edgecl.cli.advice import raised_to_fit, ways_to_fit, what_was_lowered
 from edgecl.cli.request import Request, chosen_settings, chosen_shape, make_request
@@ -28,7 +29,9 @@ def main(options: Namespace) -> Result:
         advice = what_was_lowered(request, costs)
     except DoesNotFit as error:
         refusal, costs, advice = error, raised_to_fit(request).fit(), ways_to_fit(request, error)
+    in_c, c_lines = _in_c(request, costs)
     data = _figures(request, costs) | {
+        "c": in_c,
         "fits": not refusal,
         "needed": refusal.needed if refusal else {},
         "advice": advice,
@@ -44,6 +47,8 @@ def main(options: Namespace) -> Result:
         *_by_layer(costs.layers),
         "",
         *_by_purpose(request, costs),
+        "",
+        *c_lines,
         *_notes(request, costs),
         "",
         ("DOES NOT FIT." + (" Any one of these would:" if advice else "")) if refusal else f"FITS{proviso}.",
@@ -104,14 +109,7 @@ def _by_purpose(request: Request, costs: Costs) -> list[str]:
     ]
     if costs.recipe.costs_by_the_task:
         del sections[1]
-    rows: list[tuple[str, ...]] = []
-    for gauge, parts in sections:
-        rows.append((gauge.name, show(gauge.used, gauge.units), _what_is_left(gauge)))
-        for purpose, amount in parts.items():
-            rows.append(
-                (f"  {purpose}", show(amount, gauge.units), "#" * round(BAR_WIDTH * amount / gauge.used))
-            )
-        rows.append(())
+    rows = _gauge_rows(sections)
     if costs.composition:
         rows.append(("buffer", show(costs.buffer_bytes, DECIMAL), composition_in_words(costs.composition)))
     elif sizing and not sizing.unlimited:
@@ -122,6 +120,48 @@ def _by_purpose(request: Request, costs: Costs) -> list[str]:
         )
         rows.append(("buffer", show(sizing.capacity, DECIMAL), count))
     return table(rows if rows[-1] else rows[:-1], "<><")
+
+
+def _in_c(request: Request, costs: Costs) -> tuple[dict[str, Any] | None, list[str]]:
+    """What `simulate` makes of the same options. It needs less RAM, so its recipe may be a better one."""
+    if reason := why_not_in_c(costs.recipe):
+        return None, [f"The C library cannot run this recipe: {reason}."]
+    request, fits = replace(request, in_c=True), True
+    try:
+        own = request.fit()
+    except DoesNotFit:
+        own, fits = raised_to_fit(request).fit(), False
+    arena, flash, device = arena_on(own, request.device), flash_needed(own, request.device), request.device
+    figures = {
+        "fits": fits,
+        "ram_bytes": arena.ram_bytes,
+        "arena_bytes": arena.size,
+        "flash_bytes": sum(flash.values()),
+        "ram": arena.ram,
+        "flash": flash,
+        "config": asdict(own.recipe),
+        "plan": asdict(own.plan),
+    }
+    sections = [
+        (Gauge("RAM in C", arena.ram_bytes, request.limits.ram_bytes, BINARY), arena.ram),
+        (Gauge("flash in C", sum(flash.values()), device.flash if device else None, BINARY), flash),
+    ]
+    recipe = "the same recipe" if own.recipe == costs.recipe else recipe_in_words(own.recipe)
+    verdict = f"In C, for edgecl simulate, {'it fits with' if fits else 'it does not fit; the nearest miss is'} {recipe}."
+    return figures, [*table(_gauge_rows(sections), "<><"), verdict]
+
+
+def _gauge_rows(sections: list[tuple[Gauge, dict[str, int]]]) -> list[tuple[str, ...]]:
+    """Each ends with an empty row."""
+    rows: list[tuple[str, ...]] = []
+    for gauge, parts in sections:
+        rows.append((gauge.name, show(gauge.used, gauge.units), _what_is_left(gauge)))
+        for purpose, amount in parts.items():
+            rows.append(
+                (f"  {purpose}", show(amount, gauge.units), "#" * round(BAR_WIDTH * amount / gauge.used))
+            )
+        rows.append(())
+    return rows
 
 
 def _what_is_left(gauge: Gauge) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from edgecl.budget import auto
 from edgecl.budget.cost import Costs
@@ -25,6 +26,9 @@ from edgecl.files import blamed_on
 from edgecl.models.networks import checked_shape, layers_of, stored_shape
 from edgecl.presets import gather_settings
 from edgecl.recipe import AUTO, DEFAULT_SHAPE, Settings, Shape
+
+if TYPE_CHECKING:
+    from edgecl.learner import Learner
 
 
 @dataclass(frozen=True)
@@ -151,6 +155,15 @@ def make_request(
     ).settled()
 
 
+def request_for_saved(options: Namespace, learner: "Learner", classes: int) -> Request:
+    """To run it in C. Its limits stay, but for the RAM if the options give that or a device."""
+    own = learner._limits.arguments()
+    if options.ram is not None or options.device is not None:
+        own["ram"] = options.ram
+    again = Namespace(device=options.device, reserve=options.reserve, images_per_second=None, **own)
+    return make_request(again, learner.recipe, learner.input_shape, classes, in_c=True)
+
+
 def chosen_settings(options: Namespace) -> Settings:
     flags = {name: getattr(options, name) for name in RECIPE_FLAGS if getattr(options, name) is not None}
     return gather_settings(options.preset, options.config, dict(options.set) | flags)
@@ -174,11 +187,12 @@ def read_data(options: Namespace, shape: Shape, seed: int) -> Dataset:
     return data
 
 
-def read_data_for(shape: Shape, state: Path, path: Path, seed: int) -> Dataset:
+def read_data_for(shape: Shape, state: Path, path: Path | None, seed: int) -> Dataset:
     """For the learner in the file `state`, which takes images of `shape`."""
     data = read_dataset(path, shape, seed, progress=True)
     if data.shape != shape:
         raise InputError(
-            f"{path}: its images are {show_shape(data.shape)}, and {state} takes {show_shape(shape)}"
+            f"{path or 'the embedded sample'}: its images are {show_shape(data.shape)}, "
+            f"and {state} takes {show_shape(shape)}"
         )
     return data

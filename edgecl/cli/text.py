@@ -19,6 +19,10 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
+def some_of(names: Sequence[object], most: int = 10) -> str:
+    return ", ".join(map(str, names[:most])) + (", ..." if names[most:] else "")
+
+
 def table(rows: Sequence[Sequence[str]], align: str) -> list[str]:
     """`align` has a "<" or a ">" for each column. An empty row is an empty line."""
     widths = [

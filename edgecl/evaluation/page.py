@@ -12,7 +12,7 @@ from edgecl.buffer.composites import Composites
 from edgecl.buffer.memory import Memory
 from edgecl.evaluation.metrics import pooled_accuracy
 from edgecl.evaluation.report import Report
-from edgecl.evaluation.summary import Gauge, composition_in_words, gauges, recipe_in_words
+from edgecl.evaluation.summary import Gauge, composition_in_words, firmware_in_words, gauges, recipe_in_words
 from edgecl.evaluation.templates import render
 from edgecl.learner import Learner
 
@@ -45,6 +45,7 @@ def make_page(report: Report, learner: Learner) -> str:
         recipe=recipe_in_words(trainer.recipe),
         plan=str(trainer.costs.plan),
         gauges=report_gauges(report, learner),
+        firmware=firmware_in_words(report),
         seen=list(accumulate(task["images"] for task in tasks)),
         overall=[
             pooled_accuracy(row[: i + 1], test_images) for i, row in enumerate(report["accuracy_matrix"])

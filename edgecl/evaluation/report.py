@@ -12,7 +12,7 @@ from edgecl.data.streams import Scenario
 from edgecl.evaluation import metrics
 from edgecl.evaluation.play import Stage
 from edgecl.evaluation.summary import limits_in_force
-from edgecl.learner import Learner
+from edgecl.learner import Learner, Usage
 from edgecl.models.layers import pass_macs
 
 Report = dict[str, Any]
@@ -21,12 +21,17 @@ EPSILON = 1.0  # CE's scale; figures compare only at equal epsilon
 
 
 def make_report(
-    learner: Learner, scenario: Scenario, stages: list[Stage], max_classes: int, stream: dict[str, Any]
+    learner: Learner,
+    scenario: Scenario,
+    stages: list[Stage],
+    max_classes: int,
+    stream: dict[str, Any],
+    before: Usage | None = None,
 ) -> Report:
-    """For a learner that has learned nothing but `scenario`. The last two arguments are recorded."""
+    """`max_classes` and `stream` are recorded. `before` is for a learner that had learned already."""
     trainer, usage = learner._trainer, stages[-1].usage
     costs, memory = trainer.costs, trainer.memory
-    spent = [0] + [stage.usage.macs_total + stage.usage.base_macs for stage in stages]
+    spent = [used.macs_total + used.base_macs if used else 0 for used in (before, *(s.usage for s in stages))]
     whole_pass = pass_macs(costs.thawed().layers)
     tasks = [
         {
@@ -36,10 +41,10 @@ def make_report(
             "test_images": len(task.test),
             "model_bits": stage.usage.model_bits,
             "buffer_bits": stage.usage.buffer_bits,
-            "macs": after - before,
+            "macs": end - start,
             "pass_macs": len(task.train) * whole_pass,
         }
-        for task, stage, (before, after) in zip(scenario.tasks, stages, pairwise(spent), strict=True)
+        for task, stage, (start, end) in zip(scenario.tasks, stages, pairwise(spent), strict=True)
     ]
     matrix = [stage.accuracies for stage in stages]
     dataset_bits = 8 * scenario.images * prod(learner.input_shape)

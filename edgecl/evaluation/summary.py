@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass
+from typing import Any
 
 from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
@@ -73,6 +74,33 @@ def recipe_in_words(recipe: Recipe) -> str:
         f"trains on at least {recipe.train_share:.1%} of the stream": recipe.train_share < 1,
     }
     return ", ".join(text for text, used in parts.items() if used)
+
+
+def firmware_in_words(report: dict[str, Any]) -> list[tuple[str, str]]:
+    """Nothing, unless the report is a simulation's."""
+    if "firmware" not in report:
+        return []
+    firmware, flash, power, timing = (report[part] for part in ("firmware", "flash", "power", "timing"))
+    days, lost = (
+        flash["life_days"],
+        f"{power['mean_images_lost']:,.0f}, at worst {power['most_images_lost']:,}",
+    )
+    rows = {
+        "firmware": f"ran on {firmware['ran_on']}, in an arena of {firmware['arena_bytes']:,} bytes with the "
+        f"buffer in {'flash' if firmware['buffer_in'] == 'flash' else 'it'}, and {firmware['stack_bytes']:,} of stack",
+        "flash": Gauge("", sum(flash["bytes"].values()), flash["limit_bytes"], BINARY).text,
+        "flash life": (f"{days / 365.2:,.1f} years" if days > 365 else f"{days:.3g} days")
+        + f" at {flash['images_per_second']:g} images a second, with a checkpoint every "
+        f"{flash['images_between_checkpoints']:,}",
+        "power cuts": power["cuts"]
+        and f"{power['recovered']} of {power['cuts']} recovered; images lost: {lost}",
+        "instructions": (count := timing.get("instructions_per_mac")) and f"{count:.2f} a MAC",
+        "on the device": f"an estimated {timing['estimated_seconds_per_image']:.3g} s an image, "
+        f"from {timing['estimated_from']}",
+        "unverified": firmware["unverified"]
+        and f"{firmware['device']}'s {', '.join(firmware['unverified'])}",
+    }
+    return [(name, text) for name, text in rows.items() if text]
 
 
 def composition_in_words(sizes: Composition) -> str:

@@ -1,0 +1,65 @@
+"""`edgecl export --to c`"""
+
+from argparse import Namespace
+
+from edgecl.budget.arena import STACK_BYTES
+from edgecl.budget.units import BINARY, DECIMAL, show
+from edgecl.cli.request import request_for_saved
+from edgecl.cli.text import Result, some_of, table
+from edgecl.errors import InputError
+from edgecl.export.c_project import MODEL_HEADER, CProject, plan_project
+from edgecl.files import check_writable, write_files
+from edgecl.firmware_sim.build import host_toolchain
+from edgecl.firmware_sim.firmware import checked_logits
+from edgecl.learner import Learner
+
+STATE_COPY = "learner.ecl"
+
+
+def export_c(options: Namespace, learner: Learner) -> Result:
+    request = request_for_saved(options, learner, options.max_classes or learner._trainer.outputs)
+    project = plan_project(learner, request.limits.ram_bytes, request.device, request.classes)
+    files = {options.out / name: content for name, content in project.files().items()}
+    files[options.out / STATE_COPY] = learner._encoded()
+    for path in files:
+        check_writable(path)
+        if path.exists() and not (options.out / MODEL_HEADER).exists():
+            raise InputError(f"--out: {path} would be lost; export into a folder of its own")
+    difference, checked = _checked(project)
+    write_files(files)
+
+    arena, classes = project.arena, learner.classes
+    buffer = f", {show(arena.buffer_ram, DECIMAL)} of them the buffer" if arena.buffer_ram else ""
+    buffer += "; the buffer is in flash" * arena.buffer_in_flash
+    free = range(request.classes)[len(classes) :]
+    labels = [some_of([f"{label} {name}" for label, name in enumerate(classes)])] * bool(classes)
+    labels += [f"{len(free)} more for new classes" if free else "none for new classes (see --max-classes)"]
+    rows = [
+        ("wrote", f"{options.out}: start with its README.md"),
+        ("arena", f"{arena.size:,} bytes{buffer}"),
+        ("stack", f"at most {STACK_BYTES:,} bytes"),
+        ("flash", ", ".join(f"{purpose} {show(size, BINARY)}" for purpose, size in project.flash.items())),
+        ("labels", "; ".join(labels)),
+        ("logits", checked),
+    ]
+    result = {
+        "path": str(options.out),
+        "classes": classes,
+        "max_classes": request.classes,
+        "arena_bytes": arena.size,
+        "stack_bytes": STACK_BYTES,
+        "ram_bytes": arena.ram_bytes,
+        "flash": project.flash,
+        "largest_difference": difference,
+    }
+    return Result(result, table(rows, "<<"))
+
+
+def _checked(project: CProject) -> tuple[float | None, str]:
+    try:
+        toolchain = host_toolchain()
+    except InputError as missing:
+        return None, f"not compared: {missing}"
+    if (difference := checked_logits(project, toolchain)) is None:
+        return None, "none yet; it was built here, and it starts"
+    return difference, f"built and run here, within {difference:.0e} of the learner's"

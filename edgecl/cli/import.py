@@ -1,0 +1,55 @@
+"""`edgecl import`"""
+
+from argparse import Namespace
+
+import edgecl
+from edgecl.cli.text import Result, some_of, table
+from edgecl.data.labels import Label
+from edgecl.errors import InputError
+from edgecl.export.checkpoint import learned_on_device, newest_checkpoint
+from edgecl.files import blamed_on, check_is_not, check_writable
+
+LARGEST_DUMP_BYTES = 2_000_000_000
+
+
+def main(options: Namespace) -> Result:
+    check_writable(options.out)
+    exported = edgecl.load(options.state)
+    check_is_not(options.out, options.state, "the exported state")
+    check_is_not(options.out, options.dump, "the dump")
+    names = _labels(options.names, exported.classes)
+    with blamed_on(options.dump):
+        if not options.dump.is_file() or options.dump.stat().st_size > LARGEST_DUMP_BYTES:
+            raise InputError(f"must be a file of at most {LARGEST_DUMP_BYTES:,} bytes")
+        found = newest_checkpoint(options.dump.read_bytes(), exported)
+        learner = learned_on_device(exported, found, names)
+    learner.save(options.out)
+
+    images, added = (
+        learner._images_received - exported._images_received,
+        learner.classes[len(exported.classes) :],
+    )
+    damaged = f"; {found.passed_over} newer were damaged" if found.passed_over else ""
+    rows = [
+        ("checkpoint", f"number {found.head.sequence}{damaged}"),
+        ("learned", f"{images:,} images since the export"),
+        ("classes", str(len(learner.classes)) + (f"; new: {some_of(added)}" if added else "")),
+        ("wrote", str(options.out)),
+    ]
+    result = {
+        "checkpoint": found.head.sequence,
+        "damaged": found.passed_over,
+        "images": images,
+        "classes": learner.classes,
+        "new_classes": added,
+    }
+    return Result(result, table(rows, "<<"))
+
+
+def _labels(names: list[str], known: list[Label]) -> list[Label]:
+    if not known or isinstance(known[0], str):
+        return [*names]
+    try:
+        return [*map(int, names)]
+    except ValueError:
+        raise InputError("--names must be whole numbers, as the learner's classes are") from None

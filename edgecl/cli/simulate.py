@@ -1,0 +1,118 @@
+"""`edgecl simulate`"""
+
+import sys
+from argparse import Namespace
+from collections import Counter
+from contextlib import closing
+from functools import partial
+from random import Random
+from typing import Any
+
+import edgecl
+from edgecl.budget.devices import Device
+from edgecl.cli import playing
+from edgecl.cli.parser import RECIPE_FLAGS
+from edgecl.cli.request import (
+    Request,
+    chosen_settings,
+    chosen_shape,
+    make_request,
+    read_data,
+    read_data_for,
+    request_for_saved,
+)
+from edgecl.cli.text import Result, table
+from edgecl.cores import CORES
+from edgecl.data.labels import checked_labels
+from edgecl.data.streams import Scenario
+from edgecl.errors import InputError
+from edgecl.evaluation.play import play
+from edgecl.evaluation.report import make_report
+from edgecl.export.c_project import plan_project
+from edgecl.files import blamed_on, check_is_not
+from edgecl.firmware_sim.build import Toolchain, arm_toolchain, host_toolchain
+from edgecl.firmware_sim.figures import USUAL_IMAGES_PER_SECOND, device_figures, lasting_interval
+from edgecl.firmware_sim.firmware import Firmware
+from edgecl.learner import Learner, planned_learner
+from edgecl.methods.condense import chosen_device
+
+FIXED_BY_STATE = (*RECIPE_FLAGS, "preset", "config", "set", "input", "buffer", "buffer_examples", "macs")
+USUAL_CORE = "m7"
+EMULATED_MACS_PER_SECOND = 50e6  # roughly, and only to warn of a long wait
+
+Start = tuple[Learner, Request, Scenario, dict[str, Any]]
+
+
+def main(options: Namespace) -> Result:
+    playing.check_results_writable(options)
+    chosen_device(options.accelerator)
+    learner, request, scenario, stream = _saved(options) if options.state else _new(options)
+    toolchain = _toolchain(options, request.device)
+    images = scenario.images - len(scenario.tasks[0].train) * scenario.base
+    if toolchain.core:
+        _warn_if_slow(learner, scenario, images)
+    rate = options.images_per_second or USUAL_IMAGES_PER_SECOND
+    interval = options.checkpoint_every or lasting_interval(request.device, rate)
+    cuts = Counter(Random(options.seed or 0).choices(range(1, images + 1), k=options.power_cuts))
+    export = partial(
+        plan_project, ram_limit=request.limits.ram_bytes, device=request.device, outputs=request.classes
+    )
+    before, trained = learner.usage(), learner._trainer.images_trained
+
+    with closing(Firmware(learner, export, toolchain, interval, cuts)) as firmware:
+        how = {"resume": options.out / playing.UNFINISHED, "accelerator": options.accelerator}
+        stages = play(firmware, scenario, progress=True, rehearse=options.rehearse, **how)
+        learner, figures = firmware.learned(), device_figures(firmware, rate)
+    report = make_report(learner, scenario, stages, request.classes, stream, before) | figures
+    report["used"]["images_trained"] -= trained
+    playing.write_results(options, learner, report)
+    return Result(report, table(playing.summary(options, learner, report, scenario), "<<"))
+
+
+def _new(options: Namespace) -> Start:
+    seed, settings = options.seed or 0, chosen_settings(options)
+    data = read_data(options, chosen_shape(options), seed)
+    scenario, stream = playing.chosen_scenario(options, data, settings.get("scenario", "class"))
+    request = make_request(options, settings, data.shape, options.max_classes or len(data.classes), in_c=True)
+    return planned_learner(playing.fitted(request, scenario), request.limits, seed), request, scenario, stream
+
+
+def _saved(options: Namespace) -> Start:
+    if given := [name for name in FIXED_BY_STATE if getattr(options, name) not in (None, [])]:
+        raise InputError(
+            f"--{given[0].replace('_', '-')} cannot go with --state, which has its own recipe and buffer"
+        )
+    learner = edgecl.load(options.state)
+    check_is_not(options.out / "learner.ecl", options.state, "the state file")
+    data = read_data_for(learner.input_shape, options.state, options.data, options.seed or 0)
+    with blamed_on(options.data or "the embedded sample"):
+        classes = len({*learner.classes, *checked_labels(data.classes, len(data.classes), learner.classes)})
+    if (options.max_classes or classes) < classes:
+        raise InputError(f"--max-classes: the state's classes and the data's are {classes} together")
+    scenario, stream = playing.chosen_scenario(options, data, learner.recipe["scenario"])
+    request = request_for_saved(
+        options, learner, options.max_classes or max(classes, learner._trainer.outputs)
+    )
+    return learner, request, scenario, stream
+
+
+def _toolchain(options: Namespace, device: Device | None) -> Toolchain:
+    if options.core and not options.qemu:
+        raise InputError("--core is for --qemu")
+    if not options.qemu:
+        return host_toolchain()
+    if not (core := options.core or (device.core if device else USUAL_CORE)):
+        assert device
+        raise InputError(f"{device.name} has no core that QEMU emulates; choose a stand-in with --core")
+    return arm_toolchain(CORES[core])
+
+
+def _warn_if_slow(learner: Learner, scenario: Scenario, images: int) -> None:
+    costs, tasks = learner._trainer.costs, scenario.tasks
+    scored = sum(len(task.test) * (len(tasks) - index) for index, task in enumerate(tasks))
+    macs = images * costs.macs_per_image + scored * sum(layer.forward_macs for layer in costs.layers)
+    if (minutes := macs / EMULATED_MACS_PER_SECOND / 60) >= 5:
+        print(
+            f"Under QEMU this takes roughly {minutes:,.0f} minutes; --per-class and --test-per-class shorten it.",
+            file=sys.stderr,
+        )

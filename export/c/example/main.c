@@ -1,0 +1,66 @@
+/* Learns, checkpoints, starts again and predicts. An array stands in for the flash, and stripes for the camera. */
+#include <stdio.h>
+#include <string.h>
+
+#include "edgecl_model.h"
+
+#define SECTOR_BYTES 4096u
+
+static uint64_t arena[(EDGECL_ARENA_BYTES + 7) / 8];
+static uint8_t chip[EDGECL_FLASH_BYTES(SECTOR_BYTES)], image[EDGECL_IMAGE_BYTES];
+
+static int read_flash(void *context, uint32_t address, void *into, uint32_t length) {
+    memcpy(into, (uint8_t *)context + address, length);
+    return 0;
+}
+
+static int program_page(void *context, uint32_t address, const void *page) {
+    memcpy((uint8_t *)context + address, page, EDGECL_PAGE_BYTES);
+    return 0;
+}
+
+static int erase_sector(void *context, uint32_t address) {
+    memset((uint8_t *)context + address, 0xFF, SECTOR_BYTES);
+    return 0;
+}
+
+static void take_picture(uint32_t number) {
+    for (uint32_t i = 0; i < EDGECL_IMAGE_BYTES; i++)
+        image[i] = (i / (EDGECL_IMAGE_WIDTH * EDGECL_IMAGE_CHANNELS) + number) % 4 < 2 ? 220 : 30;
+}
+
+/* At every power-on. Whatever edgecl_restore finds, the learner can go on. */
+static edgecl_status start(edgecl_learner **learner) {
+    const edgecl_flash flash = {chip, sizeof chip, SECTOR_BYTES, read_flash, program_page, erase_sector};
+    edgecl_status status = edgecl_init(learner, arena, sizeof arena, &flash);
+    if (status) return status;
+    status = edgecl_restore(*learner);
+    if (status == EDGECL_OK) printf("restored, after %lu images\n", (unsigned long)edgecl_used(*learner).images);
+    else printf("no newest checkpoint (status %d)\n", (int)status);
+    return status == EDGECL_FLASH_FAILED ? status : EDGECL_OK;
+}
+
+static edgecl_status run(void) {
+    edgecl_learner *learner;
+    edgecl_status status = start(&learner);
+    for (uint32_t number = 0; !status && number < 4 * EDGECL_BATCH; number++) {
+        take_picture(number);
+        status = edgecl_learn(learner, image, EDGECL_MAX_CLASSES - 1);
+    }
+    if (!status) status = edgecl_checkpoint(learner);
+
+    if (!status) status = start(&learner); /* as after a power cut */
+    uint32_t label;
+    float confidence;
+    if (!status) status = edgecl_predict(learner, image, &label, &confidence, NULL);
+    if (status) return status;
+    const char *name = edgecl_class_name(label);
+    printf("label %lu (%s), %d%% sure\n", (unsigned long)label, name ? name : "new", (int)(100 * confidence));
+    return EDGECL_OK;
+}
+
+int main(void) {
+    edgecl_status status = run();
+    if (status) printf("failed with status %d\n", (int)status);
+    return (int)status;
+}

@@ -1,0 +1,94 @@
+"""One simulated board from power-on to power-off: a process that answers calls. c/driver.c is the other end."""
+
+import os
+import struct
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import NoReturn
+
+from edgecl.errors import FirmwareFault
+
+Command = IntEnum("Command", "START LEARN FLUSH REHEARSE PREDICT CHECKPOINT DUMP CUT CUT_WITH_READS", start=0)
+Status = IntEnum(  # as in edgecl.h
+    "Status",
+    "OK BAD_ARGUMENT BAD_ARENA BAD_FLASH BAD_LABEL NO_CLASSES DIVERGED NO_CHECKPOINT OTHER_MODEL DAMAGED "
+    "FLASH_FAILED BAD_EXAMPLE RESTORED_OLDER",
+    start=0,
+)
+REPLY = struct.Struct("<2Q4IQ3I4x")
+POWER_CUT = 3
+ENDINGS = {4: "it broke a rule of the flash", 5: "the processor faulted", 6: "it cannot open its flash file"}
+
+
+class PowerCut(Exception):
+    """The planned cut came during the call."""
+
+
+@dataclass(frozen=True)
+class Call:
+    command: Command
+    argument: int = 0
+    image: bytes = b""
+
+
+@dataclass(frozen=True)
+class Reply:
+    images: int
+    macs: int
+    classes: int
+    examples: int
+    buffer_bytes: int
+    checkpoints: int
+    instructions: int  # of this call
+    status: int
+    value: int  # a prediction's label, or the steps rehearsed
+    stack_bytes: int
+    data: bytes  # logits, or a dump
+
+
+class Board:
+    def __init__(self, command: Sequence[str | Path], folder: Path) -> None:
+        """`folder` has the flash file."""
+        self._errors = folder / "errors.txt"
+        with self._errors.open("wb") as errors:
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=errors,
+                cwd=folder,
+                env=os.environ | {"LD_BIND_NOW": "1"},  # a lazy linker would run on the measured stack
+            )
+        assert self._process.stdin
+        assert self._process.stdout
+        self._requests, self._replies = self._process.stdin, self._process.stdout
+
+    def call(self, call: Call) -> Reply:
+        with suppress(BrokenPipeError):  # the reading says why
+            self._requests.write(struct.pack("<2I", call.command, call.argument) + call.image)
+            self._requests.flush()
+        pieces = []
+        while length := int.from_bytes(self._read(4), "little"):
+            pieces.append(self._read(length))
+        return Reply(*REPLY.unpack(self._read(REPLY.size)), data=b"".join(pieces))
+
+    def switch_off(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._replies.close()
+        with suppress(BrokenPipeError):
+            self._requests.close()
+
+    def _read(self, length: int) -> bytes:
+        return content if len(content := self._replies.read(length)) == length else self._ended()
+
+    def _ended(self) -> NoReturn:
+        status = self._process.wait()
+        if status == POWER_CUT:
+            raise PowerCut
+        said = " ".join(self._errors.read_text(errors="replace").split())[:1000]
+        raise FirmwareFault(f"the firmware stopped: {ENDINGS.get(status, f'status {status} {said}')}")

@@ -1,0 +1,91 @@
+"""What a simulation adds to the report: RAM and flash by purpose, wear, power cuts, and time on the device."""
+
+from math import ceil
+from statistics import fmean
+from typing import Any
+
+from edgecl.budget.devices import CHECKPOINTS, ENDURANCE, Device, built_in_devices
+from edgecl.export.checkpoint import counters_of
+from edgecl.firmware_sim.firmware import Firmware
+
+SECONDS_A_DAY = 86_400
+WANTED_LIFE_DAYS = 3652
+USUAL_IMAGES_PER_SECOND = 1.0
+REFERENCE_DEVICE = "portenta-h7"  # for the estimate of time, when none is named
+
+
+def lasting_interval(device: Device | None, images_per_second: float) -> int:
+    """The fewest images between checkpoints with which the flash lasts ten years."""
+    images = WANTED_LIFE_DAYS * SECONDS_A_DAY * images_per_second
+    return ceil(images / (CHECKPOINTS * (device.endurance if device else ENDURANCE)))
+
+
+def device_figures(firmware: Firmware, images_per_second: float) -> dict[str, Any]:
+    project, supply, core = firmware.project, firmware.supply, firmware.toolchain.core
+    lost = supply.lost_images
+    return {
+        "firmware": {
+            "ran_on": f"{core.title} under QEMU" if core else "the host",
+            "device": project.device and project.device.name,
+            "unverified": project.device.unverified if project.device else (),
+            "arena_bytes": project.arena.size,
+            "stack_bytes": supply.stack_bytes,
+            "buffer_in": "flash" if project.arena.buffer_in_flash else "ram",
+            "ram": project.arena.ram,
+        },
+        "flash": _flash(firmware, images_per_second),
+        "power": {
+            "cuts": firmware.planned_cuts,
+            "recovered": len(lost),
+            "most_images_lost": max(lost, default=0),
+            "mean_images_lost": fmean(lost) if lost else 0,
+        },
+        "timing": _timing(firmware),
+    }
+
+
+def _flash(firmware: Firmware, images_per_second: float) -> dict[str, Any]:
+    project, device, erases = firmware.project, firmware.project.device, firmware.flash.erases()
+    endurance, programmed = device.endurance if device else ENDURANCE, firmware.flash.programmed_bytes()
+    period, stored = firmware.interval, counters_of(firmware.supply.dump())
+    if project.arena.buffer_in_flash and stored.examples:  # a full journal brings a checkpoint early
+        room = project.arena.journal_bytes - project.arena.batch_record_bytes
+        period = min(
+            period, max(project.arena.costs.recipe.batch, room * stored.examples // stored.record_bytes)
+        )
+    life = CHECKPOINTS * endurance * period  # the areas take turns, and a turn erases a sector once
+    return {
+        "bytes": project.flash,
+        "limit_bytes": device and device.flash,
+        "sector_bytes": project.sector,
+        "endurance": endurance,
+        "checkpoint_bytes": project.arena.checkpoint_bytes,
+        "checkpoints": firmware.supply.latest.checkpoints,
+        "images_between_checkpoints": period,
+        "programmed_bytes_per_image": programmed / firmware.streamed,
+        "most_erases": int(erases.max()),
+        "mean_erases": float(erases.mean()),
+        "life_images": life,
+        "images_per_second": images_per_second,
+        "life_days": life / images_per_second / SECONDS_A_DAY,
+    }
+
+
+def _timing(firmware: Firmware) -> dict[str, Any]:
+    supply, core, device = firmware.supply, firmware.toolchain.core, firmware.project.device
+    macs = supply.latest.macs - firmware.project.learner.usage().macs_total
+    timing: dict[str, Any] = {"learn_seconds": supply.seconds}
+    reference = built_in_devices()[REFERENCE_DEVICE]
+    if core:
+        timing["instructions_per_mac"] = supply.instructions / macs if macs else None
+    if core and not (device and device.macs_per_second and not device.clock):
+        clock = (device and device.clock) or reference.clock
+        assert clock
+        seconds = supply.instructions / clock
+        basis = f"the instructions counted, one a cycle, on a {core.title} at {clock / 1e6:g} MHz"
+    else:
+        timed = device if device and device.macs_per_second else reference
+        assert timed.macs_per_second
+        seconds = macs / timed.macs_per_second
+        basis = f"the MACs counted, at {timed.name}'s {timed.macs_per_second / 1e6:g}M a second"
+    return timing | {"estimated_seconds_per_image": seconds / firmware.streamed, "estimated_from": basis}

@@ -1,0 +1,40 @@
+"""The file that holds the simulated flash. c/nor.c describes its bytes, and enforces its rules."""
+
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgecl.budget.arena import PAGE_BYTES
+
+NAME = "flash.bin"
+HEAD = struct.Struct("<IIQ")
+
+
+@dataclass(frozen=True)
+class FlashFile:
+    folder: Path
+    size: int
+    sector: int
+
+    @property
+    def path(self) -> Path:
+        return self.folder / NAME
+
+    @property
+    def data_at(self) -> int:
+        return HEAD.size + 4 * (self.size // self.sector) + self.size // PAGE_BYTES
+
+    def blank(self) -> None:
+        with self.path.open("wb") as file:
+            file.write(HEAD.pack(self.size, self.sector, 0))
+            file.truncate(self.data_at + self.size)
+
+    def programmed_bytes(self) -> int:
+        return PAGE_BYTES * int(np.fromfile(self.path, "<u8", 2)[1])
+
+    def erases(self) -> NDArray[np.uint32]:
+        """Of each sector."""
+        return np.fromfile(self.path, "<u4", self.size // self.sector, offset=HEAD.size)
