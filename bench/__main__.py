@@ -11,6 +11,7 @@ from bench.composites import COMPOSITES, IDEAS, MIXED, TABLE_6_2, TABLE_6_3
 from bench.curves import CURVES, plot
 from bench.dpncl import ONLINE, OVERSAMPLING, TABLE_7_1
 from bench.efficiency import EFFICIENCY
+from bench.firmware import C_SPEED, FIRMWARE, INSTRUCTIONS
 from bench.forgetting import TABLE_4
 from bench.int8 import INT8
 from bench.known import BASE, FEW, SIZES
@@ -46,6 +47,9 @@ TABLES = {
     "base": BASE,
     "pretrained-sizes": SIZES,
     "int8": INT8,
+    "firmware": FIRMWARE,
+    "c-speed": C_SPEED,
+    "instructions": INSTRUCTIONS,
     "speed": SPEED,
     "shares": SHARES,
     "startup": STARTUP,

@@ -35,14 +35,19 @@ ROWS = {
 }
 
 
-def run_command(path: Path, settings: dict[str, Any], seed: int) -> Figures:
+def played(command: str, path: Path, options: str, seed: int) -> tuple[dict[str, Any], bytes]:
+    """The report and the ONNX file."""
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        if status := main(
-            ["run", str(path), *settings["options"].split(), "--seed", str(seed), "--out", folder]
-        ):
+        if status := main([command, str(path), *options.split(), "--seed", str(seed), "--out", folder]):
             raise SystemExit(status)
-        report = json.loads(Path(folder, "report.json").read_text())
-        model = Path(folder, "model.onnx").read_bytes()
+        return json.loads(Path(folder, "report.json").read_text()), Path(folder, "model.onnx").read_bytes()
+
+
+def run_command(path: Path, settings: dict[str, Any], seed: int) -> Figures:
+    return figures_of(path, *played("run", path, settings["options"], seed))
+
+
+def figures_of(path: Path, report: dict[str, Any], model: bytes) -> Figures:
     data, metrics, used = dataset(path), report["metrics"], report["used"]
     config = report["config"]
     assert data.test is not None

@@ -84,7 +84,9 @@ def avalanche_loop(network: torch.nn.Module, first: Split, steps: int) -> Loop:
     return learn
 
 
-def time_loops(path: Path, settings: dict[str, Any], seed: int) -> Figures:
+def time_loops(
+    path: Path, settings: dict[str, Any], seed: int, own_loop: Callable[[edgecl.Learner], Loop] | None = None
+) -> Figures:
     """The buffers are full. ESS is dearer the fewer classes share its buffer."""
     data, examples, per_round = dataset(path), settings["examples"], settings["images_a_round"]
     torch.manual_seed(seed)
@@ -100,11 +102,11 @@ def time_loops(path: Path, settings: dict[str, Any], seed: int) -> Figures:
         return plain_network(recipe["model"], recipe["width"], data.shape, len(data.classes))
 
     loops: dict[str, Loop] = {
-        "edgecl": lambda split: learner.learn(split.images, split.labels),
+        "edgecl": own_loop(learner) if own_loop else lambda split: learner.learn(split.images, split.labels),
         "plain": plain_loop(network(), first, recipe["steps"], torch.contiguous_format),
         "channels_last": plain_loop(network(), first, recipe["steps"], torch.channels_last),
     }
-    if find_spec("avalanche"):
+    if find_spec("avalanche") and not own_loop:
         loops["avalanche"] = avalanche_loop(network(), first, recipe["steps"])
     seconds: dict[str, list[float]] = {name: [] for name in loops}
     for start in range(0, settings["rounds"] * per_round, per_round):

@@ -46,3 +46,10 @@ def cli(capsys):
         return err if status else out
 
     return run
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_objects_stay_in_the_checkout(pytestconfig):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TORCH_HOME", str(pytestconfig.cache.mkdir("torch")))
+        yield

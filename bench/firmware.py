@@ -1,0 +1,143 @@
+"""The C library: its accuracy through power cuts, its speed on the host, and its instructions on Cortex-M."""
+
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import edgecl
+from bench.accuracy import dataset
+from bench.efficiency import figures_of, played
+from bench.speed import Loop, speed_case, time_loops
+from bench.table import Case, Figures, Measured, Table, accuracy_cell
+from edgecl.budget.units import BINARY, COUNTS, parse_bytes, show
+from edgecl.cores import CORES
+from edgecl.export.c_project import plan_project
+from edgecl.firmware_sim.build import Toolchain, arm_toolchain, host_toolchain
+from edgecl.firmware_sim.firmware import Firmware
+
+NEVER = 10**9
+SIMULATIONS = {
+    "--model auto --ram 512KiB --buffer 300KB --macs 30M --power-cuts 200": 3,
+    "--model auto --device nrf52840 --reserve 64KiB --buffer 100KB --macs 10M --power-cuts 200": 1,
+    "--ram 8MiB --buffer 300KB --macs 330M": 1,
+}
+
+
+def simulate(path: Path, settings: dict[str, Any], seed: int) -> Figures:
+    report, model = played("simulate", path, settings["options"], seed)
+    return figures_of(path, report, model) | {
+        "recovered": report["power"]["recovered"],
+        "stack_bytes": report["firmware"]["stack_bytes"],
+        "flash_bytes": sum(report["flash"]["bytes"].values()),
+        "life_days": round(report["flash"]["life_days"]),
+    }
+
+
+def lay_out_simulations(measured: Measured) -> list[list[str]]:
+    rows = [["options", "network", "step", "accuracy", "cuts recovered", "RAM", "flash", "MACs an image"]]
+    for case, runs in measured:
+        cells = ["not run", *[""] * 6]
+        for run in runs[:1]:
+            cells = [
+                run["network"],
+                run["step"],
+                accuracy_cell(runs),
+                str(min(each["recovered"] for each in runs)),
+                *(show(run[name], BINARY) for name in ("ram_bytes", "flash_bytes")),
+                show(fmean(each["macs_per_image"] for each in runs), COUNTS),
+            ]
+        rows.append([f"`{case.row}`", *cells])
+    return rows
+
+
+FIRMWARE = Table(
+    "CIFAR-10: `edgecl simulate` on all 50,000 images",
+    [Case(options, {"options": options}, seeds) for options, seeds in SIMULATIONS.items()],
+    simulate,
+    lay_out_simulations,
+)
+
+
+def _firmware(learner: edgecl.Learner, toolchain: Toolchain, ram: int | None = None) -> closing[Firmware]:
+    return closing(Firmware(learner, partial(plan_project, ram_limit=ram), toolchain, NEVER))
+
+
+def time_c(path: Path, settings: dict[str, Any], seed: int) -> Figures:
+    """Through the simulator, so its pipes are in the time."""
+    toolchain = host_toolchain().with_flags(*settings["flags"])
+    with ExitStack() as running:
+
+        def own_loop(learner: edgecl.Learner) -> Loop:
+            firmware = running.enter_context(_firmware(learner, toolchain))
+            firmware.flush()  # builds it
+            return lambda split: firmware.learn(split.images, split.labels)
+
+        return time_loops(path, settings, seed, own_loop)
+
+
+def _speed_case(row: str, *sizes: Any, flags: tuple[str, ...] = ()) -> Case:
+    return Case(row, speed_case(row, *sizes).settings | {"flags": [*flags]})
+
+
+def _last(measured: Measured, header: list[str], names: list[str]) -> list[list[str]]:
+    cells = ([str(runs[-1][name]) if runs else "not run" for name in names] for _, runs in measured)
+    return [["", *header], *([case.row, *own] for (case, _), own in zip(measured, cells, strict=True))]
+
+
+C_SPEED = Table(
+    "CIFAR-10: the thesis' step in C on the host, beside a plain PyTorch loop",
+    [
+        _speed_case("reduced ResNet18, 100 examples", "ess-cifar10", 100, 10, 50),
+        _speed_case("reduced ResNet18, 1,000 examples", "ess-cifar10", 1000, 10, 50),
+        _speed_case("MLP, 4 steps, 300 examples", "ess-mnist", 300, 10, 500),
+    ],
+    time_c,
+    partial(
+        _last,
+        header=["C, ms a batch", "times a plain loop", "times one in channels-last"],
+        names=["milliseconds", "plain", "channels_last"],
+    ),
+)
+
+STEPS: dict[str, dict[str, Any]] = {
+    "the thesis' step, reduced ResNet18": {"preset": "ess-cifar10", "ram": "10MiB"},
+    "`compact`, default recipe": {"recipe": {"model": "compact"}, "ram": "4MiB"},
+    "`auto` in 512KiB and 30M MACs": {
+        "recipe": {"model": "compact-max", "width": 16, "batch": 4, "replay": 4, "select": "balanced"},
+        "ram": "512KiB",
+    },
+}
+
+
+def count_instructions(path: Path, settings: dict[str, Any], seed: int) -> Figures:
+    """Of one whole batch, from a full buffer: coding, augmentation and selection are in it."""
+    data, chosen = dataset(path), {name: settings.get(name) for name in ("preset", "recipe")}
+    learner = edgecl.Learner(data.shape, limits=edgecl.Limits(buffer_examples=100), seed=seed, **chosen)
+    learner.learn(data.train.images[:120], data.train.labels[:120])
+    batch, toolchain = slice(120, 120 + learner.recipe["batch"]), arm_toolchain(CORES[settings["core"]])
+    with _firmware(learner, toolchain.with_flags(*settings["flags"]), parse_bytes("ram", settings["ram"])) as firmware:
+        firmware.learn(data.train.images[batch], data.train.labels[batch])
+        macs = firmware.usage().macs_total - learner.usage().macs_total
+        return {"per_mac": round(firmware.supply.instructions / macs, 2), "stack_bytes": firmware.supply.stack_bytes}
+
+
+def lay_out_instructions(measured: Measured) -> list[list[str]]:
+    rows: dict[str, list[str]] = {}
+    for case, runs in measured:
+        rows.setdefault(case.row, []).append(f"{runs[-1]['per_mac']:.2f}" if runs else "not run")
+    return [["", *(core.title for core in CORES.values())], *([row, *cells] for row, cells in rows.items())]
+
+
+INSTRUCTIONS = Table(
+    "CIFAR-10: instructions for each MAC of a whole training step, under QEMU",
+    [
+        Case(row + ", plain twins" * bool(flags), step | {"core": core, "flags": flags}, column=core)
+        for row, step in STEPS.items()
+        for flags in ([], ["-DEDGECL_PLAIN"])[: 1 + row.startswith("`compact`")]
+        for core in CORES
+    ],
+    count_instructions,
+    lay_out_instructions,
+)

@@ -1,0 +1,54 @@
+"""Running a learner's export, and reading its state back."""
+
+import os
+import shutil
+from dataclasses import asdict, replace
+
+import pytest
+
+from edgecl.budget.devices import find_device
+from edgecl.export.c_project import CProject
+from edgecl.budget.devices import arena_on
+from edgecl.budget.plans import c_plans
+from edgecl.export.checkpoint import learned_on_device, newest_checkpoint
+from edgecl.firmware_sim.board import Call, Command
+from edgecl.firmware_sim.build import host_toolchain
+from edgecl.learner import learner_from
+
+BUFFER_IN_FLASH = replace(find_device("rp2350"), sector=1024)
+SANITISERS = ("-O1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")
+
+
+def needs(*tools):
+    """.ci/run installs them all, and there none may be missing."""
+    missing = [tool for tool in tools if not shutil.which(tool)]
+    skipped = bool(missing) and "EDGECL_ALL_TOOLS" not in os.environ
+    return pytest.mark.skipif(skipped, reason=f"{', '.join(missing)} not installed")
+
+
+needs_qemu = needs("qemu-system-arm", "arm-none-eabi-gcc")
+
+
+def sanitised():
+    return host_toolchain().with_flags(*SANITISERS)
+
+
+def project_of(learner, device=None, plan=None):
+    """Under any step plan: by default the quickest."""
+    state = learner._state()
+    state["plan"] = asdict(plan or next(c_plans(learner._trainer.costs.layers)))
+    copy = learner_from(state)
+    return CProject(copy, arena_on(copy._trainer.costs, device), device)
+
+
+def lessons(images, labels):
+    return [Call(Command.LEARN, int(label), image.tobytes()) for image, label in zip(images, labels, strict=True)]
+
+
+def teach(supply, images, labels):
+    for call in lessons(images, labels):
+        supply.call(call)
+
+
+def read_back(supply, project):
+    return learned_on_device(project.learner, newest_checkpoint(supply.dump(), project.learner))

@@ -1,0 +1,196 @@
+"""Each kernel, forward and backward, against autograd: the plain twin, and each kind of vector that runs here."""
+
+import ctypes
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from edgecl.export.c_project import LIBRARY
+from edgecl.firmware_sim.build import host_toolchain
+from tests.in_c import needs
+
+pytestmark = needs("cc")
+
+FILES = ("conv", "conv_plain", "norm", "pooling", "elementwise", "packing", "numbers")
+VARIANTS = {
+    "plain": ["-DEDGECL_PLAIN"],
+    "scalar": ["-DEDGECL_SCALAR"],
+    "four lanes": ["-U__AVX512F__", "-U__AVX2__"],
+    "at most eight": ["-mno-avx512f"],
+    "widest": [],
+}
+
+
+class Layer(ctypes.Structure):
+    _fields_ = (
+        ("kind", ctypes.c_int),
+        ("input", 3 * ctypes.c_int),
+        ("output", 3 * ctypes.c_int),
+        ("kernel", ctypes.c_int),
+        ("stride", ctypes.c_int),
+        ("flags", 3 * ctypes.c_bool),
+        ("places", 2 * ctypes.c_uint32),
+        ("gain", ctypes.c_float),
+    )
+
+
+class Range(ctypes.Structure):
+    _fields_ = (("start", ctypes.c_int), ("end", ctypes.c_int))
+
+
+@pytest.fixture(scope="module", params=VARIANTS)
+def call(request, tmp_path_factory):
+    """Calls `ecl_<name>` with tensors, numbers and structures."""
+    toolchain = host_toolchain()
+    if request.param == "at most eight" and "__AVX512F__" not in toolchain.macros():
+        pytest.skip("the widest has no more")
+    path = tmp_path_factory.mktemp("kernels") / "kernels.so"
+    sources = [LIBRARY / "src" / f"{name}.c" for name in FILES]
+    toolchain.run(*VARIANTS[request.param], "-shared", "-fPIC", *sources, "-lm", "-o", path)
+    library = ctypes.CDLL(str(path))
+
+    def as_c(value):
+        if isinstance(value, torch.Tensor):
+            assert value.is_contiguous()
+            return ctypes.c_void_p(value.data_ptr())
+        if isinstance(value, Layer):
+            return ctypes.byref(value)
+        return ctypes.c_float(value) if isinstance(value, float) else value
+
+    return lambda name, *arguments: getattr(library, f"ecl_{name}")(*map(as_c, arguments))
+
+
+def rows(tensor):
+    """(N, C, H, W) -> (H, N, W, C), a copy."""
+    return tensor.detach().permute(2, 0, 3, 1).clone(memory_format=torch.contiguous_format)
+
+
+def random(*shape, seed=0):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed + sum(shape))).requires_grad_()
+
+
+def layer_for(x, y, kernel=0, stride=0):
+    return Layer(0, tuple(x.shape[1:]), tuple(y.shape[1:]), kernel, stride, gain=1.0)
+
+
+def unwritten(tensor):
+    return torch.full_like(rows(tensor), torch.nan)
+
+
+def close(found, expected):
+    torch.testing.assert_close(found, expected.detach(), rtol=1e-4, atol=1e-5 * (1 + expected.abs().max().item()))
+
+
+def test_convolutions(call):
+    generator = np.random.default_rng(0)
+    for _ in range(150):
+        n, height, width = generator.integers(1, [8, 12, 12]).tolist()
+        inputs, outputs = generator.choice([1, 2, 3, 5, 8, 16, 20, 37], 2).tolist()
+        kernel, stride = generator.choice([1, 3, 3, 7]).item(), generator.choice([1, 2]).item()
+        x, weights = random(n, inputs, height, width), random(outputs, inputs, kernel, kernel, seed=1)
+        y = functional.conv2d(x, weights, None, stride, kernel // 2)
+        dy = random(*y.shape, seed=2)
+        y.backward(dy)
+        layer, matrix = layer_for(x, y, kernel, stride), weights.detach().permute(0, 2, 3, 1).contiguous()
+        found, dx, moved, split = unwritten(y), rows(x), matrix.clone(), generator.integers(y.shape[2]).item()
+        for part in (Range(0, split), Range(split, y.shape[2])):
+            own = rows(dy)[part.start :]
+            call("conv", layer, n, part, rows(x), matrix, found[part.start :])
+            call("conv_add_input_gradient", layer, n, part, own, matrix, dx)
+            call("conv_add_weight_gradient", layer, n, part, own, rows(x), -0.5, moved)
+        close(found, rows(y))
+        close(dx, rows(x + x.grad))
+        close(moved, (weights - weights.grad / 2).permute(0, 2, 3, 1))
+
+
+@pytest.mark.parametrize("channels", [1, 5, 16, 37])
+def test_batch_norm(call, channels):
+    x, dy, learned = random(3, channels, 9, 5), random(3, channels, 9, 5, seed=1), random(2, channels)
+    running = torch.stack([torch.zeros(channels), torch.ones(channels)])
+    vectors = torch.cat([learned.detach(), running])
+    y = functional.batch_norm(x, *running, *learned, training=True, momentum=0.25)
+    y.backward(dy)
+    (mean, inverse), sums, found, dx = torch.empty(2, channels), torch.empty(2, channels), unwritten(y), unwritten(x)
+    call("norm_measure", 135, channels, rows(x), 0.25, vectors, mean, inverse)
+    call("norm", 135, channels, rows(x), vectors, mean, inverse, found)
+    call("norm_backward", 135, channels, rows(dy), rows(x), vectors, mean, inverse, dx, sums)
+    close(found, rows(y))
+    close(vectors[2:], running)
+    close(dx, rows(x.grad))
+    close(sums, learned.grad)
+    call("norm_recall", channels, vectors, mean, inverse)
+    call("norm", 135, channels, rows(x), vectors, mean, inverse, found)
+    close(found, rows(functional.batch_norm(x, *running, *learned)))
+
+
+SHRINKING = {
+    "pool": lambda x: functional.max_pool2d(x, 3, 2, 1),
+    "max": lambda x: functional.adaptive_max_pool2d(x, 1),
+    "mean": lambda x: functional.adaptive_avg_pool2d(x, 1),
+}
+SHAPES = [(1, 1, 2, 2), (3, 5, 7, 9), (2, 16, 4, 6), (2, 37, 5, 4)]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("name", SHRINKING)
+def test_pooling(call, name, shape):
+    x = random(*shape)
+    y = SHRINKING[name](x)
+    y.backward(dy := random(*y.shape))
+    found, dx, places = unwritten(y), unwritten(x), [] if name == "mean" else [unwritten(y)]
+    call(name, layer_for(x, y), shape[0], rows(x), found, *places)
+    call(f"{name}_backward", layer_for(x, y), shape[0], rows(dy), *places, dx)
+    close(found, rows(y))
+    close(dx, rows(x.grad))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_pooling_row_by_row_takes_the_first_of_equal_maxima(call, shape):
+    x = random(*shape).detach().round().requires_grad_()
+    y = functional.max_pool2d(x, 2)
+    y.backward(dy := random(*y.shape))
+    found, unnoted, places, dx = unwritten(y), unwritten(y), unwritten(y), unwritten(x)
+    used, layer = range(shape[2] // 2 * 2), layer_for(x, x)
+    for row in used:
+        call("pool_row", layer, shape[0], row, rows(x)[row], found, places)
+        call("pool_row", layer, shape[0], row, rows(x)[row], unnoted, None)
+    for row in used:
+        call("unpool_row", layer, shape[0], row, rows(dy), places, dx[row])
+    close(found, rows(y))
+    close(unnoted, rows(y))
+    close(dx[: len(used)], rows(x.grad)[: len(used)])
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_relu_with_and_without_its_mask(call, shape):
+    x, dy = random(*shape), random(*shape, seed=1)
+    (y := x.relu()).backward(dy)
+    found, dx, masked, mask = unwritten(x), unwritten(x), unwritten(x), unwritten(x)
+    call("gate", x.numel(), rows(x), rows(x), found)
+    call("gate", x.numel(), found, rows(dy), dx)
+    call("pack", x.numel() // shape[1], shape[1], 1, found, mask, None, None)
+    call("gate_by_mask", x.numel(), mask, rows(dy), masked)
+    close(found, rows(y))
+    close(dx, rows(x.grad))
+    close(masked, rows(x.grad))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_packed_activations_come_back_within_half_a_step(call, shape):
+    x, (lowest, step) = rows(random(*shape)), torch.empty(2, shape[1])
+    packed, found, sizes = torch.empty_like(x), torch.empty_like(x), (x.numel() // shape[1], shape[1])
+    call("pack", *sizes, 16, x, packed, None, None)
+    call("unpack", *sizes, 16, packed, None, None, found)
+    assert torch.equal(found, x.half().float())
+    call("pack", *sizes, 8, x, packed, lowest, step)
+    call("unpack", *sizes, 8, packed, lowest, step, found)
+    assert ((found - x).abs() <= (x.amax((0, 1, 2)) - x.amin((0, 1, 2))) / 509).all()
+
+
+def test_enlarging(call):
+    x = random(2, 3, 5, 4)
+    y = functional.interpolate(x, scale_factor=3, mode="bilinear")
+    call("enlarge", layer_for(x, y), 2, rows(x), found := unwritten(y))
+    close(found, rows(y))
