@@ -102,10 +102,15 @@ C_SPEED = Table(
 )
 
 STEPS: dict[str, dict[str, Any]] = {
-    "the thesis' step, reduced ResNet18": {"preset": "ess-cifar10", "ram": "10MiB"},
+    # With the thesis' 10 + 10, the arena and the constants outgrow the emulated boards.
+    "reduced ResNet18, the thesis' recipe with 5 + 5 images": {
+        "preset": "ess-cifar10",
+        "recipe": {"batch": 5, "replay": 5},
+        "ram": "10MiB",
+    },
     "`compact`, default recipe": {"recipe": {"model": "compact"}, "ram": "4MiB"},
-    "`auto` in 512KiB and 30M MACs": {
-        "recipe": {"model": "compact-max", "width": 16, "batch": 4, "replay": 4, "select": "balanced"},
+    "`compact-max` of width 12, 2 + 2 images, in 512KiB": {
+        "recipe": {"model": "compact-max", "width": 12, "batch": 2, "steps": 2, "select": "balanced"},
         "ram": "512KiB",
     },
 }

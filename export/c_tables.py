@@ -112,6 +112,7 @@ class _Source:
                 [*map(at, each.reads)],
                 [*map(at, each.writes)],
                 at(each.scratch),
+                at(spare) if (spare := program.spare(each, self.arena.shared_bytes)) else 0,
             ]
             for each in program.operations
         ]

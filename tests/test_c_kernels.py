@@ -95,12 +95,16 @@ def test_convolutions(call):
         y.backward(dy)
         layer, matrix = layer_for(x, y, kernel, stride), weights.detach().permute(0, 2, 3, 1).contiguous()
         found, dx, moved, split = unwritten(y), rows(x), matrix.clone(), generator.integers(y.shape[2]).item()
+        spare, again = torch.full((matrix[0].numel(), 48), torch.nan), unwritten(y)
+        transposed = spare if call("transposed", layer, n, matrix, spare) else None
         for part in (Range(0, split), Range(split, y.shape[2])):
             own = rows(dy)[part.start :]
-            call("conv", layer, n, part, rows(x), matrix, found[part.start :])
+            call("conv", layer, n, part, rows(x), matrix, None, found[part.start :])
+            call("conv", layer, n, part, rows(x), matrix, transposed, again[part.start :])
             call("conv_add_input_gradient", layer, n, part, own, matrix, dx)
             call("conv_add_weight_gradient", layer, n, part, own, rows(x), -0.5, moved)
         close(found, rows(y))
+        close(again, rows(y))
         close(dx, rows(x + x.grad))
         close(moved, (weights - weights.grad / 2).permute(0, 2, 3, 1))
 

@@ -129,7 +129,7 @@ class Arena:
         return {"decoded": costs.image_bytes, **records, "page": PAGE_BYTES, "codec": codec}
 
     @cached_property
-    def _shared_bytes(self) -> int:
+    def shared_bytes(self) -> int:
         passes = (program.size for program in (self.prefix, self.training, self.prediction) if program)
         return max(sum(map(aligned, self._between_passes.values())), *passes)
 
@@ -137,7 +137,7 @@ class Arena:
     def offsets(self) -> dict[str, int]:
         """The passes start at "passes". The records come last, so nothing else moves if they are in flash."""
         lasting = {name: size for parts in self._lasting.values() for name, size in parts.items()}
-        offsets = _end_to_end(lasting | {"passes": self._shared_bytes, "records": 0}, LEARNER_BYTES)
+        offsets = _end_to_end(lasting | {"passes": self.shared_bytes, "records": 0}, LEARNER_BYTES)
         if self.costs.recipe.store.endswith("raw"):  # an image is its own payload
             offsets["payloads"] = offsets["waiting"]
         return offsets | _end_to_end(self._between_passes, offsets["passes"])
@@ -156,7 +156,7 @@ class Arena:
         ram = {"frozen weights": self.costs.frozen_bytes}
         ram |= {purpose: sum(map(aligned, parts.values())) for purpose, parts in self._lasting.items()}
         ram["small arrays"] += LEARNER_BYTES + RECORD_HEAD_BYTES
-        ram |= {"activations and gradients": self._shared_bytes, "stack": STACK_BYTES}
+        ram |= {"activations and gradients": self.shared_bytes, "stack": STACK_BYTES}
         return {purpose: size for purpose, size in ram.items() if size}
 
     @property

@@ -13,6 +13,7 @@ from edgecl.models.layers import FLOAT_BYTES, ConvPool
 
 ALIGNMENT = 64  # a cache line, and the widest vector
 WORKS_IN_PLACE = ("norm", "relu", "add")
+FORWARD_ACTIONS = ("infer", "forward", "recompute")
 PLACE_BYTES = {"conv_pool": 1, "pool": 1, "max": 4}  # to note where one maximum stood
 
 
@@ -40,6 +41,16 @@ class Program:
     operations: list[Placed]
     result: Block | None
     size: int
+
+    def spare(self, placed: Placed, room: int) -> Block | None:
+        """Bytes below `room` that are idle during a convolution, and hold its weights transposed."""
+        layer, now = placed.operation.layer, placed.scratch.first
+        if layer.kind not in ("conv", "conv_pool") or placed.operation.action not in FORWARD_ACTIONS:
+            return None
+        outputs = layer.shape[0]
+        block = Block(layer.parameters // outputs * aligned(FLOAT_BYTES * outputs), now, now)
+        _settle(block, [block for each in self.operations for block in (*each.writes, each.scratch)])
+        return block if block.offset + block.size <= room else None
 
 
 def aligned(size: int) -> int:
@@ -85,28 +96,32 @@ def _written(operation: Operation, images: int, whitened: bool) -> list[int]:
 
 
 def _in_place(operation: Operation) -> bool:
-    computes = operation.action in ("infer", "forward", "recompute", "backward")
+    computes = operation.action in (*FORWARD_ACTIONS, "backward")
     able = operation.action == "accumulate" or (computes and operation.layer.kind in WORKS_IN_PLACE)
     return able and operation.reads[0] in operation.frees
 
 
 def _scratch(operation: Operation, images: int) -> int:
     layer = operation.layer
-    if isinstance(layer, ConvPool) and operation.action in ("infer", "forward", "recompute", "backward"):
+    if isinstance(layer, ConvPool) and operation.action in (*FORWARD_ACTIONS, "backward"):
         return images * layer.conv.output_bytes // layer.conv.shape[1]  # one row of the convolution
     if layer.kind == "norm" and operation.action in ("infer", "backward"):
         return 2 * FLOAT_BYTES * layer.shape[0]
     return 0
 
 
+def _settle(block: Block, others: list[Block]) -> None:
+    living = (other for other in others if other.first <= block.last and block.first <= other.last)
+    for other in sorted(living, key=lambda other: other.offset):
+        if block.offset + block.size <= other.offset:
+            break
+        block.offset = max(block.offset, other.offset + other.size)
+
+
 def _pack(blocks: list[Block]) -> int:
     """Gives each its offset, and returns the bytes that all of them take."""
     done: list[Block] = []
     for block in sorted((block for block in blocks if block.size), key=lambda block: -block.size):
-        living = (other for other in done if other.first <= block.last and block.first <= other.last)
-        for other in sorted(living, key=lambda other: other.offset):
-            if block.offset + block.size <= other.offset:
-                break
-            block.offset = max(block.offset, other.offset + other.size)
+        _settle(block, done)
         done.append(block)
     return max(block.offset + block.size for block in done)

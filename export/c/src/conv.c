@@ -128,7 +128,7 @@ NOINLINE void dot_rows(int rows, const dots *d) {
 #undef TILE
 }
 
-void ecl_conv(const ecl_layer *layer, int n, ecl_range rows, const float *x, const float *weights, float *y) {
+static void conv_by_dots(const ecl_layer *layer, int n, ecl_range rows, const float *x, const float *weights, float *y) {
     dots d;
     d.columns = layer->output.channels;
     d.x_step = n * layer->input.width * layer->input.channels;
@@ -212,6 +212,47 @@ NOINLINE void weight_rows(int rows, const products *p, int length) {
 #define TILE(size) outer_rows(1, size, p, length)
     WITH_CONSTANT(rows, OUTER_ROWS, TILE)
 #undef TILE
+}
+
+static int spare_row(const ecl_layer *layer) { return (layer->output.channels + 15) / 16 * 16; }
+
+/* Adding up a wide vector's lanes takes longer than a short dot product. With the outputs in the lanes there is
+ * nothing to add up, and that pays if enough pixels share the work of transposing. */
+const float *ecl_transposed(const ecl_layer *layer, int n, const float *weights, float *spare) {
+    const int patch = layer->kernel * layer->kernel * layer->input.channels, step = spare_row(layer);
+    if (LANES == 1 || !spare || n * layer->output.height * layer->output.width < 4 * layer->input.channels) return NULL;
+    for (int at = 0; at < patch; at++)
+        for (int output = 0; output < layer->output.channels; output++)
+            spare[at * step + output] = weights[output * patch + at];
+    return spare;
+}
+
+static void conv_by_products(const ecl_layer *layer, int n, ecl_range rows, const float *x, const float *spare, float *y) {
+    const int x_row = n * layer->input.width * layer->input.channels, step = spare_row(layer);
+    const int y_row = n * layer->output.width * layer->output.channels, weight_row = layer->kernel * layer->input.channels;
+    products p;
+    p.scale = 1;
+    for (int row = rows.from; row < rows.to; row++) {
+        ecl_range down = taps(layer, row, layer->input.height);
+        p.outer = (loop){down.to - down.from, x_row, weight_row * step};
+        p.dy = x + (row * layer->stride - layer->kernel / 2 + down.from) * x_row;
+        p.sum = memset(y + (row - rows.from) * y_row, 0, (size_t)y_row * sizeof(float));
+        for (int column = 0; column < layer->output.width;) {
+            strip run = strip_at(layer, column);
+            p.inner = (loop){run.length, 1, step};
+            p.values = spare + (down.from * weight_row + run.weight) * step;
+            for (walk at = walk_of(run, n); at.left;)
+                input_rows(next_pixels(layer, n, &run, &at, OUTER_ROWS, p.dy_at, p.sum_at), &p, layer->output.channels);
+            column = run.columns.to;
+        }
+    }
+}
+
+void ecl_conv(
+    const ecl_layer *layer, int n, ecl_range rows, const float *x, const float *weights, const float *transposed,
+    float *y) {
+    if (LANES > 1 && transposed) conv_by_products(layer, n, rows, x, transposed, y);
+    else conv_by_dots(layer, n, rows, x, weights, y);
 }
 
 void ecl_conv_add_input_gradient(

@@ -19,7 +19,14 @@
         } \
     }
 
-void ecl_conv(const ecl_layer *layer, int n, ecl_range rows, const float *x, const float *weights, float *y) {
+const float *ecl_transposed(const ecl_layer *layer, int n, const float *weights, float *spare) {
+    return (void)layer, (void)n, (void)weights, (void)spare, NULL;
+}
+
+void ecl_conv(
+    const ecl_layer *layer, int n, ecl_range rows, const float *x, const float *weights, const float *transposed,
+    float *y) {
+    (void)transposed;
     for (int i = 0; i < (rows.to - rows.from) * n * layer->output.width * layer->output.channels; i++) y[i] = 0;
     FOR_EACH_PRODUCT(y[at_y] += x[at_x] * weights[at_w])
 }

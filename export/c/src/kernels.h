@@ -12,9 +12,15 @@ typedef struct {
     int from, to; /* `to` is the first that is left out */
 } ecl_range;
 
+/* For a quicker ecl_conv: the weights in `spare` as (k, k, in, out), with `out` rounded up to 16. It gives null if
+ * `spare` is, or if that would not pay. */
+const float *ecl_transposed(const ecl_layer *layer, int n, const float *weights, float *spare);
+
 /* These three cover the output's `rows`, and `y` or `dy` points at the first of them. They are in conv.c, and
  * their plain twins in conv_plain.c. */
-void ecl_conv(const ecl_layer *layer, int n, ecl_range rows, const float *x, const float *weights, float *y);
+void ecl_conv(
+    const ecl_layer *layer, int n, ecl_range rows, const float *x, const float *weights, const float *transposed,
+    float *y);
 void ecl_conv_add_input_gradient(
     const ecl_layer *layer, int n, ecl_range rows, const float *dy, const float *weights, float *dx);
 void ecl_conv_add_weight_gradient(

@@ -26,12 +26,12 @@ void ecl_unpool_row(const ecl_layer *layer, int n, int row, const float *dy, con
     int at = row / 2 * n * width * channels;
     for (int image = 0; image < n; image++) {
         float *restrict left = conv_row + image * layer->output.width * channels;
+        memset(left, 0, (size_t)(layer->output.width * channels) * sizeof(float));
         for (int column = 0; column < width; column++, left += 2 * channels, at += channels)
-            for (int c = 0; c < channels; c++) {
-                left[c] = dy[at + c] * (float)(places[at + c] == 2 * down);
-                left[channels + c] = dy[at + c] * (float)(places[at + c] == 2 * down + 1);
+            for (int c = 0; c < channels; c++) { /* with no branch, which would go either way at random */
+                uint32_t place = places[at + c], in_this_row = ((place >> 1) ^ (uint32_t)down) - 1;
+                left[(int)(place & 1) * channels + c] = ecl_float_of(ecl_bits_of(dy[at + c]) & in_this_row);
             }
-        if (layer->output.width % 2) memset(left, 0, (size_t)channels * sizeof(float));
     }
 }
 

@@ -48,6 +48,19 @@ static void forward_norm(
     ecl_norm(pixels, channels, x, vectors, mean, inverse, WRITE(float, 0));
 }
 
+static void forward_conv(
+    edgecl_learner *learner, const ecl_operation *operation, const ecl_layer *layer, int n, const float *matrix,
+    uint8_t *places) {
+    const int pooled = layer->kind == ECL_CONV_POOL;
+    const int height = pooled ? layer->output.height / 2 * 2 : layer->output.height, together = pooled ? 1 : height;
+    float *spare = operation->spare ? ECL_AT(float, learner, operation->spare) : NULL, *y = WRITE(float, 0);
+    const float *transposed = ecl_transposed(layer, n, matrix, spare);
+    for (int row = 0; row < height; row += together) {
+        ecl_conv(layer, n, (ecl_range){row, row + together}, READ(float, 0), matrix, transposed, pooled ? SCRATCH : y);
+        if (pooled) ecl_pool_row(layer, n, row, SCRATCH, y, places);
+    }
+}
+
 static void forward(edgecl_learner *learner, const ecl_operation *operation, const ecl_layer *layer, const ecl_pass *pass) {
     const int n = pass->images, channels = layer->output.channels, count = output_pixels(layer, n) * channels;
     const float *x = READ(float, 0), *weights = layer->frozen ? ecl_model.frozen : pass->weights;
@@ -56,15 +69,10 @@ static void forward(edgecl_learner *learner, const ecl_operation *operation, con
     switch (layer->kind) {
     case ECL_CONV:
     case ECL_DENSE:
-        ecl_conv(layer, n, (ecl_range){0, layer->output.height}, x, weights + layer->matrix, y);
+    case ECL_CONV_POOL:
+        forward_conv(learner, operation, layer, n, weights + layer->matrix, places);
         for (int at = 0; layer->kind == ECL_DENSE && at < count; at += channels)
             ecl_blend(channels, layer->gain, y + at, 1, weights + layer->vectors, y + at);
-        break;
-    case ECL_CONV_POOL:
-        for (int row = 0; row < layer->output.height / 2 * 2; row++) {
-            ecl_conv(layer, n, (ecl_range){row, row + 1}, x, weights + layer->matrix, SCRATCH);
-            ecl_pool_row(layer, n, row, SCRATCH, y, places);
-        }
         break;
     case ECL_NORM: forward_norm(learner, operation, layer, pass, weights + layer->vectors); break;
     case ECL_RELU: ecl_gate(count, x, x, y); break;

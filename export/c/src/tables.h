@@ -35,6 +35,7 @@ typedef struct {
     uint8_t action, bits;
     uint16_t layer;
     uint32_t reads[4], writes[3], scratch;
+    uint32_t spare; /* bytes that nothing else needs just then, or 0 */
 } ecl_operation;
 
 typedef struct {
