@@ -122,10 +122,15 @@ def count_instructions(path: Path, settings: dict[str, Any], seed: int) -> Figur
     learner = edgecl.Learner(data.shape, limits=edgecl.Limits(buffer_examples=100), seed=seed, **chosen)
     learner.learn(data.train.images[:120], data.train.labels[:120])
     batch, toolchain = slice(120, 120 + learner.recipe["batch"]), arm_toolchain(CORES[settings["core"]])
-    with _firmware(learner, toolchain.with_flags(*settings["flags"]), parse_bytes("ram", settings["ram"])) as firmware:
+    with _firmware(
+        learner, toolchain.with_flags(*settings["flags"]), parse_bytes("ram", settings["ram"])
+    ) as firmware:
         firmware.learn(data.train.images[batch], data.train.labels[batch])
         macs = firmware.usage().macs_total - learner.usage().macs_total
-        return {"per_mac": round(firmware.supply.instructions / macs, 2), "stack_bytes": firmware.supply.stack_bytes}
+        return {
+            "per_mac": round(firmware.supply.instructions / macs, 2),
+            "stack_bytes": firmware.supply.stack_bytes,
+        }
 
 
 def lay_out_instructions(measured: Measured) -> list[list[str]]:

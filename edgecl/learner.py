@@ -364,5 +364,5 @@ def load(path: str | os.PathLike[str]) -> Learner:
         for older in range(version, VERSION):
             UPGRADES[older](state)
         return learner_from(state)
-    except (LookupError, TypeError, ValueError, OSError, SyntaxError) as error:
+    except (LookupError, TypeError, ValueError, OverflowError, OSError, SyntaxError) as error:
         raise InputError(f"{path}: the state file's parts do not belong together ({error!r})") from error

@@ -181,7 +181,7 @@ def learned_on_device(learner: Learner, found: Found, names: Sequence[Label] = (
             raise ValueError("an example has no class")
     except InputError:
         raise
-    except (LookupError, ValueError, OSError, struct.error) as error:
+    except (LookupError, ValueError, OverflowError, OSError, struct.error) as error:
         raise InputError(f"the checkpoint's parts do not belong together ({error})") from error
     return learned
 

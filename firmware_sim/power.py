@@ -13,7 +13,7 @@ LEARNING = (Command.LEARN, Command.FLUSH, Command.REHEARSE)
 
 
 class Supply:
-    """Makes each call to its end. After a cut it starts the board again, and repeats the calls that were lost."""
+    """Makes each call to its end. After a cut it restarts the board, and repeats the calls that were lost."""
 
     def __init__(self, switch_on: Callable[[], Board]) -> None:
         self._switch_on, self._board = switch_on, switch_on()
@@ -82,10 +82,17 @@ class Supply:
         self.stack_bytes = max(self.stack_bytes, reply.stack_bytes)
         return reply
 
+    def _restarted(self) -> Reply:
+        while True:
+            self.switch_off()
+            self._board = self._switch_on()
+            try:
+                return self._started()
+            except PowerCut:
+                self.lost_images.append(0)
+
     def _recover(self) -> None:
-        self.switch_off()
-        self._board = self._switch_on()
-        restored = self._started()
+        restored = self._restarted()
         if restored.checkpoints == self.latest.checkpoints + 1:  # it was committed just before the cut
             self._committed, self._uncommitted = self.latest, []
         elif restored.checkpoints != self.latest.checkpoints:

@@ -6,10 +6,9 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from edgecl.budget.devices import find_device
-from edgecl.export.c_project import CProject
-from edgecl.budget.devices import arena_on
+from edgecl.budget.devices import arena_on, find_device
 from edgecl.budget.plans import c_plans
+from edgecl.export.c_project import CProject
 from edgecl.export.checkpoint import learned_on_device, newest_checkpoint
 from edgecl.firmware_sim.board import Call, Command
 from edgecl.firmware_sim.build import host_toolchain
@@ -42,7 +41,9 @@ def project_of(learner, device=None, plan=None):
 
 
 def lessons(images, labels):
-    return [Call(Command.LEARN, int(label), image.tobytes()) for image, label in zip(images, labels, strict=True)]
+    return [
+        Call(Command.LEARN, int(label), image.tobytes()) for image, label in zip(images, labels, strict=True)
+    ]
 
 
 def teach(supply, images, labels):

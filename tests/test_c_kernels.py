@@ -80,7 +80,9 @@ def unwritten(tensor):
 
 
 def close(found, expected):
-    torch.testing.assert_close(found, expected.detach(), rtol=1e-4, atol=1e-5 * (1 + expected.abs().max().item()))
+    torch.testing.assert_close(
+        found, expected.detach(), rtol=1e-4, atol=1e-5 * (1 + expected.abs().max().item())
+    )
 
 
 def test_convolutions(call):
@@ -116,7 +118,12 @@ def test_batch_norm(call, channels):
     vectors = torch.cat([learned.detach(), running])
     y = functional.batch_norm(x, *running, *learned, training=True, momentum=0.25)
     y.backward(dy)
-    (mean, inverse), sums, found, dx = torch.empty(2, channels), torch.empty(2, channels), unwritten(y), unwritten(x)
+    (mean, inverse), sums, found, dx = (
+        torch.empty(2, channels),
+        torch.empty(2, channels),
+        unwritten(y),
+        unwritten(x),
+    )
     call("norm_measure", 135, channels, rows(x), 0.25, vectors, mean, inverse)
     call("norm", 135, channels, rows(x), vectors, mean, inverse, found)
     call("norm_backward", 135, channels, rows(dy), rows(x), vectors, mean, inverse, dx, sums)

@@ -26,7 +26,13 @@ RECIPES = {
     "reduced ResNet18": {"model": "reduced-resnet18", "width": 3},
     "ResNet18": {"model": "resnet18", "width": 2, "learning_rate": 0.01},
     "MLP": {"model": "mlp", "width": 9, "weight_decay": 0.1},
-    "plain replay": {"method": "replay", "prior": False, "average": 0, "whiten": False, "replay_by": "example"},
+    "plain replay": {
+        "method": "replay",
+        "prior": False,
+        "average": 0,
+        "whiten": False,
+        "replay_by": "example",
+    },
     "ace": {"method": "ace", "prior": False, "weight_decay": 0.1, "crop": 0, "flip": False},
     "finetune": {"method": "finetune", "replay": 0},
     "frozen, images stored": {"frozen": 1, **BASE},
@@ -76,7 +82,10 @@ def assert_same_step(project, act_in_c, act_in_python, tolerance=1e-3, toolchain
 def assert_same_batch(project, **options):
     images, labels = noise(2, project.learner.input_shape), [3, 1]
     return assert_same_step(
-        project, lambda supply: teach(supply, images, labels), lambda oracle: oracle.learn(images, labels), **options
+        project,
+        lambda supply: teach(supply, images, labels),
+        lambda oracle: oracle.learn(images, labels),
+        **options,
     )
 
 
@@ -104,9 +113,13 @@ def test_the_plain_twins_take_the_same_step():
 @pytest.mark.parametrize("shape", [(1, 9, 11), (3, 16, 16)])
 def test_a_flush_and_a_rehearsal_are_the_same_too(shape):
     learner = taught({}, shape)
-    assert_same_step(project_of(learner), lambda supply: supply.call(Call(Command.FLUSH)), edgecl.Learner.flush)
+    assert_same_step(
+        project_of(learner), lambda supply: supply.call(Call(Command.FLUSH)), edgecl.Learner.flush
+    )
     rehearse = Call(Command.REHEARSE, 1)
-    assert_same_step(project_of(learner), lambda supply: supply.call(rehearse), lambda oracle: oracle.rehearse(1))
+    assert_same_step(
+        project_of(learner), lambda supply: supply.call(rehearse), lambda oracle: oracle.rehearse(1)
+    )
 
 
 def test_a_step_on_stored_jpegs_is_close_though_the_coders_round_differently():
@@ -153,7 +166,9 @@ def test_a_long_stream_leaves_the_same_raw_buffer_and_the_same_macs(name, device
     assert dump[-records:] == expected[-records:]
 
 
-@pytest.mark.parametrize("settings", [{"store": "jpeg"}, RECIPES["frozen, latents stored"]], ids=["jpeg", "latent"])
+@pytest.mark.parametrize(
+    "settings", [{"store": "jpeg"}, RECIPES["frozen, latents stored"]], ids=["jpeg", "latent"]
+)
 def test_a_state_goes_to_the_device_and_back_and_on_again(settings):
     project = project_of(taught(settings, buffer="4KB"))
     with switched_on(project, sanitised()) as (supply, _):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+FOLDERS = ("edgecl", "export", "firmware_sim")
 
 
 def run(*command, **options):
@@ -56,11 +57,11 @@ edgecl.load("cam.ecl")
 def test_an_installed_copy_runs_outside_the_checkout(source, tmp_path):
     """The dependencies are this environment's; edgecl itself must be whole."""
     copy, site, elsewhere = tmp_path / "copy", tmp_path / "site", tmp_path / "elsewhere"
-    for folder in ("edgecl", "export"):
+    for folder in FOLDERS:
         shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, copy)
-    files = [path.relative_to(copy) for folder in ("edgecl", "export") for path in (copy / folder).rglob("*")]
+    files = [path.relative_to(copy) for folder in FOLDERS for path in (copy / folder).rglob("*")]
     if source == "wheel":
         run(sys.executable, "-m", "build", "--no-isolation", cwd=copy)
         (target,) = (copy / "dist").glob("*.whl")

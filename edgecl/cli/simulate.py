@@ -60,6 +60,8 @@ def main(options: Namespace) -> Result:
     before, trained = learner.usage(), learner._trainer.images_trained
 
     with closing(Firmware(learner, export, toolchain, interval, cuts)) as firmware:
+        if not scenario.base:
+            firmware.usage()  # builds it, so that a refusal comes before any progress bar
         how = {"resume": options.out / playing.UNFINISHED, "accelerator": options.accelerator}
         stages = play(firmware, scenario, progress=True, rehearse=options.rehearse, **how)
         learner, figures = firmware.learned(), device_figures(firmware, rate)
