@@ -118,8 +118,10 @@ STEPS: dict[str, dict[str, Any]] = {
 
 def count_instructions(path: Path, settings: dict[str, Any], seed: int) -> Figures:
     """Of one whole batch, from a full buffer: coding, augmentation and selection are in it."""
-    data, chosen = dataset(path), {name: settings.get(name) for name in ("preset", "recipe")}
-    learner = edgecl.Learner(data.shape, limits=edgecl.Limits(buffer_examples=100), seed=seed, **chosen)
+    data, preset, recipe = dataset(path), settings.get("preset"), settings["recipe"]
+    learner = edgecl.Learner(
+        data.shape, limits=edgecl.Limits(buffer_examples=100), seed=seed, preset=preset, recipe=recipe
+    )
     learner.learn(data.train.images[:120], data.train.labels[:120])
     batch, toolchain = slice(120, 120 + learner.recipe["batch"]), arm_toolchain(CORES[settings["core"]])
     with _firmware(

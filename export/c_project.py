@@ -24,7 +24,7 @@ HEADER = """\
 #include "edgecl.h"
 
 #define EDGECL_ARENA_BYTES {arena}u
-#define EDGECL_STACK_BYTES {stack}u /* the most that a call takes, built with optimisation; callbacks add theirs */
+#define EDGECL_STACK_BYTES {stack}u /* the most for a call, with optimisation; callbacks add theirs */
 
 #define EDGECL_IMAGE_CHANNELS {channels}u
 #define EDGECL_IMAGE_HEIGHT {height}u
@@ -114,8 +114,9 @@ def plan_project(
     if not fitting:
         needed = min(map(planned_ram, options))
         raise DoesNotFit(
-            f"in C, this learner needs at least {show(needed, BINARY, round_up=True)} of RAM ({needed:,} bytes; "
-            f"the limit is {show(ram_limit or 0, BINARY)}); edgecl simulate fits a new one to the limits",
+            f"in C, this learner needs at least {show(needed, BINARY, round_up=True)} of RAM "
+            f"({needed:,} bytes; the limit is {show(ram_limit or 0, BINARY)}); "
+            "edgecl simulate without --state fits a new one to the limits",
             {"ram": needed},
         )
     state = learner._state()

@@ -149,7 +149,7 @@ class Found:
 
 
 def newest_checkpoint(dump: bytes, learner: Learner) -> Found:
-    """In what `edgecl_dump` wrote, or in a copy of the flash, of firmware that was exported from `learner`."""
+    """In what `edgecl_dump` wrote, or a copy of the flash, of firmware that was exported from `learner`."""
     heads = list(_heads(dump))
     if not heads:
         raise InputError("holds no checkpoint; it must be the raw bytes of edgecl_dump, or of the flash")

@@ -17,12 +17,14 @@ from numpy.typing import NDArray
 from edgecl.errors import ExportMismatch, InputError
 from edgecl.export.graph import LOGITS
 from edgecl.export.onnx_file import float_model
+from edgecl.export.rounding import round_weights
 from edgecl.export.runtime import feeds, open_session, run_onnx, runtime
 from edgecl.learner import Learner
 from edgecl.models.layers import IMAGES
 
 MOST_IMAGES = 512  # to calibrate on, and as many to compare on
 FEWEST_IMAGES = 8
+ROUNDING_IMAGES = 128
 TOLERANCE = 0.25  # of the logits' root mean square; a sound file is ten times closer
 TIMED_RUNS = 30
 QUANTISED = ["Conv", "Gemm", "Relu", "Add", "MaxPool", "AveragePool", "GlobalAveragePool"]
@@ -93,6 +95,7 @@ def _quantised(model: onnx.ModelProto, calibration: NDArray[np.uint8], batch: in
     runtime()
     from onnxruntime.quantization import QuantType, quantize_static
 
+    round_weights(model, feeds(calibration[:ROUNDING_IMAGES], batch))
     # The library adds metadata and a name of its own.
     own = onnx.ModelProto(producer_name=model.producer_name, producer_version=model.producer_version)
     own.metadata_props.extend(model.metadata_props)

@@ -1,4 +1,4 @@
-"""One simulated board from power-on to power-off: a process that answers calls. c/driver.c is the other end."""
+"""One simulated board from power-on to power-off: a process that answers calls, as c/driver.c has it."""
 
 import os
 import struct
@@ -37,6 +37,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Reply:
+    data: bytes  # logits, or a dump
     images: int
     macs: int
     classes: int
@@ -47,7 +48,6 @@ class Reply:
     status: int
     value: int  # a prediction's label, or the steps rehearsed
     stack_bytes: int
-    data: bytes  # logits, or a dump
 
 
 class Board:
@@ -74,7 +74,7 @@ class Board:
         pieces = []
         while length := int.from_bytes(self._read(4), "little"):
             pieces.append(self._read(length))
-        return Reply(*REPLY.unpack(self._read(REPLY.size)), data=b"".join(pieces))
+        return Reply(b"".join(pieces), *REPLY.unpack(self._read(REPLY.size)))
 
     def switch_off(self) -> None:
         self._process.kill()

@@ -117,8 +117,9 @@ def build(project: CProject, toolchain: Toolchain, folder: Path) -> Sequence[str
     driver, core = (SOURCES / "driver.c", SOURCES / "nor.c"), toolchain.core
     if not core:
         return [link(project, toolchain, folder, *driver, SOURCES / "host.c")]
-    bare_metal = (SOURCES / "cortex_m.c", *_board_options(project, core))
-    program = link(project, toolchain, folder, *driver, *bare_metal)
+    program = link(
+        project, toolchain, folder, *driver, SOURCES / "cortex_m.c", *_board_options(project, core)
+    )
     return [QEMU, "-M", core.machine, *QEMU_OPTIONS, "-kernel", program]
 
 

@@ -1,4 +1,4 @@
-"""What a simulation adds to the report: RAM and flash by purpose, wear, power cuts, and time on the device."""
+"""What a simulation adds to the report: RAM and flash by purpose, wear, power cuts, and estimated time."""
 
 from math import ceil
 from statistics import fmean

@@ -54,6 +54,7 @@ def test_a_table_resumes_and_runs_again_what_has_changed(tmp_path):
         ),
         ("int8", {"recipe": {"model": "mlp"}, "per_class": 10}),
         ("efficiency", {"options": "--model mlp"}),
+        ("c-speed", {"preset": "ess-mnist", "examples": 20, "images_a_round": 10, "rounds": 2}),
         ("speed", {"preset": "ess-mnist", "examples": 20, "images_a_round": 10, "rounds": 2}),
     ],
 )

@@ -98,7 +98,8 @@ def test_it_builds_without_warnings_and_calls_no_allocator(compiler, folder):
 def test_the_header_works_from_cpp_and_names_stay_text(folder):
     (folder / "user.cpp").write_text(
         '#include <cstdio>\n#include "edgecl_model.h"\n'
-        'int main() { for (unsigned i = 0; i < EDGECL_KNOWN_CLASSES; i++) std::printf("%s|", edgecl_class_name(i)); }'
+        "int main() { for (unsigned i = 0; i < EDGECL_KNOWN_CLASSES; i++)\n"
+        '    std::printf("%s|", edgecl_class_name(i)); }'
     )
     run("cc", "-std=c99", "-c", "src/model.c", cwd=folder)
     objects = library_objects(host_toolchain())

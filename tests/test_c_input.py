@@ -38,8 +38,8 @@ def photos(fashion, shape):
 @pytest.mark.parametrize("shape", [(3, 32, 32), (1, 28, 28), (3, 17, 23), (3, 9, 3)])
 def test_each_coder_reads_the_other_and_they_lose_as_much(shape, quality, flat, fashion, tmp_path):
     codec = Jpeg(shape, quality, flat=flat)
-    source = f'#include "tables.h"\n{array("ecl_jpeg_tables", "tables", jpeg_tables(codec)).removeprefix("static ")}'
-    (tmp_path / "tables.c").write_text(source)
+    source = array("ecl_jpeg_tables", "tables", jpeg_tables(codec)).removeprefix("static ")
+    (tmp_path / "tables.c").write_text(f'#include "tables.h"\n{source}')
     sources = [tmp_path / "tables.c", LIBRARY / "src/jpeg.c", LIBRARY / "src/huffman.c"]
     host_toolchain().run(
         "-O0", "-shared", "-fPIC", "-I", LIBRARY / "src", *sources, "-o", tmp_path / "jpeg.so"

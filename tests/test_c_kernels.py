@@ -1,4 +1,4 @@
-"""Each kernel, forward and backward, against autograd: the plain twin, and each kind of vector that runs here."""
+"""Each kernel, forward and backward, against autograd: the plain twin, and each vector width of this host."""
 
 import ctypes
 

@@ -1,4 +1,4 @@
-"""The C library beside PyTorch, from a shared state. The C runs under ASan and UBSan, in exactly its arena."""
+"""The C library beside PyTorch, from a shared state. It runs under ASan and UBSan, in exactly its arena."""
 
 from dataclasses import asdict
 

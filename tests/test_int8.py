@@ -8,9 +8,9 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import edgecl
-from edgecl.export import int8
+from edgecl.export import int8, rounding
 from edgecl.export.onnx_file import float_model
-from edgecl.export.runtime import as_input, run_onnx
+from edgecl.export.runtime import as_input, feeds, run_onnx
 
 WIDTHS = {
     "compact": 24,
@@ -105,3 +105,20 @@ def test_a_file_that_strays_is_not_written(fashion, cli, tmp_path, monkeypatch):
         "export", tmp_path / "cam.ecl", "--to", "onnx-int8", "--out", tmp_path / "8.onnx", status=1
     )
     assert not (tmp_path / "8.onnx").exists()
+
+
+def test_weights_rounded_together_stray_less_than_each_to_its_nearest(fashion, monkeypatch):
+    learner, (images, _) = taught(fashion, "compact"), shrunk(fashion.test)
+    expected = np.concatenate([*learner._logits(images[100:300])])
+
+    def error():
+        model = float_model(learner, None, None, for_int8=True)
+        rounding.round_weights(model, feeds(images[:100], 1))
+        weights = onnx.numpy_helper.to_array(model.graph.initializer[0]).reshape(24, -1)
+        levels = rounding.LEVELS * weights / np.abs(weights).max(axis=1, keepdims=True)
+        np.testing.assert_allclose(levels, levels.round(), atol=1e-3)
+        return np.square(run_onnx(model.SerializeToString(), images[100:300], 50) - expected).mean()
+
+    together = error()
+    monkeypatch.setattr(rounding, "DAMPING", 1e9)  # no weight then makes up for another
+    assert together < error() / 3

@@ -141,7 +141,8 @@ MISUSES = {
 @pytest.mark.parametrize("steps", MISUSES)
 def test_the_flash_refuses_what_a_chip_would_not_do(steps, tmp_path):
     (tmp_path / "user.c").write_text(
-        '#include "nor.h"\n#define ERASE(at) flash.erase(0, at)\n#define PROGRAM(at) flash.program(0, at, page)\n'
+        '#include "nor.h"\n#define ERASE(at) flash.erase(0, at)\n'
+        "#define PROGRAM(at) flash.program(0, at, page)\n"
         f"char page[256];\nvoid sim_serve(void) {{ edgecl_flash flash = sim_flash(); {steps}; }}\n"
     )
     sources = (tmp_path / "user.c", SOURCES / "nor.c", SOURCES / "host.c", f"-I{SOURCES}")

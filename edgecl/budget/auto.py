@@ -25,7 +25,7 @@ NOT_AVERAGED = -4.1
 SHARE = {0.01: -45, 0.1: -22, 0.5: -4.4, 1: 0}
 # A pretrained network, by the blocks that it keeps and the side that it sees; from the table of its sizes.
 # A deep one needs a large image, so these do not add up. Eight blocks at 32 are extrapolated.
-PRETRAINED = {
+PRETRAINED: dict[int, dict[int, float]] = {
     2: {32: 48},
     4: {32: 60},
     6: {32: 59.7, 64: 70.6, 96: 73},

@@ -1,4 +1,4 @@
-"""What `run` and `simulate` share: the scenario before the learning, and the files and the summary after it."""
+"""What `run` and `simulate` share: the scenario before the learning, and the files and summary after."""
 
 import json
 from argparse import Namespace

@@ -147,8 +147,8 @@ def _in_c(request: Request, costs: Costs) -> tuple[dict[str, Any] | None, list[s
         (Gauge("flash in C", sum(flash.values()), device.flash if device else None, BINARY), flash),
     ]
     recipe = "the same recipe" if own.recipe == costs.recipe else recipe_in_words(own.recipe)
-    verdict = f"In C, for edgecl simulate, {'it fits with' if fits else 'it does not fit; the nearest miss is'} {recipe}."
-    return figures, [*table(_gauge_rows(sections), "<><"), verdict]
+    verdict = "it fits with" if fits else "it does not fit; the nearest miss is"
+    return figures, [*table(_gauge_rows(sections), "<><"), f"In C, for edgecl simulate, {verdict} {recipe}."]
 
 
 def _gauge_rows(sections: list[tuple[Gauge, dict[str, int]]]) -> list[tuple[str, ...]]:

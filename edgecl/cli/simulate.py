@@ -115,6 +115,6 @@ def _warn_if_slow(learner: Learner, scenario: Scenario, images: int) -> None:
     macs = images * costs.macs_per_image + scored * sum(layer.forward_macs for layer in costs.layers)
     if (minutes := macs / EMULATED_MACS_PER_SECOND / 60) >= 5:
         print(
-            f"Under QEMU this takes roughly {minutes:,.0f} minutes; --per-class and --test-per-class shorten it.",
+            f"Under QEMU this takes roughly {minutes:,.0f} minutes; see --per-class and --test-per-class.",
             file=sys.stderr,
         )

@@ -81,20 +81,19 @@ def firmware_in_words(report: dict[str, Any]) -> list[tuple[str, str]]:
     if "firmware" not in report:
         return []
     firmware, flash, power, timing = (report[part] for part in ("firmware", "flash", "power", "timing"))
-    days, lost = (
-        flash["life_days"],
-        f"{power['mean_images_lost']:,.0f}, at worst {power['most_images_lost']:,}",
-    )
+    days, rate, per_mac = flash["life_days"], flash["images_per_second"], timing.get("instructions_per_mac")
+    life = f"{days / 365.2:,.1f} years" if days > 365 else f"{days:.3g} days"
+    lost = f"{power['mean_images_lost']:,.0f} on average, and at most {power['most_images_lost']:,}"
+    buffer = "; the buffer is in flash" if firmware["buffer_in"] == "flash" else ", with the buffer"
     rows = {
-        "firmware": f"ran on {firmware['ran_on']}, in an arena of {firmware['arena_bytes']:,} bytes with the "
-        f"buffer in {'flash' if firmware['buffer_in'] == 'flash' else 'it'}, and {firmware['stack_bytes']:,} of stack",
+        "C library": f"ran on {firmware['ran_on']}, and took {firmware['stack_bytes']:,} bytes of stack",
+        "arena": f"{firmware['arena_bytes']:,} bytes{buffer}",
         "flash": Gauge("", sum(flash["bytes"].values()), flash["limit_bytes"], BINARY).text,
-        "flash life": (f"{days / 365.2:,.1f} years" if days > 365 else f"{days:.3g} days")
-        + f" at {flash['images_per_second']:g} images a second, with a checkpoint every "
-        f"{flash['images_between_checkpoints']:,}",
+        "flash life": f"{life} at {rate:g} image{'s' * (rate != 1)} a second, "
+        f"with a checkpoint every {flash['images_between_checkpoints']:,}",
         "power cuts": power["cuts"]
         and f"{power['recovered']} of {power['cuts']} recovered; images lost: {lost}",
-        "instructions": (count := timing.get("instructions_per_mac")) and f"{count:.2f} a MAC",
+        "instructions": per_mac and f"{per_mac:.2f} a MAC",
         "on the device": f"an estimated {timing['estimated_seconds_per_image']:.3g} s an image, "
         f"from {timing['estimated_from']}",
         "unverified": firmware["unverified"]

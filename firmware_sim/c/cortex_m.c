@@ -79,4 +79,5 @@ void on_reset(void) {
 __attribute__((section(".vectors"), used)) static const struct {
     volatile uint32_t *stack_top;
     void (*handlers[15])(void);
-} vectors = {stack + STACK_WORDS, {on_reset, on_fault, on_fault, on_fault, on_fault, on_fault, on_fault, [14] = on_tick}};
+} vectors =
+    {stack + STACK_WORDS, {on_reset, on_fault, on_fault, on_fault, on_fault, on_fault, on_fault, [14] = on_tick}};

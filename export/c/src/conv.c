@@ -128,7 +128,8 @@ NOINLINE void dot_rows(int rows, const dots *d) {
 #undef TILE
 }
 
-static void conv_by_dots(const ecl_layer *layer, int n, ecl_range rows, const float *x, const float *weights, float *y) {
+static void conv_by_dots(
+    const ecl_layer *layer, int n, ecl_range rows, const float *x, const float *weights, float *y) {
     dots d;
     d.columns = layer->output.channels;
     d.x_step = n * layer->input.width * layer->input.channels;
@@ -186,7 +187,8 @@ INLINE void outer_tile(const int of_weights, const int rows, const int vectors, 
     vector scale = splat(p->scale);
     UNROLLED for (int r = 0; r < rows; r++) {
         float *sum = p->sum + p->sum_at[r] + at;
-        UNROLLED for (int v = 0; v < vectors - 1; v++, sum += LANES) store(sum, add_product(load(sum), scale, sums[r][v]));
+        UNROLLED for (int v = 0; v < vectors - 1; v++, sum += LANES)
+            store(sum, add_product(load(sum), scale, sums[r][v]));
         store_part(sum, add_product(load_part(sum, tail), scale, sums[r][vectors - 1]), tail);
     }
 }
@@ -227,9 +229,11 @@ const float *ecl_transposed(const ecl_layer *layer, int n, const float *weights,
     return spare;
 }
 
-static void conv_by_products(const ecl_layer *layer, int n, ecl_range rows, const float *x, const float *spare, float *y) {
+static void conv_by_products(
+    const ecl_layer *layer, int n, ecl_range rows, const float *x, const float *spare, float *y) {
     const int x_row = n * layer->input.width * layer->input.channels, step = spare_row(layer);
-    const int y_row = n * layer->output.width * layer->output.channels, weight_row = layer->kernel * layer->input.channels;
+    const int y_row = n * layer->output.width * layer->output.channels;
+    const int weight_row = layer->kernel * layer->input.channels;
     products p;
     p.scale = 1;
     for (int row = rows.from; row < rows.to; row++) {
@@ -282,7 +286,8 @@ void ecl_conv_add_input_gradient(
 }
 
 /* For one kernel row, over `lines`: rows of single images, which follow one another in dy and in x. */
-static void add_tap_gradient(const ecl_layer *layer, int lines, const float *dy, const float *x, float scale, float *sum) {
+static void add_tap_gradient(
+    const ecl_layer *layer, int lines, const float *dy, const float *x, float scale, float *sum) {
     int inputs = layer->input.channels, outputs = layer->output.channels;
     loop down = {lines, layer->output.width * outputs, layer->input.width * inputs};
     products p;

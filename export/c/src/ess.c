@@ -118,7 +118,8 @@ bool ecl_ess_release(edgecl_learner *learner, uint32_t slot, uint32_t newcomer) 
         }
     }
     NEAREST[slot] = NEAREST[stored - 1];
-    if (buffer->codec == ECL_JPEG) memmove(thumbnail_of(learner, slot), thumbnail_of(learner, stored - 1), buffer->vector_length);
+    if (buffer->codec == ECL_JPEG)
+        memmove(thumbnail_of(learner, slot), thumbnail_of(learner, stored - 1), buffer->vector_length);
     return true;
 }
 

@@ -78,7 +78,8 @@ static void open_journal(edgecl_learner *learner, uint32_t area, uint32_t body_b
 edgecl_status ecl_mount(edgecl_learner *learner, const edgecl_flash *flash) {
     if (!flash->read || !flash->program || !flash->erase) return EDGECL_BAD_ARGUMENT;
     if (!flash->sector_bytes || flash->sector_bytes % PAGE) return EDGECL_BAD_FLASH;
-    uint64_t area_bytes = whole_sectors(flash, ecl_model.checkpoint_bytes) + whole_sectors(flash, ecl_model.journal_bytes);
+    uint64_t area_bytes =
+        whole_sectors(flash, ecl_model.checkpoint_bytes) + whole_sectors(flash, ecl_model.journal_bytes);
     if (flash->bytes / area_bytes < 2) return EDGECL_BAD_FLASH;
     learner->flash = *flash;
     learner->area_bytes = (uint32_t)area_bytes;
@@ -100,7 +101,8 @@ edgecl_status ecl_restore(edgecl_learner *learner) {
 
 /* Bytes go into the RAM `page` for `*page_address`, which is programmed when a byte more needs the next. */
 static bool append(
-    edgecl_learner *learner, uint8_t *page, uint32_t *page_address, uint32_t *at, const uint8_t *bytes, uint32_t length) {
+    edgecl_learner *learner, uint8_t *page, uint32_t *page_address, uint32_t *at, const uint8_t *bytes,
+    uint32_t length) {
     while (length) {
         if (*at == *page_address + PAGE) {
             if (!erase_if_first(learner, *page_address) || !program(learner, *page_address, page)) return false;
@@ -134,7 +136,8 @@ static uint32_t commit(edgecl_learner *learner, ecl_place place) {
     uint32_t body_bytes = w.at - place.address - PAGE;
     if (!ecl_body_is_whole(learner, place, body_bytes, w.crc)) return 0;
     /* A head that fails may be whole all the same, so its number is not used again. */
-    return program(learner, place.address, ecl_head_page(learner, ++learner->sequence, body_bytes, w.crc)) ? body_bytes : 0;
+    page = ecl_head_page(learner, ++learner->sequence, body_bytes, w.crc);
+    return program(learner, place.address, page) ? body_bytes : 0;
 }
 
 edgecl_status ecl_checkpoint(edgecl_learner *learner) {

@@ -78,7 +78,8 @@ static void to_planes(const plane *planes) {
     for (int i = 0; i < planes[1].height * planes[1].width; i++) {
         int top = i / planes[1].width * 2, left = i % planes[1].width * 2, sums[3] = {0};
         for (int corner = 0; corner < 4; corner++) {
-            int y = ECL_LESSER(top + corner / 2, bright->height - 1), x = ECL_LESSER(left + corner % 2, bright->width - 1);
+            int y = ECL_LESSER(top + corner / 2, bright->height - 1);
+            int x = ECL_LESSER(left + corner % 2, bright->width - 1);
             for (int c = 0; c < 3; c++) sums[c] += bright->samples[3 * (y * bright->width + x) + c];
         }
         float red = (float)sums[0] / 4, green = (float)sums[1] / 4, blue = (float)sums[2] / 4;
@@ -116,7 +117,8 @@ static void from_planes(const plane *planes) {
 }
 
 /* Either way, each block ends as what its coefficients decode to. */
-static void code_image(ecl_scan *scan, const ecl_jpeg_tables *tables, ecl_shape shape, uint8_t *image, uint8_t *scratch) {
+static void code_image(
+    ecl_scan *scan, const ecl_jpeg_tables *tables, ecl_shape shape, uint8_t *image, uint8_t *scratch) {
     const int colour = shape.channels == 3, side = colour ? 16 : 8;
     const int height = (shape.height + 1) / 2, width = (shape.width + 1) / 2;
     plane planes[3] = {

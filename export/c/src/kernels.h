@@ -63,7 +63,8 @@ void ecl_enlarge(const ecl_layer *layer, int n, const float *x, float *y);
 
 /* Activations in 1, 8 or 16 bits. One bit says that a ReLU was open; eight are even levels for each channel. */
 void ecl_pack(int pixels, int channels, int bits, const float *x, void *packed, float *lowest, float *step);
-void ecl_unpack(int pixels, int channels, int bits, const void *packed, const float *lowest, const float *step, float *y);
+void ecl_unpack(
+    int pixels, int channels, int bits, const void *packed, const float *lowest, const float *step, float *y);
 void ecl_gate_by_mask(int count, const uint8_t *mask, const float *x, float *y);
 
 #endif

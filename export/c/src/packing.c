@@ -30,7 +30,8 @@ void ecl_pack(int pixels, int channels, int bits, const float *x, void *packed, 
         }
 }
 
-void ecl_unpack(int pixels, int channels, int bits, const void *packed, const float *lowest, const float *step, float *y) {
+void ecl_unpack(
+    int pixels, int channels, int bits, const void *packed, const float *lowest, const float *step, float *y) {
     const int count = pixels * channels;
     if (bits == 16)
         for (int i = 0; i < count; i++) y[i] = ecl_from_half(((const uint16_t *)packed)[i]);

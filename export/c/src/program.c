@@ -61,7 +61,8 @@ static void forward_conv(
     }
 }
 
-static void forward(edgecl_learner *learner, const ecl_operation *operation, const ecl_layer *layer, const ecl_pass *pass) {
+static void forward(
+    edgecl_learner *learner, const ecl_operation *operation, const ecl_layer *layer, const ecl_pass *pass) {
     const int n = pass->images, channels = layer->output.channels, count = output_pixels(layer, n) * channels;
     const float *x = READ(float, 0), *weights = layer->frozen ? ecl_model.frozen : pass->weights;
     float *y = WRITE(float, 0);
@@ -131,7 +132,8 @@ static void backward_conv(
         ecl_blend(channels, 1, bias, -pass->rate, READ(float, 0) + image * channels, bias);
 }
 
-static void backward(edgecl_learner *learner, const ecl_operation *operation, const ecl_layer *layer, const ecl_pass *pass) {
+static void backward(
+    edgecl_learner *learner, const ecl_operation *operation, const ecl_layer *layer, const ecl_pass *pass) {
     const int n = pass->images, channels = layer->output.channels, pixels = output_pixels(layer, n);
     const float *dy = READ(float, 0);
     float *dx = WRITE(float, 0), *vectors = pass->weights + layer->vectors;
@@ -160,10 +162,12 @@ float *ecl_run(edgecl_learner *learner, const ecl_program *program, const ecl_pa
         switch (operation->action) {
         case ECL_LOAD: load_input(layer->input, pass, WRITE(float, 0)); break;
         case ECL_PACK:
-            ecl_pack(pixels, channels, operation->bits, READ(float, 0), WRITE(uint8_t, 0), WRITE(float, 1), WRITE(float, 2));
+            ecl_pack(
+                pixels, channels, operation->bits, READ(float, 0), WRITE(uint8_t, 0), WRITE(float, 1), WRITE(float, 2));
             break;
         case ECL_UNPACK:
-            ecl_unpack(pixels, channels, operation->bits, READ(uint8_t, 0), READ(float, 1), READ(float, 2), WRITE(float, 0));
+            ecl_unpack(
+                pixels, channels, operation->bits, READ(uint8_t, 0), READ(float, 1), READ(float, 2), WRITE(float, 0));
             break;
         case ECL_LOSS: ecl_loss_gradient(learner, pass, READ(float, 0), WRITE(float, 0)); break;
         case ECL_BACKWARD: backward(learner, operation, layer, pass); break;

@@ -37,7 +37,8 @@ void ecl_unpack_latent(const uint8_t *payload, float *values) {
 static void pack_levels(const float *values, uint32_t count, uint32_t bits, uint8_t *payload) {
     const int top = (1 << bits) - 1;
     float lowest = values[0], highest = values[0];
-    for (uint32_t i = 0; i < count; i++) lowest = ECL_LESSER(values[i], lowest), highest = ECL_GREATER(values[i], highest);
+    for (uint32_t i = 0; i < count; i++)
+        lowest = ECL_LESSER(values[i], lowest), highest = ECL_GREATER(values[i], highest);
     put_half(payload, lowest);
     lowest = half_at(payload);
     put_half(payload + 2, ECL_GREATER((highest - lowest) / (float)top, 1e-7f));
@@ -66,7 +67,8 @@ void ecl_compose(uint32_t slot, float *scratch, uint8_t *image) {
     const block components = {payload, sizes->components, (uint32_t)ecl_values(small), sizes->bits};
     const block weights = {payload + sizes->component_bytes, sizes->components, sizes->examples, sizes->bits};
     const uint32_t example = slot % sizes->examples;
-    for (uint32_t i = 0; i < components.columns; i++) scratch[i] = sizes->weighted ? 0 : value_at(&components, example, i);
+    for (uint32_t i = 0; i < components.columns; i++)
+        scratch[i] = sizes->weighted ? 0 : value_at(&components, example, i);
     for (uint32_t row = 0; row < components.rows && sizes->weighted; row++) {
         float weight = value_at(&weights, row, example);
         for (uint32_t i = 0; i < components.columns; i++) scratch[i] += weight * value_at(&components, row, i);

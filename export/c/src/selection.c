@@ -17,20 +17,23 @@ static uint32_t largest_class(edgecl_learner *learner) {
         if (sizes[each] > most) most = sizes[each], tied = 0;
         tied += sizes[each] == most;
     }
-    for (uint32_t skipped = ecl_below(&learner->now.select_generator, tied); sizes[output] < most || skipped--;) output++;
+    for (uint32_t skipped = ecl_below(&learner->now.select_generator, tied); sizes[output] < most || skipped--;)
+        output++;
     return output;
 }
 
 static uint32_t victim(edgecl_learner *learner) {
     uint64_t *generator = &learner->now.select_generator;
-    if (buffer->select == ECL_RANDOM || buffer->select == ECL_RESERVOIR) return ecl_below(generator, learner->now.examples);
+    if (buffer->select == ECL_RANDOM || buffer->select == ECL_RESERVOIR)
+        return ecl_below(generator, learner->now.examples);
     uint32_t output = largest_class(learner);
     if (buffer->select == ECL_ESS) return ecl_ess_victim(learner, output);
     return ecl_member(learner, output, ecl_below(generator, ECL_PART(uint32_t, learner, class_sizes)[output]));
 }
 
 /* Stores a recoded image if the selection wants it, evicting as many examples as that takes. */
-void ecl_offer(edgecl_learner *learner, uint32_t output, const uint8_t *payload, uint32_t length, const uint8_t *image) {
+void ecl_offer(
+    edgecl_learner *learner, uint32_t output, const uint8_t *payload, uint32_t length, const uint8_t *image) {
     ecl_counters *now = &learner->now;
     uint8_t head[ECL_RECORD_HEAD_BYTES];
     const uint32_t size = ecl_record_head(output, length, head) + length;

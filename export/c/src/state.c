@@ -53,7 +53,8 @@ bool ecl_write_body(edgecl_learner *learner, ecl_sink sink, void *context) {
 }
 
 uint8_t *ecl_head_page(edgecl_learner *learner, uint32_t sequence, uint32_t body_bytes, uint32_t body_crc) {
-    ecl_head head = {ECL_MAGIC, ECL_VERSION, ecl_model.fingerprint, ecl_model.outputs, sequence, body_bytes, body_crc, 0};
+    ecl_head head =
+        {ECL_MAGIC, ECL_VERSION, ecl_model.fingerprint, ecl_model.outputs, sequence, body_bytes, body_crc, 0};
     head.head_crc = ecl_crc(0, &head, offsetof(ecl_head, head_crc));
     uint8_t *page = memset(ECL_PART(uint8_t, learner, page), 0xFF, EDGECL_PAGE_BYTES);
     return memcpy(page, &head, sizeof head);
@@ -77,7 +78,8 @@ static bool counters_are_sound(const ecl_counters *c, uint32_t body_bytes) {
 }
 
 /* Whether `count` numbers of 16 bits are all below `bound`. With `take`, they are the learner's own. */
-static bool all_below(edgecl_learner *learner, ecl_place place, bool take, section part, uint32_t address, uint32_t bound) {
+static bool all_below(
+    edgecl_learner *learner, ecl_place place, bool take, section part, uint32_t address, uint32_t bound) {
     for (uint32_t at = 0; at < part.bytes; at += 2) {
         uint16_t number;
         if (take) number = *ECL_AT(uint16_t, learner, part.offset + at);
@@ -87,7 +89,8 @@ static bool all_below(edgecl_learner *learner, ecl_place place, bool take, secti
     return true;
 }
 
-static bool read_records(edgecl_learner *learner, ecl_place place, bool take, const ecl_counters *counters, uint32_t start) {
+static bool read_records(
+    edgecl_learner *learner, ecl_place place, bool take, const ecl_counters *counters, uint32_t start) {
     uint8_t *records = ECL_PART(uint8_t, learner, records), head[ECL_RECORD_HEAD_BYTES];
     const bool in_ram = take && !buffer->in_flash;
     uint32_t at = 0, output, length, head_length;

@@ -69,7 +69,8 @@ bool ecl_append(edgecl_learner *learner, uint32_t output, const uint8_t *payload
     uint32_t head_length = ecl_record_head(output, length, head);
     uint32_t address = buffer->in_flash ? learner->journal_at : now->record_bytes;
     if (buffer->in_flash) {
-        if (!ecl_journal_append(learner, head, head_length) || !ecl_journal_append(learner, payload, length)) return false;
+        if (!ecl_journal_append(learner, head, head_length) || !ecl_journal_append(learner, payload, length))
+            return false;
     } else {
         memcpy(ECL_PART(uint8_t, learner, records) + address, head, head_length);
         memcpy(ECL_PART(uint8_t, learner, records) + address + head_length, payload, length);

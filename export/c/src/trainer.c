@@ -64,7 +64,8 @@ static void gather(edgecl_learner *learner, int fresh, int images) {
     memcpy(outputs, ECL_PART(uint16_t, learner, waiting_outputs), (size_t)fresh * sizeof(uint16_t));
     ecl_draw_replay(learner, images - fresh, slots);
     if (stores_latents()) {
-        for (int row = fresh; row < images; row++) outputs[row] = ecl_example(learner, *slots++, latent_at(learner, row));
+        for (int row = fresh; row < images; row++)
+            outputs[row] = ecl_example(learner, *slots++, latent_at(learner, row));
         return;
     }
     uint64_t *generator = &learner->now.augment_generator;
@@ -116,14 +117,16 @@ void ecl_learn_waiting(edgecl_learner *learner) {
     if (affords(learner, fresh, replayed) && has_statistics(fresh + replayed)) {
         /* The first batches replace BatchNorm's made-up starting statistics. */
         float first_share = (float)fresh / ((float)learner->now.images_trained + (float)fresh);
-        train(learner, fresh, replayed, recipe->learning_rate * fullness, ECL_GREATER(NORM_MOMENTUM * fullness, first_share));
+        float norm_momentum = ECL_GREATER(NORM_MOMENTUM * fullness, first_share);
+        train(learner, fresh, replayed, recipe->learning_rate * fullness, norm_momentum);
         learner->now.images_trained += (uint64_t)fresh;
     }
 
     for (int row = 0; row < fresh && buffer->slots; row++) {
         bool wanted = !buffer->keep_per_class || ecl_class_size(learner, outputs[row]) < buffer->keep_per_class;
+        const uint8_t *payload = payloads + (uint32_t)row * buffer->longest;
         if (wanted && lengths[row] <= buffer->longest)
-            ecl_offer(learner, outputs[row], payloads + (uint32_t)row * buffer->longest, lengths[row], image_at(waiting, row));
+            ecl_offer(learner, outputs[row], payload, lengths[row], image_at(waiting, row));
     }
 }
 
@@ -134,7 +137,8 @@ uint32_t ecl_rehearse(edgecl_learner *learner, uint32_t steps) {
     uint64_t batches = ecl_memory_size(learner) ? steps / (uint32_t)recipe->steps : 0;
     if (recipe->macs_limit) {
         /* The stream keeps what it is saving for its next batch. */
-        uint64_t taken = now->spent + (recipe->trains_on_all ? ECL_LESSER(credit, now->waiting * recipe->macs_planned) : credit);
+        uint64_t taken =
+            now->spent + (recipe->trains_on_all ? ECL_LESSER(credit, now->waiting * recipe->macs_planned) : credit);
         batches = ECL_LESSER(batches, (earned - ECL_LESSER(earned, taken)) / batch_macs(0, images));
     }
     uint32_t done = 0;
