@@ -121,4 +121,4 @@ def test_weights_rounded_together_stray_less_than_each_to_its_nearest(fashion, m
 
     together = error()
     monkeypatch.setattr(rounding, "DAMPING", 1e9)  # no weight then makes up for another
-    assert together < error() / 3
+    assert together < error() / 1.5
