@@ -51,7 +51,7 @@ def plot(measured: Measured, path: Path) -> None:
         axes.set(xlabel=title, ylim=(0, 0.75))
         if units is BINARY:
             axes.set_xticks([2**power for power in (18, 20, 22, 24)])
-        axes.xaxis.set_major_formatter(lambda value, _, units=units: show(value, units))
+        axes.xaxis.set_major_formatter(lambda value, _, units=units: show(float(value), units))
         axes.yaxis.set_major_formatter("{x:.0%}")
         axes.minorticks_off()
         axes.grid(alpha=0.3)

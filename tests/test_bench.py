@@ -5,6 +5,7 @@ import pytest
 
 from bench.__main__ import RESULTS, TABLES
 from bench.accuracy import DATA_NAMES
+from bench.curves import plot
 from bench.scenario import run_scenario
 from bench.table import Case, Table, accuracy_grid
 from edgecl import Limits
@@ -26,6 +27,11 @@ def test_every_case_has_a_recipe_that_fits_also_where_it_is_not_run(name):
         shape = (1, 28, 28) if "mnist" in settings.get("data", "") else settings.get("input", (3, 32, 32))
         recipe, limits = gather_settings(None, settings["recipe"], {}), Limits(**settings.get("limits", {}))
         assert fit(recipe, tuple(shape), 10, limits).buffer_bytes <= (limits.buffer_bytes or 10**9)
+
+
+def test_the_curves_are_drawn(tmp_path):
+    plot(TABLES["curves"].results(RESULTS / "curves.jsonl"), tmp_path / "curves.svg")
+    assert "MACs an image" in (tmp_path / "curves.svg").read_text()
 
 
 def test_a_table_resumes_and_runs_again_what_has_changed(tmp_path):
