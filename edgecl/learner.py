@@ -98,6 +98,7 @@ class Learner:
         self._waiting = np.zeros((room, height, width, channels), np.uint8)
         self._waiting_outputs: list[int] = []
         self._images_received = self._base_macs = 0
+        self._device_labels: list[int] = []  # of the first classes, if it has learned in C
 
     @property
     def input_shape(self) -> Shape:
@@ -327,6 +328,8 @@ class Learner:
             "waiting_images": self._waiting[: len(self._waiting_outputs)],
             "waiting_outputs": self._waiting_outputs,
         }
+        if self._device_labels:
+            state["learner"]["device_labels"] = self._device_labels
         return state
 
     def _restore(self, state: State) -> None:
@@ -337,6 +340,7 @@ class Learner:
         self._outputs = {name: output for output, name in enumerate(self._names)}
         self._images_received, self._base_macs = int(own["images_received"]), int(own["base_macs"])
         self._waiting_outputs = list(own["waiting_outputs"])
+        self._device_labels = list(own.get("device_labels", ()))
         self._waiting[: len(self._waiting_outputs)] = own["waiting_images"]
 
 

@@ -31,8 +31,9 @@ HEADER = """\
 #define EDGECL_IMAGE_WIDTH {width}u
 #define EDGECL_IMAGE_BYTES {image}u
 #define EDGECL_BATCH {batch}u
+#define EDGECL_STEPS {steps}u /* on each batch */
 
-/* Labels below EDGECL_KNOWN_CLASSES have names, and the rest are free for new classes. */
+/* Labels are below EDGECL_MAX_CLASSES. One that has no edgecl_class_name is free for a new class. */
 #define EDGECL_KNOWN_CLASSES {known}u
 #define EDGECL_MAX_CLASSES {outputs}u
 
@@ -72,6 +73,7 @@ class CProject:
             width=width,
             image=arena.costs.image_bytes,
             batch=arena.costs.recipe.batch,
+            steps=arena.costs.recipe.steps,
             known=len(self.learner.classes),
             outputs=arena.costs.outputs,
             in_flash=arena.buffer_in_flash,

@@ -9,6 +9,7 @@ from edgecl.budget.placement import Block, Program
 from edgecl.buffer.codecs import Jpeg, marker_segments
 from edgecl.export.c_literals import Name, array, blob, literal
 from edgecl.export.checkpoint import encode_checkpoint, fingerprint, flat_order, flattened
+from edgecl.export.labels import device_labels
 from edgecl.learner import Learner
 from edgecl.models.layers import FLOAT_BYTES, ConvPool, Layer
 from edgecl.models.weights import as_arrays
@@ -32,7 +33,8 @@ class _Source:
     def text(self) -> str:
         arena, learner, whitening = self.arena, self.learner, self.learner._trainer.whitening
         frozen = flattened(as_arrays(learner._trainer.weights), flat_order(self.costs.layers, frozen=True))
-        names = [str(name) for name in learner.classes]
+        known = dict(zip(device_labels(learner), map(str, learner.classes), strict=True))
+        names = [known.get(label, Name("NULL")) for label in range(max(known, default=-1) + 1)]
         fields = {
             "image": learner.input_shape,
             "outputs": self.costs.outputs,
@@ -51,6 +53,7 @@ class _Source:
             | {"bytes": arena.size},
             "names": self._array("char *const", "names", names),
             "name_count": len(names),
+            "known_classes": len(known),
             "whitening": self._blob(
                 "float", "whitening", whitening.matrix.numpy().tobytes() if whitening else b""
             ),

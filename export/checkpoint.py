@@ -3,7 +3,7 @@
 import json
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from math import prod
 from typing import Any
@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecl.budget.arena import COUNTER_BYTES, PAGE_BYTES
-from edgecl.data.labels import Label, checked_labels
+from edgecl.data.labels import Label
 from edgecl.errors import InputError
+from edgecl.export.labels import device_labels, named
 from edgecl.learner import Learner, learner_from
 from edgecl.models.layers import Layer
 from edgecl.models.networks import MOST_CLASSES
@@ -118,7 +119,7 @@ def encode_checkpoint(learner: Learner) -> bytes:
     body = b"".join(
         [
             COUNTERS.pack(*astuple(counters)),
-            np.array([*range(counters.classes), *own["waiting_outputs"]], "<u2").tobytes(),
+            np.array([*device_labels(learner), *own["waiting_outputs"]], "<u2").tobytes(),
             own["waiting_images"].tobytes(),
             b"" if shares is None else shares.astype("<f4").tobytes().ljust(4 * trainer.outputs, b"\0"),
             *(flattened(state[part], order) for part in ("weights", "average") if part in state),
@@ -158,7 +159,10 @@ def newest_checkpoint(dump: bytes, learner: Learner) -> Found:
     own = fingerprint(learner)
     ours = [(head, start) for head, start in heads if (head.version, head.fingerprint) == (VERSION, own)]
     if not ours:
-        raise InputError("its firmware was exported from another state; use the learner.ecl of that export")
+        raise InputError(
+            "its firmware was exported from another state; "
+            "use the learner.ecl of that export, or its copy in earlier/"
+        )
     # A copy of all of a device's flash has the exported state too, with the number 0.
     for place, (head, start) in enumerate(sorted(ours, key=lambda pair: (-pair[0].sequence, -pair[1]))):
         body = dump[start : start + head.body_bytes]
@@ -167,14 +171,21 @@ def newest_checkpoint(dump: bytes, learner: Learner) -> Found:
     raise InputError("its checkpoints are damaged or cut short")
 
 
-def learned_on_device(learner: Learner, found: Found, names: Sequence[Label] = ()) -> Learner:
-    """`names` are for the labels that `learner` had no class for, from the lowest that was free."""
+def learned_on_device(
+    learner: Learner, found: Found, names: Sequence[Label] | Mapping[int, Label] = ()
+) -> Learner:
+    """`names` are for the labels that `learner` had no class for: by label, or from the lowest free one."""
     try:
         if not learner._trainer.outputs <= found.head.outputs <= MOST_CLASSES:
             raise ValueError(f"{found.head.outputs} outputs")
         grown = with_outputs(learner, found.head.outputs)
         state, labels = _decoded(grown, found.body)
-        state["learner"]["classes"] = _named(labels, learner.classes, names)
+        if len(set(labels)) != len(labels) or not set(labels) <= set(range(found.head.outputs)):
+            raise ValueError("its labels are not those of its outputs")
+        if not isinstance(names, Mapping):
+            free = sorted(set(range(found.head.outputs)).difference(labels[: len(learner.classes)]))
+            names = dict(zip(free, names, strict=False))
+        state["learner"] |= {"classes": named(labels, learner.classes, names), "device_labels": labels}
         learned = learner_from(state)
         stored = learned._trainer.memory.classes()
         if max([*stored, *learned._waiting_outputs], default=-1) >= len(labels):
@@ -209,7 +220,11 @@ def _decoded(learner: Learner, body: bytes) -> tuple[State, list[int]]:
         order = flat_order(learner._trainer.costs.layers, frozen=False)
         state[part] |= {name: take("<f4", *shape) for name, shape in order.items()}
     records = take("u1", counters.record_bytes)
-    if at != len(body) or counters.waiting >= learner._trainer.recipe.batch or len(labels) > own["outputs"]:
+    if (
+        at != len(body)
+        or counters.waiting >= learner._trainer.recipe.batch
+        or len(labels) < len(own["classes"])
+    ):
         raise ValueError("its lengths do not add up")
 
     state["trainer"]["images_trained"] = counters.images_trained
@@ -228,13 +243,3 @@ def _decoded(learner: Learner, body: bytes) -> tuple[State, list[int]]:
             "peak_examples": counters.peak_examples,
         }
     return state, labels
-
-
-def _named(labels: list[int], known: list[Label], names: Sequence[Label]) -> list[Label]:
-    """A label without a name is called by its number."""
-    given = [*known, *names]
-    kind = type(given[0]) if given else int
-    named = [given[label] if label < len(given) else kind(label) for label in labels]
-    if twice := next((repr(name) for name in named if named.count(name) > 1), ""):
-        raise InputError(f"two of its classes would be called {twice}; name the new ones with --names")
-    return checked_labels(named, len(named), known)

@@ -46,7 +46,8 @@ def stored_images(learner: Learner) -> NDArray[np.uint8]:
     memory = learner._trainer.memory
     if (stored := len(memory) * memory.has_images) < FEWEST_IMAGES:
         raise InputError(
-            f"int8 needs at least {FEWEST_IMAGES} images to calibrate on, and the buffer has {stored}; "
+            f"int8 needs at least {FEWEST_IMAGES} images to calibrate on, and the buffer has {stored}"
+            f"{', as it keeps latents' if len(memory) > stored else ''}; "
             "name some with --calibrate DATA"
         )
     return np.stack([memory.example(slot)[0] for slot in _spread(len(memory))])

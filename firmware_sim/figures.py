@@ -47,12 +47,7 @@ def device_figures(firmware: Firmware, images_per_second: float) -> dict[str, An
 def _flash(firmware: Firmware, images_per_second: float) -> dict[str, Any]:
     project, device, erases = firmware.project, firmware.project.device, firmware.flash.erases()
     endurance, programmed = device.endurance if device else ENDURANCE, firmware.flash.programmed_bytes()
-    period, stored = firmware.interval, counters_of(firmware.supply.dump())
-    if project.arena.buffer_in_flash and stored.examples:  # a full journal brings a checkpoint early
-        room = project.arena.journal_bytes - project.arena.batch_record_bytes
-        period = min(
-            period, max(project.arena.costs.recipe.batch, room * stored.examples // stored.record_bytes)
-        )
+    period = min(firmware.interval, _journal_images(firmware) or firmware.interval)
     life = CHECKPOINTS * endurance * period  # the areas take turns, and a turn erases a sector once
     return {
         "bytes": project.flash,
@@ -69,6 +64,15 @@ def _flash(firmware: Firmware, images_per_second: float) -> dict[str, Any]:
         "images_per_second": images_per_second,
         "life_days": life / images_per_second / SECONDS_A_DAY,
     }
+
+
+def _journal_images(firmware: Firmware) -> int:
+    """A full journal brings a checkpoint early: as it last did, or else as if every image were stored."""
+    arena, supply, stored = firmware.project.arena, firmware.supply, counters_of(firmware.supply.dump())
+    if not arena.buffer_in_flash or not stored.examples:
+        return 0
+    least = (arena.journal_bytes - arena.batch_record_bytes) * stored.examples // stored.record_bytes
+    return max(supply.journal_images or least, supply.images_at_risk, arena.costs.recipe.batch)
 
 
 def _timing(firmware: Firmware) -> dict[str, Any]:

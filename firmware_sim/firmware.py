@@ -19,6 +19,7 @@ from edgecl.data.labels import Label, checked_labels
 from edgecl.errors import FirmwareFault
 from edgecl.export.c_project import CProject
 from edgecl.export.checkpoint import learned_on_device, newest_checkpoint
+from edgecl.export.labels import device_labels, with_labels
 from edgecl.export.probes import checked_difference, probe_images
 from edgecl.firmware_sim.board import Board, Call, Command
 from edgecl.firmware_sim.build import Toolchain, build
@@ -50,7 +51,7 @@ def checked_logits(project: CProject, toolchain: Toolchain) -> float | None:
             return None
         images = probe_images(learner)
         replies = [supply.call(Call(Command.PREDICT, image=image.tobytes())) for image in images]
-    found = np.stack([np.frombuffer(reply.data, "<f4", len(learner.classes)) for reply in replies])
+    found = np.stack([np.frombuffer(reply.data, "<f4")[device_labels(learner)] for reply in replies])
     return checked_difference("C library", found, np.concatenate(list(learner._logits(images))))
 
 
@@ -71,13 +72,20 @@ class Firmware:
     ) -> None:
         self._learner, self._export, self.toolchain = learner, export, toolchain
         self.interval, self._cuts, self._random = interval, cuts or Counter(), Random(learner._seed)
-        self._names = learner.classes
         self._resources = ExitStack()
         self.streamed, self.planned_cuts = 0, self._cuts.total()
 
     @cached_property
     def project(self) -> CProject:
         return self._export(self._learner)
+
+    @cached_property
+    def _labels(self) -> dict[Label, int]:
+        return dict(zip(self.project.learner.classes, device_labels(self.project.learner), strict=True))
+
+    @property
+    def _names(self) -> dict[int, Label]:
+        return {label: name for name, label in self._labels.items()}
 
     @cached_property
     def _running(self) -> tuple[Supply, FlashFile]:
@@ -98,14 +106,14 @@ class Firmware:
         """The base phase, which is PyTorch's."""
         assert base
         self._learner.learn_task(images, labels, base=True, progress=progress, **options)
-        self._names = self._learner.classes
 
     def learn(self, images: Any, labels: Any) -> None:
         checked, supply = Images(images, self._learner.input_shape), self.supply
-        for image, name in zip(checked, checked_labels(labels, len(checked), self._names), strict=True):
-            if name not in self._names:
-                self._names.append(name)
-            supply.call(Call(Command.LEARN, self._names.index(name), image.tobytes()))
+        for image, name in zip(checked, checked_labels(labels, len(checked), [*self._labels]), strict=True):
+            if name not in self._labels:
+                outputs = self.project.arena.costs.outputs
+                self._labels[name] = with_labels([*self._labels.values()], [name], outputs)[-1]
+            supply.call(Call(Command.LEARN, self._labels[name], image.tobytes()))
             self.streamed += 1
             for _ in range(self._cuts[self.streamed]):
                 supply.cut(self._random, self.project.sector)
@@ -124,7 +132,8 @@ class Firmware:
             Call(Command.PREDICT, image=image.tobytes())
             for image in Images(images, self._learner.input_shape)
         )
-        return [self._names[self.supply.call(call).value] for call in calls]
+        names = self._names
+        return [names[self.supply.call(call).value] for call in calls]
 
     def usage(self) -> Usage:
         latest = self.supply.latest
@@ -144,4 +153,4 @@ class Firmware:
         """By the way that a real device's state comes back."""
         exported = self.project.learner
         found = newest_checkpoint(self.supply.dump(), exported)
-        return learned_on_device(exported, found, self._names[len(exported.classes) :])
+        return learned_on_device(exported, found, self._names)

@@ -20,6 +20,7 @@ class Supply:
         self._uncommitted: list[Call] = []
         self._recovering = 0
         self.lost_images: list[int] = []  # at each cut
+        self.journal_images = 0  # that last filled the journal of a buffer in flash
         self.stack_bytes = self.instructions = 0
         self.seconds = 0.0  # like the instructions, of learning, and without what was repeated
         try:
@@ -40,6 +41,8 @@ class Supply:
             failure = f"edgecl_{call.command.name.lower()} returned EDGECL_{Status(reply.status).name}"
             raise InputError(DIVERGED) if reply.status == Status.DIVERGED else FirmwareFault(failure)
         if reply.checkpoints != self.latest.checkpoints:  # a call that learns checkpoints before it does so
+            if call.command in LEARNING:
+                self.journal_images = self.images_at_risk
             self._committed, self._uncommitted = self.latest, []
         if call.command in LEARNING:
             self._uncommitted.append(call)

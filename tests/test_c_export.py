@@ -176,6 +176,28 @@ def test_import_gives_a_learner_that_exports_to_onnx(state, dump, cli, tmp_path)
     assert "new: 4, 2" in cli("import", state, dump, "--out", out)
 
 
+def test_a_devices_labels_and_its_last_state_outlive_the_next_export(folder, dump, cli, tmp_path):
+    back = tmp_path / "back.ecl"
+    cli("import", folder / "learner.ecl", dump, "--names", "two", "three", "day", "--out", back)
+    learner = edgecl.load(back)
+    learner.learn(patterns(1, SHAPE)[0], ["later"])
+    learner.save(back)
+    result = json.loads(cli("export", back, "--to", "c", "--out", folder, "--json"))
+    assert (result["classes"][2:], result["labels"]) == (["day", "two", "later"], [0, 1, 4, 2, 3])
+    (earlier,) = folder.glob("earlier/*")
+    assert "earlier/" in cli("import", folder / "learner.ecl", dump, "--out", back, status=2)
+    assert "43 images" in cli("import", earlier, dump, "--out", back)
+
+
+def test_a_class_that_is_a_small_number_has_that_label(cli, tmp_path):
+    learner = edgecl.Learner(SHAPE, 5, model="mlp")
+    learner.learn(patterns(3, SHAPE)[0], [1000, 3, 0])
+    learner.save(tmp_path / "cam.ecl")
+    assert "0 0, 1 1000, 3 3; 2 more" in cli(
+        "export", tmp_path / "cam.ecl", "--to", "c", "--out", tmp_path / "fw"
+    )
+
+
 def test_import_refuses_what_is_not_this_exports_checkpoint(state, dump, cli, tmp_path):
     out, whole = tmp_path / "back.ecl", dump.read_bytes()
     assert "would be called" in cli("import", state, dump, "--names", NAMES[0], "--out", out, status=2)

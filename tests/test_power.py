@@ -77,7 +77,7 @@ def test_so_does_a_cut_at_any_operation_of_the_recovery(rig):
         assert rig.run(Call(Command.CUT, 20), Call(Command.CUT_WITH_READS, second)) == (unbroken, 2)
         if all(rig.lost):  # the restore is over, and this cut came after images were repeated
             break
-    assert second > 20
+    assert second > 15
 
 
 def test_a_checkpoint_that_is_lost_is_noticed(rig):

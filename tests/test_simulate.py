@@ -59,6 +59,7 @@ def test_power_cuts_change_no_bit(device, simulate, tmp_path):
     flash = unbroken["flash"]
     assert flash["most_erases"] == (flash["checkpoints"] + 1) // 2
     assert flash["images_between_checkpoints"] <= 90
+    assert 400 / flash["images_between_checkpoints"] == pytest.approx(flash["checkpoints"], rel=0.5)
     assert flash["life_images"] <= flash["endurance"] * 400 / (flash["most_erases"] - 1)
     assert sum(flash["bytes"].values()) <= flash["limit_bytes"]
 
@@ -92,7 +93,9 @@ def test_it_goes_on_from_a_state_with_new_classes(simulate, fashion, tmp_path):
     )
     assert report["used"]["ram_bytes"] <= report["limits"]["ram_bytes"] == 2**20
     assert "cannot go with --state" in simulate("--state", state, "--macs", "1M", status=2)
-    assert "11 together" in simulate("--state", state, "--max-classes", 10, status=2)
+    assert "at least 11" in simulate("--state", state, "--max-classes", 10, status=3)
+    hurried = ("--device", "portenta-h7", "--images-per-second", 1000)
+    assert "portenta-h7 has 273K" in simulate("--state", state, *hurried, status=3)
     assert "would be lost" in simulate("--state", state, out=".", status=2)
     assert "needs at least" in simulate("--state", state, "--ram", "50KB", status=3)
     assert state.read_bytes() == before
@@ -115,6 +118,7 @@ def test_a_base_phase_is_learned_before_the_export(settings, simulate):
 def test_what_cannot_be_simulated_gets_one_line(simulate, monkeypatch):
     assert "has the methods" in simulate("--method", "dpncl", status=2)
     assert "learns from a stream" in simulate("--epochs", 2, status=2)
+    assert "at least 10" in simulate(*SMALL, "--max-classes", 2, status=3)
     assert "--core is for --qemu" in simulate(*SMALL, "--core", "m7", status=2)
     assert "--core" in simulate(*SMALL, "--qemu", "--device", "esp32-s3", status=2)
     monkeypatch.setattr(shutil, "which", lambda name: None)

@@ -1,6 +1,8 @@
 """`edgecl export --to c`"""
 
+import hashlib
 from argparse import Namespace
+from pathlib import Path
 
 from edgecl.budget.arena import STACK_BYTES
 from edgecl.budget.units import BINARY, DECIMAL, show
@@ -8,6 +10,7 @@ from edgecl.cli.request import request_for_saved
 from edgecl.cli.text import Result, some_of, table
 from edgecl.errors import InputError
 from edgecl.export.c_project import MODEL_HEADER, CProject, plan_project
+from edgecl.export.labels import device_labels
 from edgecl.files import check_writable, write_files
 from edgecl.firmware_sim.build import host_toolchain
 from edgecl.firmware_sim.firmware import checked_logits
@@ -25,15 +28,17 @@ def export_c(options: Namespace, learner: Learner) -> Result:
         check_writable(path)
         if path.exists() and not (options.out / MODEL_HEADER).exists():
             raise InputError(f"--out: {path} would be lost; export into a folder of its own")
+    earlier = _earlier_state(options.out, files[options.out / STATE_COPY])
     difference, checked = _checked(project)
-    write_files(files)
+    write_files(earlier | files)
 
     arena, classes = project.arena, learner.classes
     buffer = f", {show(arena.buffer_ram, DECIMAL)} of them the buffer" if arena.buffer_ram else ""
     buffer += "; the buffer is in flash" * arena.buffer_in_flash
-    free = range(request.classes)[len(classes) :]
-    labels = [some_of([f"{label} {name}" for label, name in enumerate(classes)])] * bool(classes)
-    labels += [f"{len(free)} more for new classes" if free else "none for new classes (see --max-classes)"]
+    numbers, free = device_labels(project.learner), request.classes - len(classes)
+    pairs = sorted(zip(numbers, classes, strict=True))
+    labels = [some_of([f"{label} {name}" for label, name in pairs])] * bool(classes)
+    labels += [f"{free} more for new classes" if free else "none for new classes (see --max-classes)"]
     rows = [
         ("wrote", f"{options.out}: start with its README.md"),
         ("arena", f"{arena.size:,} bytes{buffer}"),
@@ -41,10 +46,12 @@ def export_c(options: Namespace, learner: Learner) -> Result:
         ("flash", ", ".join(f"{purpose} {show(size, BINARY)}" for purpose, size in project.flash.items())),
         ("labels", "; ".join(labels)),
         ("logits", checked),
+        *(("kept", f"{path}: to import from devices that run the last export") for path in earlier),
     ]
     result = {
         "path": str(options.out),
         "classes": classes,
+        "labels": numbers,
         "max_classes": request.classes,
         "arena_bytes": arena.size,
         "stack_bytes": STACK_BYTES,
@@ -53,6 +60,12 @@ def export_c(options: Namespace, learner: Learner) -> Result:
         "largest_difference": difference,
     }
     return Result(result, table(rows, "<<"))
+
+
+def _earlier_state(folder: Path, state: bytes) -> dict[Path, bytes]:
+    """The checkpoints of devices in the field cannot be read without it."""
+    old = (folder / STATE_COPY).read_bytes() if (folder / STATE_COPY).exists() else state
+    return {} if old == state else {folder / "earlier" / f"{hashlib.sha256(old).hexdigest()[:8]}.ecl": old}
 
 
 def _checked(project: CProject) -> tuple[float | None, str]:

@@ -39,6 +39,7 @@ def main(options: Namespace) -> Result:
 
     unchecked = costs.recipe.costs_by_the_task and request.limits.macs_per_image is not None
     proviso = ", if the tasks are large enough for the MAC limit" if unchecked else ""
+    proviso += " in PyTorch, and not in C" if in_c and not in_c["fits"] else ""
     lines = [
         f"{show_shape(request.shape)} images, {classes} classes, {data['parameters']:,} parameters",
         f"{'nearest miss' if refusal else 'recipe'}: {recipe_in_words(costs.recipe)}",

@@ -10,6 +10,7 @@ from typing import Any
 
 import edgecl
 from edgecl.budget.devices import Device
+from edgecl.budget.units import COUNTS, show
 from edgecl.cli import playing
 from edgecl.cli.parser import RECIPE_FLAGS
 from edgecl.cli.request import (
@@ -25,7 +26,7 @@ from edgecl.cli.text import Result, table
 from edgecl.cores import CORES
 from edgecl.data.labels import checked_labels
 from edgecl.data.streams import Scenario
-from edgecl.errors import InputError
+from edgecl.errors import DoesNotFit, InputError
 from edgecl.evaluation.play import play
 from edgecl.evaluation.report import make_report
 from edgecl.export.c_project import plan_project
@@ -74,6 +75,7 @@ def main(options: Namespace) -> Result:
 def _new(options: Namespace) -> Start:
     seed, settings = options.seed or 0, chosen_settings(options)
     data = read_data(options, chosen_shape(options), seed)
+    _check_classes(options, len(data.classes))
     scenario, stream = playing.chosen_scenario(options, data, settings.get("scenario", "class"))
     request = make_request(options, settings, data.shape, options.max_classes or len(data.classes), in_c=True)
     return planned_learner(playing.fitted(request, scenario), request.limits, seed), request, scenario, stream
@@ -89,13 +91,33 @@ def _saved(options: Namespace) -> Start:
     data = read_data_for(learner.input_shape, options.state, options.data, options.seed or 0)
     with blamed_on(options.data or "the embedded sample"):
         classes = len({*learner.classes, *checked_labels(data.classes, len(data.classes), learner.classes)})
-    if (options.max_classes or classes) < classes:
-        raise InputError(f"--max-classes: the state's classes and the data's are {classes} together")
+    _check_classes(options, classes)
     scenario, stream = playing.chosen_scenario(options, data, learner.recipe["scenario"])
     request = request_for_saved(
         options, learner, options.max_classes or max(classes, learner._trainer.outputs)
     )
+    _check_rate(learner, request.device, options.images_per_second)
     return learner, request, scenario, stream
+
+
+def _check_classes(options: Namespace, classes: int) -> None:
+    if (options.max_classes or classes) < classes:
+        raise DoesNotFit(
+            f"these labels need max_classes of at least {classes}, and the C library's head cannot grow",
+            {"max_classes": classes},
+        )
+
+
+def _check_rate(learner: Learner, device: Device | None, images_per_second: float | None) -> None:
+    if not (device and device.macs_per_second and images_per_second):
+        return
+    needed, limit = learner._trainer.costs.macs_per_image, device.macs_per_second / images_per_second
+    if needed > limit:
+        raise DoesNotFit(
+            f"this learner needs {show(needed, COUNTS, round_up=True)} MACs an image, and at that rate "
+            f"{device.name} has {show(limit, COUNTS)}",
+            {"macs": needed},
+        )
 
 
 def _toolchain(options: Namespace, device: Device | None) -> Toolchain:

@@ -137,6 +137,26 @@ static void worn_flash_is_noticed(void) {
     CHECK(!restart() && digest() == newer);
 }
 
+static void so_is_a_worn_journal(void) {
+    fresh_chip();
+    CHECK(!restart());
+    edgecl_status status = EDGECL_OK;
+    for (worn = 1; !status;) status = learn(1);
+    worn = 0;
+    const uint64_t images = edgecl_used(learner).images;
+    CHECK(status == EDGECL_FLASH_FAILED && !learn(40) && !edgecl_checkpoint(learner));
+    CHECK(!restart() && edgecl_used(learner).images == images + 40);
+}
+
+static void another_exports_numbers_are_not_used_again(void) {
+    ecl_head head = fresh_chip();
+    memset(chip, 0xFF, BYTES);
+    head.outputs++, head.sequence = 70;
+    head.head_crc = ecl_crc(0, &head, offsetof(ecl_head, head_crc));
+    memcpy(chip + BYTES / 2, &head, sizeof head);
+    CHECK(restart() == EDGECL_OTHER_MODEL && !edgecl_checkpoint(learner) && edgecl_used(learner).checkpoints == 71);
+}
+
 static void damage_falls_back(void) {
     for (int round = 0; round < 300; round++) {
         const ecl_head head = fresh_chip();
@@ -177,6 +197,8 @@ int main(void) {
     a_diverged_learner_is_not_committed();
     each_callback_fails_once();
     worn_flash_is_noticed();
+    if (EDGECL_BUFFER_IN_FLASH) so_is_a_worn_journal();
+    another_exports_numbers_are_not_used_again();
     damage_falls_back();
     forgeries_harm_nothing();
     return 0;

@@ -52,7 +52,7 @@ typedef struct {
     uint32_t classes;       /* seen so far */
     uint32_t examples;      /* in the buffer */
     uint32_t buffer_bytes;  /* that they take */
-    uint32_t checkpoints;   /* committed to this flash so far */
+    uint32_t checkpoints;   /* committed to this flash so far, by any export */
 } edgecl_usage;
 
 typedef struct edgecl_learner edgecl_learner;
@@ -73,7 +73,8 @@ edgecl_status edgecl_learn(edgecl_learner *learner, const uint8_t *image, uint32
 /* Learns from the images that still wait. */
 edgecl_status edgecl_flush(edgecl_learner *learner);
 
-/* Trains on the buffer alone, for at most `steps` and within the MAC credit that the stream has left. */
+/* Trains on the buffer alone, for at most `steps` and within the MAC credit that the stream has left.
+ * It takes them EDGECL_STEPS at a time, so ask for at least that many. */
 edgecl_status edgecl_rehearse(edgecl_learner *learner, uint32_t steps, uint32_t *taken);
 
 /* `confidence` and `logits` may be null. The latter takes EDGECL_MAX_CLASSES values, by label, with -FLT_MAX
@@ -81,7 +82,8 @@ edgecl_status edgecl_rehearse(edgecl_learner *learner, uint32_t steps, uint32_t 
 edgecl_status edgecl_predict(
     edgecl_learner *learner, const uint8_t *image, uint32_t *label, float *confidence, float *logits);
 
-/* Writes the whole state, waiting images included. A power cut at any moment leaves it or the one before. */
+/* Writes the whole state, waiting images included. A power cut at any moment leaves it or the one before.
+ * If it fails again and again, stored examples may have decayed in flash: edgecl_restore goes back to whole ones. */
 edgecl_status edgecl_checkpoint(edgecl_learner *learner);
 
 /* Passes the state to `write` in pieces, such as for a serial port. `edgecl import` reads those bytes, or a

@@ -18,8 +18,15 @@ static bool erase_if_first(edgecl_learner *learner, uint32_t address) {
     return address % learner->flash.sector_bytes || !learner->flash.erase(learner->flash.context, address);
 }
 
+/* A worn page may say that it was programmed, so it is read back. */
 static bool program(edgecl_learner *learner, uint32_t address, const uint8_t *page) {
-    return !learner->flash.program(learner->flash.context, address, page);
+    uint8_t piece[64];
+    bool same = !learner->flash.program(learner->flash.context, address, page);
+    for (uint32_t at = 0; same && at < PAGE; at += sizeof piece) {
+        same = !learner->flash.read(learner->flash.context, address + at, piece, sizeof piece);
+        for (uint32_t i = 0; i < sizeof piece; i++) same = same && piece[i] == page[at + i];
+    }
+    return same;
 }
 
 static ecl_place place_of(const edgecl_learner *learner, uint32_t area) {
@@ -49,10 +56,12 @@ static finding find_newest(edgecl_learner *learner) {
         for (uint32_t area = 0; area < learner->areas; area++) {
             edgecl_status status = read_head(learner, area, &head);
             found.status = ECL_GREATER(status, found.status);
+            /* Another export's count too, so that a copy of the flash shows which firmware came last. */
+            if (!status || status == EDGECL_OTHER_MODEL)
+                found.highest_sequence = ECL_GREATER(head.sequence, found.highest_sequence);
             if (!status && head.sequence < below && head.sequence >= best.sequence) best = head, best_area = area;
         }
         if (best_area == learner->areas) break;
-        found.highest_sequence = ECL_GREATER(best.sequence, found.highest_sequence);
         if (ecl_body_is_whole(learner, place_of(learner, best_area), best.body_bytes, best.body_crc)) {
             found.status = below == UINT64_MAX ? EDGECL_OK : EDGECL_RESTORED_OLDER;
             found.area = best_area, found.body_bytes = best.body_bytes;

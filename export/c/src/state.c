@@ -72,7 +72,7 @@ void ecl_fetch(edgecl_learner *learner, bool exported, uint32_t address, void *i
 
 static bool counters_are_sound(const ecl_counters *c, uint32_t body_bytes) {
     uint64_t counts = c->images_received | c->images_trained | c->images_since_new_class | c->offered;
-    return counts < LARGEST_COUNT && c->classes <= ecl_model.outputs && c->classes >= ecl_model.name_count
+    return counts < LARGEST_COUNT && c->classes <= ecl_model.outputs && c->classes >= ecl_model.known_classes
         && c->waiting < (uint32_t)ecl_model.recipe.batch && c->examples <= buffer->slots
         && c->record_bytes <= buffer->room && bytes_before_records(c) + c->record_bytes == body_bytes;
 }

@@ -107,8 +107,8 @@ typedef struct {
     ecl_map map;
     const float *frozen, *whitening;
     const uint8_t *exported; /* a checkpoint, and spare bytes, since a record's head is read at its longest */
-    const char *const *names;
-    uint32_t name_count;
+    const char *const *names; /* by label */
+    uint32_t name_count, known_classes;
 } ecl_tables;
 
 extern const ecl_tables ecl_model;
