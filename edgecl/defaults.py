@@ -6,8 +6,9 @@ from itertools import chain
 from math import ceil, prod
 from typing import Any
 
+from edgecl.comparisons import BRANCHING, CHOOSERS, COMPARISONS
 from edgecl.errors import InputError
-from edgecl.recipe import AUTO, BLOCKS, DEFAULT_WIDTHS, OWN_STORES, WITHOUT_BUFFER, Recipe, Settings, Shape
+from edgecl.recipe import AUTO, BLOCKS, DEFAULT_WIDTHS, OWN_STORES, Recipe, Settings, Shape, keeps_buffer
 
 WHITENED = ("reduced-resnet18", "compact", "compact-max", "resnet32")  # they start with 3x3 and BatchNorm
 PRETRAINED_SIDE = 96  # a network that learned on large photos sees little in a smaller one
@@ -23,7 +24,7 @@ def complete(settings: Settings, input_shape: Shape) -> Recipe:
     blocks = settings.get("blocks") or BLOCKS[model]
     all_frozen = pretrained and settings.get("frozen", blocks) == blocks
     method = settings.get("method", "slda" if all_frozen and "store" not in settings else "replay")
-    rehearses = method not in WITHOUT_BUFFER
+    rehearses = keeps_buffer(method, settings.get("scenario", "class"))
     store = settings.get("store", OWN_STORES.get(method, "jpeg"))
     enlarge = min(ceil(PRETRAINED_SIDE / side), LONGEST_ENLARGED_SIDE // max(input_shape), 32)
     batch = settings.get("batch", 10)
@@ -36,6 +37,7 @@ def complete(settings: Settings, input_shape: Shape) -> Recipe:
         "compact-max": 0.1,
         "mlp": min(0.05, 50 / prod(input_shape)),
     }.get(model, 0.02)
+    frozen = pretrained or method == "slda" or store == "latent"
     select = {"composite": "none", "latent": "balanced"}.get(store, "random" if method == "joint" else "ess")
     defaults: dict[str, Any] = {
         "width": DEFAULT_WIDTHS[model],
@@ -57,7 +59,7 @@ def complete(settings: Settings, input_shape: Shape) -> Recipe:
         "momentum": 0.0,
         "keep_per_class": 0,
         "pretrained": pretrained,
-        "frozen": blocks if pretrained or method == "slda" or store == "latent" else 0,
+        "frozen": blocks if frozen and method not in COMPARISONS else 0,
         "blocks": 0,
         "enlarge": enlarge if pretrained else 1,
         "scenario": "class",
@@ -79,6 +81,11 @@ def complete(settings: Settings, input_shape: Shape) -> Recipe:
         "proxy_width": 16,
         "condense_rate": 0.01,
     }
+    own = COMPARISONS[method].defaults if method in COMPARISONS else {}
+    chooser = CHOOSERS.get(settings.get("select", own.get("select", "")))
+    defaults |= (chooser.defaults if chooser else {}) | own
+    if settings.get("task_steps"):
+        defaults["epochs"] = 1
     chosen = defaults | dict(settings) | {"model": model}
     offline = settings.get("offline", bool(_offline_fields(chosen)))
     following = {
@@ -98,8 +105,10 @@ def complete(settings: Settings, input_shape: Shape) -> Recipe:
 
 def _offline_fields(chosen: Settings) -> list[str]:
     """Those that mean something only for a whole task."""
+    comparison = COMPARISONS.get(chosen["method"])
     asks = {
-        "method": chosen["method"] in (*OWN_STORES, "distill"),
+        "method": chosen["method"] in (*OWN_STORES, "distill") or bool(comparison and comparison.offline),
+        "select": chosen["select"] == "herding",
         "store": chosen["store"] == "composite",
         "epochs": chosen["epochs"] > 1,
         "oversample": chosen["oversample"] != "bos",
@@ -182,9 +191,32 @@ def _frozen_faults(recipe: Recipe, longer_side: int) -> Iterator[str]:
         yield "method slda takes no SGD steps; leave average, prior, momentum and steps unset"
 
 
+def _comparison_faults(recipe: Recipe) -> Iterator[str]:
+    method, comparison = recipe.method, recipe.comparison
+    named = f"method {method}" if comparison else f"select {recipe.select}"
+    if comparison and recipe.scenario not in comparison.scenarios:
+        suited = " or ".join(comparison.scenarios)
+        yield f"method {method} is for the {suited} scenario, and not {recipe.scenario}: {comparison.because}"
+    chooses = recipe.rehearses and recipe.select in CHOOSERS
+    if (comparison or chooses) and (recipe.frozen or recipe.retrain or recipe.store not in ("raw", "jpeg")):
+        yield f"{named} runs the whole network on real images, so it has no frozen blocks, retraining or composites"
+    if comparison and recipe.prior and method not in ("mir", "aser"):
+        yield f"method {method} has a loss of its own, so prior must be off"
+    if recipe.whiten and (recipe.compares_offline or method == "agem"):
+        yield f"method {method} has an update of its own, so whiten must be off"
+    if recipe.isolates and recipe.average:
+        yield f"method {method} keeps each task's network as it was trained, so average must be 0"
+    if method in (*BRANCHING, "cpg") and (recipe.pretrained or recipe.enlarge > 1):
+        yield f"method {method} builds its own networks, so it has no pretrained weights or enlarging"
+    if recipe.sync and method not in ("sync", "hat"):
+        yield "sync is for the methods sync and hat"
+    if recipe.sync and recipe.model == "convnet":
+        yield "the Sync loss compares pooled features, and convnet has none"
+
+
 def check(recipe: Recipe, input_shape: Shape) -> None:
     """Refuses the combinations that make no sense."""
     side, longer_side = sorted(input_shape[1:])
     faults = _frozen_faults(recipe, longer_side), _store_faults(recipe, side), _training_faults(recipe, side)
-    for fault in chain(*faults):
+    for fault in chain(_comparison_faults(recipe), *faults):
         raise InputError(fault)

@@ -10,8 +10,8 @@ class InputError(ValueError):
 class DoesNotFit(RuntimeError):
     """The work cannot be done within the limits. Nothing was changed.
 
-    `needed` maps each limit at fault (`ram`, `macs`, `buffer`, `flash`, `max_classes`) to the smallest
-    value that would do.
+    `needed` maps each limit at fault (`ram`, `macs`, `buffer`, `flash`, `max_classes`, `max_tasks`) to the
+    smallest value that would do.
     """
 
     def __init__(self, message: str, needed: dict[str, int] | None = None) -> None:

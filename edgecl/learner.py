@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecl import step
 from edgecl.budget.admission import Admission
 from edgecl.budget.cost import Costs
 from edgecl.budget.fit import fit
@@ -23,7 +22,7 @@ from edgecl.errors import InputError, whole_number
 from edgecl.files import weights_name, write_files
 from edgecl.interrupts import interrupts_held
 from edgecl.methods.tasks import OfflineTask, Session, open_session
-from edgecl.methods.trainer import Trainer
+from edgecl.methods.trainer import trainer_for
 from edgecl.migration import UPGRADES
 from edgecl.models.networks import checked_shape
 from edgecl.models.pretrained import pretrained_weights
@@ -44,7 +43,7 @@ class Usage:
     ram_bytes: int  # the peak, as the cost model bounds it
     buffer_bits: int
     buffer_examples: int
-    model_bits: int  # weights, BatchNorm's statistics, their average and teacher, and a discriminant's sums
+    model_bits: int  # weights, BatchNorm's statistics, and all that the method keeps beside them
     macs_total: int
     base_macs: int = 0  # of the base phase, which `macs_total` leaves out
 
@@ -90,7 +89,7 @@ class Learner:
 
     def _assemble(self, costs: Costs, limits: Limits, seed: int) -> None:
         self._limits, self._seed = limits, seed
-        self._trainer = Trainer(costs, seed)
+        self._trainer = trainer_for(costs, seed)
         self._names: list[Label] = []
         self._outputs: dict[Label, int] = {}  # in the task scenario, of the latest task alone
         channels, height, width = self.input_shape
@@ -146,6 +145,7 @@ class Learner:
         if steps is None:
             steps = rehearsed_steps(recipe, len(trainer.memory))
         batches = whole_number("steps", steps, 0, 10**9) // recipe.steps * bool(len(trainer.memory))
+        batches *= not recipe.compares_offline  # what such a method derives from a task would go stale
         each = trainer.costs.batch_macs(0, images)
         if limit is not None:
             # The stream keeps what it is saving for its next batch.
@@ -214,6 +214,7 @@ class Learner:
             images=trainer.images_trained,
             stored=len(trainer.memory),
             credit=trainer.ledger.credit,
+            tasks=len(trainer.task_starts),
         )
 
     def _learn_offline(self, images: Images, outputs: list[int], size: TaskSize, session: Session) -> None:
@@ -225,7 +226,17 @@ class Learner:
         else:
             ledger.earn(limit * size.images)
             plan = plan_task(trainer.costs, size, ledger.credit)
-        OfflineTask(trainer, images, outputs, size.earlier_classes, plan, size.base, ledger, session).learn()
+        OfflineTask(
+            trainer,
+            images,
+            outputs,
+            size.earlier_classes,
+            size.earlier_images,
+            plan,
+            size.base,
+            ledger,
+            session,
+        ).learn()
         if size.base:
             self._base_macs = ledger.spent
         else:
@@ -258,36 +269,37 @@ class Learner:
 
         In the task scenario it is among those of one `task`, counted from 0.
         """
-        outputs = self._outputs_of(task)
-        classes = self._names[outputs]
-        return [
-            classes[place] for logits in self._logits(images) for place in logits[:, outputs].argmax(axis=1)
-        ]
+        task = self._chosen_task(task)
+        classes = self._classes_of(task)
+        return [classes[place] for logits in self._logits(images, task) for place in logits.argmax(axis=1)]
 
-    def _outputs_of(self, task: int | None) -> slice:
+    def _classes_of(self, task: int | None) -> list[Label]:
+        return self.classes if task is None else self._names[self._trainer.outputs_of(task)]
+
+    def _chosen_task(self, task: int | None) -> int | None:
+        """None outside the task scenario."""
         starts = self._trainer.task_starts
         if self._trainer.recipe.scenario != "task" or not starts:
             if task is not None and self._names:
                 raise InputError(
                     "task is for the task scenario; this learner answers among all of its classes"
                 )
-            return slice(0, len(self._names))
+            return None
         if task is None and len(starts) > 1:
             raise InputError(f"in the task scenario, say which task: 0 to {len(starts) - 1}")
-        task = whole_number("task", 0 if task is None else task, 0, len(starts) - 1)
-        return slice(*[*starts, len(self._names)][task : task + 2])
+        return whole_number("task", 0 if task is None else task, 0, len(starts) - 1)
 
-    def _logits(self, images: Any) -> Iterator[NDArray[np.float32]]:
-        """(a few images, classes) at a time."""
+    def _logits(self, images: Any, task: int | None = None) -> Iterator[NDArray[np.float32]]:
+        """(a few images, the classes of one task or of all) at a time."""
         checked, costs = Images(images, self.input_shape), self._trainer.costs
         if not self._names:
             raise InputError("the learner has seen no images yet, so it knows no labels")
         for done in range(0, len(checked), costs.prediction_batch):
             rows = range(len(checked))[done : done + costs.prediction_batch]
-            logits = step.infer(costs.prediction, self._trainer.predicting_weights, checked.take(rows))
-            if not np.isfinite(logits[:, : len(self._names)]).all():
+            logits = self._trainer.logits(checked.take(rows), task)
+            if not np.isfinite(logits).all():
                 raise InputError(DIVERGED)
-            yield logits[:, : len(self._names)]
+            yield logits
 
     def usage(self) -> Usage:
         costs, memory = self._trainer.costs, self._trainer.memory
@@ -295,7 +307,7 @@ class Learner:
             ram_bytes=costs.ram_bytes,
             buffer_bits=8 * memory.used_bytes,
             buffer_examples=len(memory),
-            model_bits=8 * costs.model_bytes,
+            model_bits=8 * costs.model_bytes_after(len(self._trainer.task_starts)),
             macs_total=self._trainer.ledger.spent,
             base_macs=self._base_macs,
         )
@@ -309,7 +321,10 @@ class Learner:
         return encode_state(self._state())
 
     def _check_finite(self) -> None:
-        arrays = (tensor.numpy() for tensor in self._trainer.weights.values())
+        trainer = self._trainer
+        arrays = (
+            tensor.numpy() for part in (trainer.weights, trainer.trained_weights) for tensor in part.values()
+        )
         if not all(np.isfinite([array.min(), array.max()]).all() for array in arrays):  # with no copy
             raise InputError(DIVERGED)
 

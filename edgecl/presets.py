@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from edgecl.comparisons import COMPARISONS
 from edgecl.errors import InputError
 from edgecl.files import blamed_on, field_name, is_weights_file, read_toml
-from edgecl.recipe import OWN_STORES, WITHOUT_BUFFER, Settings, parse_setting
+from edgecl.recipe import OWN_STORES, Settings, keeps_buffer, parse_setting
 
 THESIS_ESS: Settings = {
     "method": "replay",
@@ -117,8 +118,13 @@ def _outdated(settings: Settings, layer: Settings) -> Iterator[str]:
     if "method" in layer:
         yield from ("prior", "count_prior")
         # How many images are replayed belongs to the protocol, unless one of the two methods has none.
-        if (layer["method"] in WITHOUT_BUFFER) != (settings.get("method") in WITHOUT_BUFFER):
+        scenario = layer.get("scenario", settings.get("scenario", "class"))
+        if keeps_buffer(layer["method"], scenario) != keeps_buffer(
+            settings.get("method", "replay"), scenario
+        ):
             yield "replay"
+        if method := COMPARISONS.get(layer["method"]):
+            yield from method.defaults.keys() - {"epochs"}
         if layer["method"] in OWN_STORES:
             yield from ("store", "select", "keep_per_class")
     if layer.get("store") == "composite":

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields
 from numbers import Real
 from typing import Any
 
+from edgecl.comparisons import CHOOSERS, COMPARISONS, WITH_TEACHER, Method
 from edgecl.errors import InputError, whole_number
 from edgecl.files import field_name
 
@@ -32,9 +33,21 @@ BLOCKS = {  # before the last layer
     "resnet18": 8,
 }
 AUTO = "auto"  # a model that the limits choose; a fitted recipe names the choice
-METHODS = ("replay", "ace", "finetune", "freeze", "joint", "distill", "dpncl", "ccmcl", "dcgm", "slda")
+METHODS: tuple[str, ...] = (
+    "replay",
+    "ace",
+    "finetune",
+    "freeze",
+    "joint",
+    "distill",
+    "dpncl",
+    "ccmcl",
+    "dcgm",
+    "slda",
+)
+METHODS += (*COMPARISONS,)
 STORES = ("raw", "jpeg", "latent", "composite", "composite+raw", "composite+jpeg")
-SELECTIONS = ("ess", "reservoir", "random", "balanced", "none")
+SELECTIONS = ("ess", "reservoir", "random", "balanced", *CHOOSERS, "none")
 WITHOUT_BUFFER = ("finetune", "freeze", "slda")
 # The methods that start the network afresh after each task, and train it on this store alone.
 OWN_STORES = {"joint": "raw", "ccmcl": "composite", "dcgm": "composite"}
@@ -42,8 +55,17 @@ SCENARIOS = ("class", "domain", "task")
 SWITCH_WORDS = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
 
 
-def option(about: str, *, among: tuple[str, ...] = (), within: tuple[float, float] = (0, 0)) -> Any:
-    return field(metadata={"about": about, "among": among, "within": within})
+def option(
+    about: str, *, among: tuple[str, ...] = (), within: tuple[float, float] = (0, 0), default: Any = MISSING
+) -> Any:
+    """A state file need not have a field that has a `default`."""
+    return field(default=default, metadata={"about": about, "among": among, "within": within})
+
+
+def keeps_buffer(method: str, scenario: str) -> bool:
+    if method not in COMPARISONS:
+        return method not in WITHOUT_BUFFER
+    return COMPARISONS[method].family == "rehearsal" or (method, scenario) == ("gating", "class")
 
 
 @dataclass(frozen=True)
@@ -96,7 +118,7 @@ class Recipe:
     oversample: str = option("the stored share of an offline step", among=("noos", "bos", "cos"))
     retrain: bool = option("after each task, start the network afresh and train it on the buffer alone")
 
-    distill: float = option("the weight of the teacher in dpncl and distill", within=(0, 100))
+    distill: float = option("the weight of the teacher, where a method has one", within=(0, 100))
     precision_cap: float = option("the largest scale of dpncl's squared term", within=(0, 1000))
     count_prior: bool = option("take dpncl's prior from counts, as the thesis' code does, not from shares")
 
@@ -111,9 +133,41 @@ class Recipe:
     proxy_width: int = option("channels of the proxy ConvNet", within=(1, 1024))
     condense_rate: float = option("RMSprop's step size for the composite", within=(1e-6, 10))
 
+    strength: float = option("of a method's penalty, or GEM's margin", within=(0, 1e9), default=0.0)
+    candidates: int = option(
+        "images that a method looks at before it chooses", within=(1, 10_000), default=50
+    )
+    merge: bool = option("EWC keeps one anchor for all tasks, and not one for each", default=True)
+    sync: float = option("the weight of the Sync loss, in sync and hat", within=(0, 100), default=0.0)
+    sync_over: str = option(
+        "whose features it draws together", among=("images", "channels"), default="images"
+    )
+    claim: float = option(
+        "the share of the free weights or units that a task keeps", within=(0.01, 1), default=0.5
+    )
+    goal: float = option("the held-out accuracy that CPG grows and prunes to", within=(0, 1), default=0.9)
+    max_tasks: int = option("that the limits are planned for, if a method grows", within=(1, 200), default=10)
+
+    @property
+    def comparison(self) -> Method | None:
+        return COMPARISONS.get(self.method)
+
+    @property
+    def isolates(self) -> bool:
+        return self.comparison is not None and self.comparison.family == "isolation"
+
+    @property
+    def grows_with_tasks(self) -> bool:
+        return self.isolates or self.method in ("gem", "bic") or (self.method == "ewc" and not self.merge)
+
+    @property
+    def compares_offline(self) -> bool:
+        """Whether it is a comparison method that has work of its own for each task."""
+        return self.comparison is not None and self.comparison.offline
+
     @property
     def rehearses(self) -> bool:
-        return self.method not in WITHOUT_BUFFER
+        return keeps_buffer(self.method, self.scenario)
 
     @property
     def keeps_everything(self) -> bool:
@@ -136,19 +190,21 @@ class Recipe:
     @property
     def distils(self) -> bool:
         """Offline the teacher is the last task's network. Online it is the averaged one, if there is one."""
-        return self.method in ("distill", "dpncl") and self.distill > 0 and (self.offline or self.average > 0)
+        return self.method in WITH_TEACHER and self.distill > 0 and (self.offline or self.average > 0)
 
     @property
     def costs_by_the_task(self) -> bool:
         """Whether its MACs for an image depend on the task's size and on the tasks before it."""
-        return bool(self.task_steps or self.retrain or self.oversample != "bos" or self.store == "composite")
+        own = self.task_steps or self.retrain or self.oversample != "bos" or self.store == "composite"
+        return bool(own) or self.compares_offline
 
     @property
     def needs_tasks(self) -> str:
         """Why it cannot learn from a stream without boundaries; empty if it can."""
         reasons = {
-            f"method {self.method} learns a task at a time": self.method
-            in (*OWN_STORES, "freeze", "distill"),
+            f"method {self.method} learns a task at a time": self.compares_offline
+            or self.method in (*OWN_STORES, "freeze", "distill"),
+            "select herding chooses from a whole task": self.select == "herding",
             "store composite condenses a task at a time": self.store == "composite",
             f"{self.epochs} epochs are passes over a task": self.epochs > 1,
             "the task scenario gives each task outputs of its own": self.scenario == "task",

@@ -28,14 +28,16 @@ def build_model(
     versions: tuple[int, int],
 ) -> onnx.ModelProto:
     """`images` (N, C, H, W) -> `logits` (N, classes), which are the head's `outputs` alone."""
-    nodes, tensors = [], []
+    nodes, tensors, flat = [], [], set()
     for layer in layers:
+        if layer.kind == "dense" or layer.inputs[0] in flat:  # (N, values), and not (N, C, H, W)
+            flat.add(layer.name)
         names = dict.fromkeys([*layer.trained, f"{layer.name}.bias", *layer.statistics])
         arrays = {name: weights[name] for name in names if name in weights}
         if layer is layers[-1]:
             arrays = {name: array[outputs] for name, array in arrays.items()}
             arrays[f"{layer.name}.weight"] *= layer.gain
-        arrays |= _constants(layer)
+        arrays |= _constants(layer, layer.name in flat)
         nodes += _nodes(layer, list(arrays), LOGITS if layer is layers[-1] else layer.name)
         tensors += [numpy_helper.from_array(_channels_first(layer, a), name) for name, a in arrays.items()]
     size = batch or "batch"
@@ -57,10 +59,12 @@ def build_model(
     return model
 
 
-def _constants(layer: Layer) -> dict[str, Any]:
+def _constants(layer: Layer, flat: bool) -> dict[str, Any]:
     """What ONNX wants as tensors, and not as attributes."""
     if layer.kind == "enlarge":
         return {f"{layer.name}.scales": np.array([1, 1, layer.stride, layer.stride], np.float32)}
+    if layer.kind in ("scale", "switch"):
+        return {f"{layer.name}.shape": np.array([0, 0] if flat else [0, 0, 1, 1], np.int64)}
     if layer.kind != "widen":
         return {}
     channels, height, width = layer.input_shape
@@ -110,6 +114,15 @@ def _nodes(layer: Layer, tensors: list[str], output: str) -> list[onnx.NodeProto
             ]
         case "add":
             return [node("Add")]
+        case "scale" | "switch":
+            values, logits = layer.inputs
+            steps = ["Sigmoid"] if layer.kind == "scale" else ["Relu", "Sign"]
+            names = [f"{layer.name}.{step}" for step in ("Reshape", *steps)]
+            return [
+                helper.make_node("Reshape", [logits, *tensors], names[:1]),
+                *(helper.make_node(step, [names[at]], [names[at + 1]]) for at, step in enumerate(steps)),
+                helper.make_node("Mul", [values, names[-1]], [output], layer.name),
+            ]
         case "mean":
             return [node("GlobalAveragePool")]
         case "max":  # not GlobalMaxPool, which has no int8 form

@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 import onnx
 
-from edgecl.errors import whole_number
+from edgecl.errors import InputError, whole_number
 from edgecl.export.folding import fold_norms
 from edgecl.export.graph import INT8_VERSIONS, VERSIONS, build_model
+from edgecl.export.joined import joined
 from edgecl.export.probes import checked_difference, probe_images
 from edgecl.export.runtime import run_onnx
 from edgecl.files import check_writable, write_files
+from edgecl.isolation.isolated import Isolated
 from edgecl.learner import Learner
-from edgecl.models.weights import as_arrays
+from edgecl.models.layers import Layer
+from edgecl.models.weights import Weights, as_arrays
 
 LARGEST_BATCH = 1024
 
@@ -35,7 +38,8 @@ def checked_onnx(learner: Learner, batch: int | None = None, task: int | None = 
     if batch is not None:
         batch = whole_number("batch", batch, 1, LARGEST_BATCH)
     images = probe_images(learner)
-    expected = np.concatenate(list(learner._logits(images)))[:, exported_outputs(learner, task)]
+    task = task if task is None else learner._chosen_task(task)
+    expected = np.concatenate(list(learner._logits(images, task)))
     content: bytes = float_model(learner, batch, task).SerializeToString()
     return content, checked_difference(
         "ONNX model", run_onnx(content, images, batch or len(images)), expected
@@ -45,16 +49,27 @@ def checked_onnx(learner: Learner, batch: int | None = None, task: int | None = 
 def float_model(
     learner: Learner, batch: int | None, task: int | None, for_int8: bool = False
 ) -> onnx.ModelProto:
-    trainer, outputs = learner._trainer, exported_outputs(learner, task)
-    layers, weights = trainer.costs.layers, as_arrays(trainer.predicting_weights)
-    metadata: dict[str, Any] = {"classes": learner.classes[outputs]}
+    trainer, starts = learner._trainer, learner._trainer.task_starts
+    metadata: dict[str, Any] = {"classes": learner._classes_of(task)}
     if trainer.recipe.scenario == "task" and task is None:
-        metadata["task_starts"] = trainer.task_starts
+        metadata["task_starts"] = starts
+
+    def model(layers: tuple[Layer, ...], weights: Weights, outputs: slice = slice(None)) -> onnx.ModelProto:
+        arrays, versions = as_arrays(weights), INT8_VERSIONS if for_int8 else VERSIONS
+        if for_int8:
+            layers, arrays = fold_norms(layers, arrays)
+        return build_model(layers, arrays, range(layers[-1].shape[0])[outputs], metadata, batch, versions)
+
+    if not isinstance(trainer, Isolated):
+        outputs = slice(trainer.classes) if task is None else trainer.outputs_of(task)
+        return model(trainer.costs.layers, trainer.predicting_weights, outputs)
+    if task is not None or len(starts) == 1:
+        return model(*trainer.network(task or 0), slice(len(metadata["classes"])))
     if for_int8:
-        layers, weights = fold_norms(layers, weights)
-    kept = range(len(learner.classes))[outputs]
-    return build_model(layers, weights, kept, metadata, batch, INT8_VERSIONS if for_int8 else VERSIONS)
-
-
-def exported_outputs(learner: Learner, task: int | None) -> slice:
-    return slice(None) if task is None else learner._outputs_of(task)
+        raise InputError(
+            f"method {trainer.recipe.method} has a network for each task, and int8 is for one: --task N"
+        )
+    tasks = range(len(starts))
+    return joined(
+        [model(*trainer.network(each)) for each in tasks], [len(learner._classes_of(each)) for each in tasks]
+    )

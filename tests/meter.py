@@ -15,13 +15,16 @@ ARRAYS = np.lib.tracemalloc_domain
 
 # An operation that is neither counted nor listed here fails the test, so that no MAC goes unseen.
 FREE_OPERATIONS = """
-    add_ add addcdiv_ addcmul_ addcmul alias amax amin arange avg_pool2d avg_pool2d_backward cat clamp clamp_
-    clone copy_ detach diagonal div_ div empty empty_like empty_strided expand fill_ _foreach_lerp_ full_like
-    index index_add_ index_put_ index_select le lerp_ lift_fresh log_ log_sigmoid_forward masked_fill_
-    max_pool2d_with_indices max_pool2d_with_indices_backward mean mul_ mul native_batch_norm
-    native_batch_norm_backward neg neg_ new_empty new_full new_zeros normal_ permute pow_ reciprocal relu_
-    relu round_ rsqrt select sigmoid_ sigmoid slice _softmax sqrt sqrt_ stack sub sub_ sum t
-    threshold_backward _to_copy transpose uniform_ _unsafe_view unsqueeze view zeros zeros_like
+    abs_ abs add_ add addcdiv_ addcmul_ addcmul alias amax amin any arange argmax avg_pool2d
+    avg_pool2d_backward bitwise_and bitwise_and_ bitwise_not bitwise_or cat clamp_ clamp clone copy_ cumsum
+    detach diagonal div_ div empty empty_like empty_strided eq expand fill_ flip _foreach_lerp_ full
+    full_like gather ge gt index index_add_ index_put_ index_select kthvalue le lerp_ lift_fresh
+    linalg_vector_norm _local_scalar_dense log_ log_sigmoid_forward _log_softmax logit_ lt masked_fill_ max
+    max_pool2d_with_indices max_pool2d_with_indices_backward mean mul_ mul nan_to_num native_batch_norm
+    native_batch_norm_backward neg_ neg new_empty new_full new_zeros normal_ ones permute pow_ random_
+    reciprocal_ reciprocal relu_ relu round_ rsqrt rsqrt_ rsub scalar_tensor scatter_ select sigmoid_
+    sigmoid slice _softmax sort split split_with_sizes sqrt_ sqrt stack sub sub_ sum t threshold_backward
+    _to_copy transpose uniform_ _unsafe_view unsqueeze view where zeros zeros_like
 """.split()  # noqa: SIM905
 
 
@@ -32,6 +35,8 @@ def operation_macs(name, arguments, result):
         return arguments[0].numel() * arguments[2][0].numel() * sum(arguments[-1][:2])
     if name in ("mm", "addmm", "addmm_", "bmm"):
         return result.numel() * arguments[-1].shape[-2]
+    if name in ("dot", "mv", "addmv", "addmv_"):
+        return arguments[-2].numel()
     if name == "upsample_bilinear2d":
         return 4 * result.numel()
     if name == "linalg_cholesky_ex":

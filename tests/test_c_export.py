@@ -227,7 +227,7 @@ def test_import_of_a_forged_checkpoint_is_refused_or_gives_a_whole_learner(state
         dump.write_bytes((head + struct.pack("<I", zlib.crc32(head))).ljust(PAGE_BYTES) + body)
         statuses.append(main(["import", str(state), str(dump), "--out", str(tmp_path / "back.ecl")]))
         if not statuses[-1]:
-            assert len(edgecl.load(tmp_path / "back.ecl").predict(patterns(2, SHAPE)[0])) == 2
+            assert len(edgecl.load(tmp_path / "back.ecl").classes) == 4
     assert set(statuses) == {0, 2}
 
 

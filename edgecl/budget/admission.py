@@ -26,6 +26,7 @@ class Admission:
     images: int = 0  # trained on
     stored: int = 0
     credit: int = 0
+    tasks: int = 0
 
     def check_stream(self, labels: Collection[Label]) -> None:
         if reason := self.costs.recipe.needs_tasks:
@@ -62,7 +63,7 @@ class Admission:
                 composed += size.classes * costs.composition.examples
             most = costs.recipe.keep_per_class * sum(each.classes for each in sizes) or images
             real = min(images, most, costs.sizing.slots) if costs.sizing else 0
-            after = replace(after, known=known, images=images, stored=composed + real)
+            after = replace(after, known=known, images=images, stored=composed + real, tasks=after.tasks + 1)
         if costs.sizing and costs.sizing.unlimited:
             costs.sizing.with_room_for(after.images)
         self.sizing_for(sizes[0])
@@ -88,8 +89,21 @@ class Admission:
         if recipe.store == "composite" and fresh != classes:
             again = min(classes - fresh)
             raise InputError(f"store composite condenses a class once, and {again!r} was in an earlier task")
+        if recipe.isolates and fresh != classes:
+            again = min(classes - fresh)
+            raise InputError(
+                f"method {recipe.method} gives a class to one task, and {again!r} was in an earlier one"
+            )
+        if recipe.grows_with_tasks and self.tasks >= recipe.max_tasks and self.limits.ram_bytes is not None:
+            raise DoesNotFit(
+                f"this needs max_tasks of at least {self.tasks + 1}, and the RAM was planned for {recipe.max_tasks}",
+                {"max_tasks": self.tasks + 1},
+            )
         self._check_classes(len(self.known) + len(fresh))
-        return TaskSize(len(labels), len(classes), self.images, len(self.known), self.stored, base), fresh
+        size = TaskSize(
+            len(labels), len(classes), self.images, len(self.known), self.stored, base, self.tasks
+        )
+        return size, fresh
 
     def check_start(self, base: bool) -> None:
         store = self.costs.recipe.store

@@ -8,6 +8,7 @@ from math import ceil, prod
 from edgecl.budget.cost import Costs
 from edgecl.budget.placement import Program, aligned, place
 from edgecl.budget.schedule import prediction_schedule
+from edgecl.comparisons import CHOOSERS
 from edgecl.errors import InputError
 from edgecl.models.layers import FLOAT_BYTES, Layer, frozen_prefix, with_pools_joined
 from edgecl.recipe import Recipe
@@ -28,6 +29,7 @@ def why_not_in_c(recipe: Recipe) -> str:
         f"it learns from a stream, and {recipe.needs_tasks}": recipe.needs_tasks,
         f"it has the models {', '.join(MODELS)}": recipe.model not in MODELS,
         f"it has the methods {', '.join(METHODS)}, and not {recipe.method}": recipe.method not in METHODS,
+        f"it does not select by {recipe.select}": recipe.select in CHOOSERS,
         "it has no momentum": recipe.momentum,
         "it does not enlarge images for the MLP": recipe.model == "mlp" and recipe.enlarge > 1,
     }

@@ -7,19 +7,23 @@ from math import ceil, prod
 
 from edgecl.budget.condensation import Condensation
 from edgecl.budget.discriminant import DiscriminantCosts
+from edgecl.budget.extras import Extra
 from edgecl.budget.operations import Schedule
 from edgecl.budget.plans import StepPlan
 from edgecl.budget.schedule import prediction_schedule, training_schedule
 from edgecl.buffer.composites import Composition
 from edgecl.buffer.sizing import Sizing
 from edgecl.buffer.store import INDEX_BYTES_PER_SLOT
+from edgecl.comparisons import CHOOSERS, COMPARISONS, WITH_TEACHER
 from edgecl.models.layers import FLOAT_BYTES, Layer, frozen_prefix, head_alone
 from edgecl.models.networks import layers_of
 from edgecl.recipe import Recipe
 
 SMALL_ARRAYS_BYTES = 8192  # labels, draws, index vectors and the like, which are not counted one by one
 LARGEST_PREDICTION_BATCH = 64  # more is no faster
-LOSS_COPIES = {"distill": 3, "dpncl": 5}  # of the logits, while a loss with a teacher is worked out
+LOSS_COPIES = dict.fromkeys(WITH_TEACHER, 3) | {
+    "dpncl": 5
+}  # of the logits, while a loss with a teacher is worked out
 JITTER_COPIES = 6
 SHARE_STEPS = 1000  # `train_share` counts in thousandths
 
@@ -65,8 +69,36 @@ class Costs:
     @cached_property
     def training(self) -> Schedule:
         """Of what comes after the frozen blocks."""
-        layers = self.layers[len(self._frozen_layers) :]
+        return self.training_of(self.recipe.max_tasks - 1)
+
+    def training_of(self, task: int, fixed: bool = False) -> Schedule:
+        """With `fixed`, BatchNorm uses its running statistics. The Sync loss works the head out by itself."""
+        layers = self.network(task)[len(self._frozen_layers) : -1 if self.recipe.sync else None]
+        if fixed:
+            layers = tuple(replace(layer, fixed=layer.kind == "norm") for layer in layers)
         return training_schedule(layers, self.plan, loss_copies=LOSS_COPIES.get(self.recipe.method, 0))
+
+    @cached_property
+    def fixed_training(self) -> Schedule:
+        return self.training_of(0, fixed=True)
+
+    @cached_property
+    def features(self) -> Schedule:
+        return prediction_schedule(self.layers[:-1])
+
+    @cached_property
+    def has_batch_norm(self) -> bool:
+        return any(layer.statistics for layer in self.layers)
+
+    @cached_property
+    def extras(self) -> list[Extra]:
+        """The method's first."""
+        recipe, chooser = self.recipe, CHOOSERS.get(self.recipe.select) if self.sizing else None
+        beside = COMPARISONS["sync"] if recipe.sync and recipe.method != "sync" else None
+        return [part.costs()(self) for part in (recipe.comparison, chooser, beside) if part]
+
+    def network(self, task: int) -> tuple[Layer, ...]:
+        return self.extras[0].network(task) if self.extras else self.layers
 
     @cached_property
     def head_training(self) -> Schedule:
@@ -87,7 +119,7 @@ class Costs:
 
     @cached_property
     def prediction(self) -> Schedule:
-        return prediction_schedule(self.layers)
+        return prediction_schedule(self.network(self.recipe.max_tasks - 1))
 
     @property
     def image_bytes(self) -> int:
@@ -101,8 +133,7 @@ class Costs:
     def frozen_bytes(self) -> int:
         return sum(layer.stored_bytes for layer in self.layers if layer.frozen)
 
-    @property
-    def _model(self) -> dict[str, int]:
+    def _model(self, tasks: int) -> dict[str, int]:
         learning = self.weight_bytes - self.frozen_bytes
         return {
             "frozen weights": self.frozen_bytes,
@@ -110,11 +141,15 @@ class Costs:
             "averaged weights": learning * bool(self.recipe.average),
             "teacher": self.weight_bytes * (self.recipe.distils and self.recipe.offline),
             "class means and scatter": self.discriminant.resident_bytes if self.discriminant else 0,
+            **{purpose: size for extra in self.extras for purpose, size in extra.kept(tasks).items()},
         }
 
-    @property
+    def model_bytes_after(self, tasks: int) -> int:
+        return sum(self._model(tasks).values())
+
+    @cached_property
     def model_bytes(self) -> int:
-        return sum(self._model.values())
+        return self.model_bytes_after(self.recipe.max_tasks)
 
     @property
     def momentum_bytes(self) -> int:
@@ -142,7 +177,8 @@ class Costs:
         index = INDEX_BYTES_PER_SLOT * self.composition.classes if self.composition else 0
         vectors = recipe.prior + (recipe.method == "dpncl") + 2 * recipe.offline  # of a value a class
         whitening = FLOAT_BYTES * self._patch_values**2 + (self.whitened.stored_bytes if self.whitened else 0)
-        return self._model | {
+        return self._model(recipe.max_tasks) | {
+            "the method's working copies": sum(extra.held_bytes() for extra in self.extras),
             "momentum": self.momentum_bytes,
             "buffer index and caches": index + (self.sizing.cache_bytes if self.sizing else 0),
             "waiting images": 0 if recipe.offline else recipe.batch * self.image_bytes,
@@ -197,6 +233,7 @@ class Costs:
             needs.append(batch | {"latents": passed * latent} | self.prefix.peak(at_once))
         if recipe.distils:
             needs.append(batch | self.prediction.peak(images))
+        needs += [batch | {"the method's own passes": extra.passing_bytes()} for extra in self.extras]
         if recipe.method == "freeze":
             needs.append(batch | self.head_training.peak(images))
         if self.condensation and self.condenses(base=False):
@@ -237,19 +274,26 @@ class Costs:
     def _recode_macs(self) -> int:
         return 2 * self.sizing.codec.macs if self.sizing else 0
 
-    def batch_macs(self, new: int, replayed: int, recoded: int = 0, schedule: Schedule | None = None) -> int:
+    def batch_macs(
+        self, new: int, replayed: int, recoded: int = 0, schedule: Schedule | None = None, task: int = 0
+    ) -> int:
         """Training on one batch, in all of its steps, with `recoded` images put through the codec first."""
         if self.discriminant:
             return new * self.prefix_macs + self.discriminant.macs(new)
         decoding = max(self._recode_macs // 2, self.composition.decode_macs if self.composition else 0)
-        each = (schedule or self.training).macs.total() + self.teacher_macs
+        each = (
+            schedule or (self.training_of(task) if self.extras else self.training)
+        ).macs.total() + self.teacher_macs
         each += self.prefix_macs * self.recipe.learns_pixels
         step = (new + replayed) * each + replayed * decoding + self.whitening_macs
+        step += sum(extra.step_macs(new, replayed, task) for extra in self.extras)
         return self.recipe.steps * step + recoded * self._storing_macs
 
-    @property
+    @cached_property
     def selection_macs(self) -> int:
-        return self.sizing.selection_macs if self.sizing else 0
+        return sum(
+            (extra.image_macs() for extra in self.extras), self.sizing.selection_macs if self.sizing else 0
+        )
 
     @property
     def _storing_macs(self) -> int:
@@ -276,7 +320,9 @@ class Costs:
         """For each incoming image, if this share of the batches is trained on."""
         thousandths = round(share * SHARE_STEPS)
         if self.recipe.costs_by_the_task:  # the least that any task could come to
-            once = 0 if self.recipe.task_steps else self.training.macs.total() * thousandths // SHARE_STEPS
+            once = (
+                0 if self.recipe.task_steps else self.training_of(0).macs.total() * thousandths // SHARE_STEPS
+            )
             return self.upkeep_macs + once
         return self.upkeep_macs + ceil(self._training_macs * thousandths / (SHARE_STEPS * self.recipe.batch))
 
@@ -304,6 +350,8 @@ class Costs:
             return macs | {"discriminant": self.macs_per_image - sum(macs.values())}
         macs |= {action: int(passes * count) for action, count in by_action.items()}
         macs["whitening"] = int(steps * self.whitening_macs / (recipe.batch if recipe.offline else 1))
+        own = sum(extra.step_macs(recipe.batch, recipe.replay, 0) for extra in self.extras)
+        macs["the method's own passes"] = int(steps * own / recipe.batch)
         if self._recode_macs or self.composition:
             macs["coding"] = self.macs_per_image - self.selection_macs - sum(macs.values())
         macs["selection"] = self.selection_macs

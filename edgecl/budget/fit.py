@@ -12,6 +12,7 @@ from edgecl.budget.cost import Costs
 from edgecl.budget.limits import Limits
 from edgecl.budget.plans import StepPlan, c_plans, step_plans
 from edgecl.budget.units import BINARY, COUNTS, show
+from edgecl.comparisons import BRANCHING
 from edgecl.defaults import complete
 from edgecl.errors import DoesNotFit, InputError
 from edgecl.models.networks import layers_of, stored_shape
@@ -128,7 +129,10 @@ def candidates(
     for recipe in recipes:
         sizing, composition = plan_buffer(recipe, shape, classes, limits)
         for plan in (c_plans if in_c else step_plans)(layers):
-            yield Costs(layers, recipe, plan, sizing, composition)
+            # Gates draw noise and the Sync loss reads the features, so neither is recomputed or rounded.
+            exact = not plan.recompute_blocks and plan.saved_bits == 32
+            if exact or not (recipe.method in BRANCHING or recipe.sync):
+                yield Costs(layers, recipe, plan, sizing, composition)
 
 
 def _refusal(options: list[Costs], in_ram: list[Costs], share: float, limits: Limits) -> DoesNotFit:

@@ -10,6 +10,7 @@ from edgecl.models.layers import FLOAT_BYTES, IMAGES, ConvPool, Layer, with_pool
 
 FREE_TO_RECOMPUTE = ("norm", "instance_norm", "relu", "add")
 IN_PLACE = ("relu", "gate", "add")
+BY_CHANNEL = ("instance_norm", "scale", "switch")  # they work with a few values for each image and channel
 INDEX_BYTES = 8  # PyTorch notes a pooled maximum's place as an int64
 
 
@@ -82,6 +83,8 @@ class Writer:
         match layer.kind:
             case "conv" | "conv_pool" | "dense" | "norm" | "instance_norm":
                 return (self.output(layer.inputs[0], keep=True), *self.notes[layer.name])
+            case "scale" | "switch":
+                return tuple(self.output(name, keep=True) for name in layer.inputs)
             case "relu" if layer.name in self.masks:
                 return (self.unpack(self.masks[layer.name]),)
             case "relu":
@@ -95,7 +98,8 @@ class Writer:
         if layer.kind == "add":
             return (gradient, gradient), ()
         input_bytes = FLOAT_BYTES * prod(layer.input_shape)
-        of_inputs = (Value("gradients", input_bytes),) if layer.needs_input_gradient else ()
+        sizes = [input_bytes, *(self.layers[name].output_bytes for name in layer.inputs[1:])]
+        of_inputs = tuple(Value("gradients", size) for size in sizes if layer.needs_input_gradient)
         of_weights = tuple(Value("gradients", 0, FLOAT_BYTES * prod(s)) for s in layer.updated.values())
         reads, scratch = (gradient, *self.saved_for(layer)), _backward_scratch(layer)
         self.operations.append(
@@ -132,7 +136,7 @@ def _notes(layer: Layer) -> tuple[Value, ...]:
 def _forward_scratch(layer: Layer) -> tuple[Value, ...]:
     if isinstance(layer, ConvPool):
         return (_turn(layer, layer.output_bytes + INDEX_BYTES * prod(layer.shape)),)
-    return (Value("scratch", 2 * FLOAT_BYTES * layer.shape[0]),) if layer.kind == "instance_norm" else ()
+    return (Value("scratch", 2 * FLOAT_BYTES * layer.shape[0]),) if layer.kind in BY_CHANNEL else ()
 
 
 def _backward_scratch(layer: Layer) -> tuple[Value, ...]:
@@ -142,7 +146,7 @@ def _backward_scratch(layer: Layer) -> tuple[Value, ...]:
         return _turn(layer, max(INDEX_BYTES * prod(layer.shape), of_input)), of_weight
     if layer.kind == "conv" and layer.kernel == 1:  # the pixels that its stride picks
         return (Value("scratch", FLOAT_BYTES * layer.input_shape[0] * prod(layer.shape[1:])),)
-    return (Value("scratch", 5 * FLOAT_BYTES * layer.shape[0]),) if layer.kind == "instance_norm" else ()
+    return (Value("scratch", 5 * FLOAT_BYTES * layer.shape[0]),) if layer.kind in BY_CHANNEL else ()
 
 
 def _turn(layer: ConvPool, beside: int) -> Value:

@@ -18,6 +18,7 @@ class TaskSize:
     earlier_classes: int
     stored: int  # examples in the buffer when the task begins
     base: bool = False
+    earlier_tasks: int = 0
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,15 @@ def plan_task(costs: Costs, size: TaskSize, credit: int | None = None) -> TaskPl
         )
     else:
         storing = size.images * costs.upkeep_macs
+    storing += sum(extra.task_macs(size) for extra in costs.extras)
     # Under noos the split follows how many JPEG examples happen to fit, so the bound holds for any split.
     splits = (0, total) if recipe.oversample == "noos" and size.stored else (new,)
-    each = max(costs.batch_macs(count, total - count, recoded=count) for count in splits)
+    each = max(costs.batch_macs(count, total - count, count, task=size.earlier_tasks) for count in splits)
     batches = recipe.task_steps or _batches(costs, size, new or total)
     if credit is not None and not recipe.costs_by_the_task:
         batches = min(batches, (credit - storing) // each)
-    return TaskPlan(batches, new, replayed, costs.condenses(size.base), storing + batches * each)
+    most = max((ceil(extra.EFFORT * batches) + extra.PHASES - 1 for extra in costs.extras), default=batches)
+    return TaskPlan(batches, new, replayed, costs.condenses(size.base), storing + most * each)
 
 
 def _batches(costs: Costs, size: TaskSize, images_each: int) -> int:
@@ -63,7 +66,7 @@ def _replayed(costs: Costs, size: TaskSize) -> int:
     """Stored images in a step: in proportion to the examples, as the recipe has it, or to the classes."""
     recipe = costs.recipe
     total = recipe.batch + recipe.replay
-    if not size.stored:
+    if not size.stored or recipe.isolates:
         return 0
     share = {
         "noos": size.stored / (size.stored + size.images),

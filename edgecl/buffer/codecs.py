@@ -22,6 +22,7 @@ STRIP_VALUES = 32_768
 BLOCK_MACS = 2 * 8 * 64  # an 8x8 DCT, rows then columns
 FLAT_STEP = 21  # of a block's mean, at quality 50
 COLOUR_MACS = 9  # a pixel times a 3x3 matrix
+SCORE_BYTES = 4
 PILLOW_OUTPUT_BYTES = 65_536  # the least that Pillow sets aside to encode into
 
 
@@ -146,6 +147,24 @@ class Jpeg:
         return np.frombuffer(self.canvas.tobytes(), np.uint8).reshape(self.layout)
 
 
+class Scored:
+    """Another codec's payloads, each followed by a selection's score."""
+
+    def __init__(self, codec: Codec) -> None:
+        self.codec, self.layout, self.header, self.macs = codec, codec.layout, codec.header, codec.macs
+        self.fixed_length = codec.fixed_length and codec.fixed_length + SCORE_BYTES
+        self.longest, self.roomy, self.lean = (
+            size + SCORE_BYTES for size in (codec.longest, codec.roomy, codec.lean)
+        )
+        self.scratch_bytes = codec.scratch_bytes + self.longest
+
+    def encode(self, images: Example) -> list[bytes]:
+        return [payload + bytes(SCORE_BYTES) for payload in self.codec.encode(images)]
+
+    def decode(self, payload: bytes) -> Example:
+        return self.codec.decode(payload[:-SCORE_BYTES])
+
+
 def flat_table(quality: int) -> list[int]:
     """Steps that grow by a tenth with each frequency, for brightness and colour alike.
 
@@ -169,6 +188,8 @@ def marker_segments(file: bytes) -> list[bytes]:
 
 def make_codec(recipe: Recipe, shape: Shape, header: bytes | None = None) -> Codec:
     """`shape` is that of what is stored."""
-    if recipe.store.endswith("jpeg"):
-        return Jpeg(shape, recipe.quality, header, recipe.tables == "flat")
-    return Latent(shape, recipe.bits) if recipe.store == "latent" else Raw(shape)
+    if recipe.store == "latent":
+        return Latent(shape, recipe.bits)
+    flat = recipe.tables == "flat"
+    codec: Codec = Jpeg(shape, recipe.quality, header, flat) if recipe.store.endswith("jpeg") else Raw(shape)
+    return Scored(codec) if recipe.select == "gss" else codec

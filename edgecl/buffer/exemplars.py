@@ -4,7 +4,7 @@ from typing import Any
 
 from edgecl.buffer.codecs import Example
 from edgecl.buffer.distances import Distances
-from edgecl.buffer.selection import SELECTIONS, Credit, Ess, Uncharged
+from edgecl.buffer.selection import SELECTIONS, Credit, Ess, Random, Uncharged
 from edgecl.buffer.sizing import Sizing
 from edgecl.buffer.store import PackedStore, record
 from edgecl.generator import Generator
@@ -18,7 +18,7 @@ class Exemplars:
         self.selection = (
             Ess(self.store, self.generator, Distances(sizing.geometry, self.store))
             if sizing.geometry
-            else SELECTIONS[sizing.select](self.store, self.generator)
+            else SELECTIONS.get(sizing.select, Random)(self.store, self.generator)
         )
         self.offered = 0
         self.peak_bytes, self.peak_examples = self.store.used_bytes, 0
@@ -52,8 +52,11 @@ class Exemplars:
         while not self.store.has_room(len(packed)):
             if not self.selection.evict(label, ledger):
                 return
-        self.store.append(packed)
+        self.add(packed)
         self.selection.note(len(self) - 1, image, ledger)
+
+    def add(self, packed: bytes) -> None:
+        self.store.append(packed)
         self.peak_bytes = max(self.peak_bytes, self.store.used_bytes)
         self.peak_examples = max(self.peak_examples, len(self))
 

@@ -1,6 +1,7 @@
 """Labelled payloads, packed end to end in one array of bytes. docs/formats.md gives the layout."""
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,6 +66,14 @@ class PackedStore:
     def has_room(self, length: int) -> bool:
         return self.count < len(self.ends) and self.used_bytes + length <= len(self.data)
 
+    def has_room_without(self, slots: Sequence[int], lengths: Sequence[int]) -> bool:
+        """Whether records of these lengths would fit if those in `slots` left."""
+        used = self.used_bytes - sum(map(self.record_bytes, slots)) + sum(lengths)
+        return self.count - len(slots) + len(lengths) <= len(self.ends) and used <= len(self.data)
+
+    def record_bytes(self, slot: int) -> int:
+        return int(self.ends[slot]) - self._start(slot)
+
     def could_hold(self, length: int) -> bool:
         """Whether a record of this length would fit if all others left."""
         return self.header_length + length <= len(self.data)
@@ -88,6 +97,16 @@ class PackedStore:
             self.data[start : start + len(moved)] = moved
             self.labels[slot] = self.labels[last]
         self.count = last
+
+    def keep_only(self, wanted: Callable[[int, int], bool]) -> None:
+        """`wanted` is asked with each record's label and length. Those that stay keep their order."""
+        start, count, self.count = self.header_length, self.count, 0
+        self.class_sizes.clear()
+        for slot in range(count):
+            end = int(self.ends[slot])
+            if wanted(int(self.labels[slot]), end - start):
+                self.append(bytes(self.data[start:end]))
+            start = end
 
     def restore(self, packed: NDArray[np.uint8]) -> None:
         """Takes what `packed()` gave, into an empty store."""

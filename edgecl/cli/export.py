@@ -11,7 +11,7 @@ from edgecl.cli.request import read_data_for
 from edgecl.cli.text import Result, table
 from edgecl.errors import InputError
 from edgecl.export.int8 import checked_int8, stored_images
-from edgecl.export.onnx_file import checked_onnx, exported_outputs
+from edgecl.export.onnx_file import checked_onnx
 from edgecl.files import check_is_not, check_writable, write_files
 from edgecl.learner import Learner
 
@@ -40,7 +40,7 @@ def main(options: Namespace) -> Result:
     if options.to == "onnx-int8":
         content, (found, rows) = _int8(learner, content, options)
     write_files({options.out: content})
-    classes = learner.classes[exported_outputs(learner, options.task)]
+    classes = learner._classes_of(options.task)
     result = {"path": str(options.out), "bytes": len(content), "classes": classes, "batch": options.batch}
     about = f"{show(len(content), DECIMAL)}, {len(classes)} classes, batch {options.batch or 'of any size'}"
     return Result(result | found, table([("wrote", f"{options.out}: {about}"), *rows], "<<"))

@@ -16,6 +16,7 @@ from edgecl.defaults import complete
 from edgecl.errors import InputError
 from edgecl.evaluation.summary import composition_in_words, firmware_in_words, recipe_in_words
 from edgecl.files import check_writable, write_files
+from edgecl.recipe import parse_setting
 
 if TYPE_CHECKING:
     from edgecl.learner import Learner
@@ -55,6 +56,8 @@ def chosen_scenario(options: Namespace, data: Dataset, kind: str) -> tuple[Scena
 def fitted(request: Request, scenario: Scenario) -> Costs:
     """What depends on the tasks is checked first, so that a refusal names a value that will do for them."""
     recipe, limits = complete(request.settings, request.shape), request.limits
+    if recipe.grows_with_tasks and "max_tasks" not in request.settings:
+        request = request.with_settings(max_tasks=parse_setting("max_tasks", len(scenario.tasks))[1])
     if recipe.needs_tasks and not scenario.bounded:
         raise InputError(f"{recipe.needs_tasks}, and a gradual or returning stream has no task boundaries")
     if recipe.condenses and scenario.base:

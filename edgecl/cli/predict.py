@@ -22,13 +22,15 @@ def main(options: Namespace) -> Result:
             raise InputError(f"{path}: there are no photos in this folder")
         paths += found
     learner, answers = edgecl.load(options.state), []
-    outputs = learner._outputs_of(options.task)
+    task = learner._chosen_task(options.task)
+    classes = learner._classes_of(task)
     with tqdm(total=len(paths), unit=" photos", delay=2, leave=False) as bar:
         for start in range(0, len(paths), PHOTOS_PER_CALL):
             some = paths[start : start + PHOTOS_PER_CALL]
-            logits = np.concatenate(list(learner._logits([read_photo(p, learner.input_shape) for p in some])))
-            for path, row in zip(some, logits[:, outputs], strict=True):
-                label, confidence = learner.classes[outputs][row.argmax()], 1 / np.exp(row - row.max()).sum()
+            photos = [read_photo(path, learner.input_shape) for path in some]
+            logits = np.concatenate(list(learner._logits(photos, task)))
+            for path, row in zip(some, logits, strict=True):
+                label, confidence = classes[row.argmax()], 1 / np.exp(row - row.max()).sum()
                 answers.append({"path": str(path), "label": label, "confidence": float(confidence)})
             bar.update(len(some))
     rows = [(str(answer["path"]), str(answer["label"]), f"{answer['confidence']:.0%}") for answer in answers]

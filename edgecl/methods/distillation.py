@@ -25,10 +25,17 @@ class Distilled(CrossEntropy):
 
     def gradient(self, logits: Tensor, targets: Targets) -> Tensor:
         if targets.teacher is None:
-            return super().gradient(logits, targets)
-        ours, theirs = (_of_old(each, targets).div_(TEMPERATURE) for each in (logits, targets.teacher))
-        asked = ours.softmax(dim=1).sub_(theirs.softmax(dim=1)).mul_(TEMPERATURE)
-        return _weighed(super().gradient(logits, targets), asked, targets, self.strength)
+            return self.plain_gradient(logits, targets)
+        asked = self.asked(logits, targets.teacher, targets)
+        return _weighed(self.plain_gradient(logits, targets), asked, targets, self.strength)
+
+    def plain_gradient(self, logits: Tensor, targets: Targets) -> Tensor:
+        return super().gradient(logits, targets)
+
+    def asked(self, logits: Tensor, teacher: Tensor, targets: Targets) -> Tensor:
+        """The gradient for each image, (N, old classes)."""
+        ours, theirs = (_of_old(each, targets).div_(TEMPERATURE) for each in (logits, teacher))
+        return ours.softmax(dim=1).sub_(theirs.softmax(dim=1)).mul_(TEMPERATURE)
 
 
 class Dirichlet:

@@ -85,15 +85,20 @@ class Ace:
         pass
 
 
-def softmax_gradient(logits: Tensor, targets: Targets) -> Tensor:
-    """Of the mean cross-entropy, (N, outputs) -> (N, outputs). It overwrites `logits`."""
+def competing(logits: Tensor, targets: Targets) -> Tensor:
+    """In place: minus infinity for the outputs that an image is not set against."""
     logits[:, targets.classes :].fill_(-torch.inf)
     edges = (*targets.task_starts, targets.classes)
     for row, label in enumerate(targets.labels if targets.task_starts else ()):
         task = bisect_right(edges, label)
         logits[row, : edges[task - 1]].fill_(-torch.inf)
         logits[row, edges[task] :].fill_(-torch.inf)
-    gradient = logits.softmax(dim=1)
+    return logits
+
+
+def softmax_gradient(logits: Tensor, targets: Targets) -> Tensor:
+    """Of the mean cross-entropy, (N, outputs) -> (N, outputs). It overwrites `logits`."""
+    gradient = competing(logits, targets).softmax(dim=1)
     gradient[torch.arange(len(logits)), torch.tensor(targets.labels)] -= 1
     return gradient.div_(len(logits))
 

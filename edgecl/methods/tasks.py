@@ -2,9 +2,10 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, count, islice
+from itertools import chain, count, filterfalse, islice
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,7 @@ class OfflineTask:
     images: Images
     labels: list[int]
     earlier_classes: int
+    earlier_images: int
     plan: TaskPlan
     base: bool
     ledger: Ledger  # with credit for all of `plan`
@@ -63,22 +65,23 @@ class OfflineTask:
     def learn(self) -> None:
         recipe = self.trainer.recipe
         if recipe.retrain:
-            self._store()
+            self.store()
             if not len(self.trainer.memory):
                 raise InputError(
                     "the buffer could hold none of these images, so there is nothing to retrain on"
                 )
             self.trainer.start_afresh()
-            self._train()
+            self.train()
             return
         thaws = recipe.frozen and not recipe.pretrained and self.base
         if thaws:
             self._train_thawed()
         if self.trainer.discriminant:
             self._pass_once()
-        elif not thaws:
-            self._train()
-        self._store()
+        if thaws or self.trainer.discriminant:
+            self.store()
+        else:
+            self.trainer.learn_task(self)
 
     def _train_thawed(self) -> None:
         """The whole network learns the base classes, in a trainer of its own."""
@@ -86,14 +89,14 @@ class OfflineTask:
         whole.classes, whole.task_starts = trainer.classes, trainer.task_starts
         plan = plan_task(whole.costs, TaskSize(len(self.labels), trainer.classes, 0, 0, 0, base=True))
         self.ledger.earn(plan.macs)
-        replace(self, trainer=whole, plan=plan)._train()
+        replace(self, trainer=whole, plan=plan).train()
         trainer.adopt(whole.predicting_weights)
         trainer.images_trained = 0 if trainer.discriminant else whole.images_trained
 
     def _pass_once(self) -> None:
         """A discriminant gains nothing from a second pass, or from an order."""
         trainer, rows = self.trainer, range(len(self.labels))
-        with progress_bar(len(rows), self.session.progress, self._title("discriminant")) as bar:
+        with progress_bar(len(rows), self.session.progress, self.title("discriminant")) as bar:
             for start in rows[:: self.plan.new]:
                 batch = slice(start, start + self.plan.new)
                 trainer.train(
@@ -102,26 +105,35 @@ class OfflineTask:
                 bar.update(len(rows[batch]))
         trainer.images_trained += len(rows)
 
-    def _title(self, doing: str) -> str:
+    def title(self, doing: str) -> str:
         return f"{'base phase' if self.base else f'task {len(self.trainer.task_starts)}'}, {doing}"
 
-    def _train(self) -> None:
+    def train(
+        self,
+        share: float = 1,
+        held_out: Collection[int] = (),
+        before_step: Callable[[float], None] | None = None,
+    ) -> None:
+        """For this `share` of the task's batches, on all rows but some. `before_step` is told the epochs so far."""
         trainer, recipe, plan = self.trainer, self.trainer.recipe, self.plan
         rows = chain.from_iterable(trainer.order_generator.permutation(len(self.labels)) for _ in count())
-        shift = self._shift()
+        rows = filterfalse(set(held_out).__contains__, rows)
+        shift, batches = self._shift(), ceil(share * plan.batches)
         rate = recipe.base_rate if self.base else recipe.learning_rate
         # BatchNorm's statistics must catch up with the weights within a short task too.
-        norm_momentum = min(1, max(NORM_MOMENTUM, CATCHING_UP / max(plan.batches, 1)))
+        norm_momentum = min(1, max(NORM_MOMENTUM, CATCHING_UP / max(batches, 1)))
         trainer.appoint_teacher()
-        with progress_bar(plan.batches, self.session.progress, self._title("training"), "steps") as bar:
-            for done in range(plan.batches):
+        with progress_bar(batches, self.session.progress, self.title("training"), "steps") as bar:
+            for done in range(batches):
+                if before_step:
+                    before_step((done + 0.5) * plan.new / len(self.labels))
                 batch = list(islice(rows, plan.new))
                 images, labels = self._gathered(batch), [self.labels[row] for row in batch]
-                factor = RATE_DROP if done >= recipe.drop_at * plan.batches else 1
+                factor = RATE_DROP if done >= recipe.drop_at * batches else 1
                 trainer.train(images, labels, plan.replayed, rate * factor, shift, self.ledger, norm_momentum)
                 del images
                 bar.update()
-        trainer.images_trained += min(
+        trainer.images_trained = self.earlier_images + min(
             len(self.labels), plan.batches * plan.new if plan.new else len(self.labels)
         )
 
@@ -149,25 +161,14 @@ class OfflineTask:
         precision = torch.from_numpy(prior[old]) if recipe.count_prior else self.trainer.precision(replayed)
         return Shift(old, len(old) / (len(old) + len(counts)), precision, torch.from_numpy(prior))
 
-    def _store(self) -> None:
+    def store(self) -> None:
         trainer, exemplars = self.trainer, self.trainer.memory.exemplars
         if self.plan.condenses:
             labels = sorted(set(self.labels))
             for place, label in enumerate(labels, start=1):
-                self._condense(label, self._title(f"condensing {place}/{len(labels)}"))
+                self._condense(label, self.title(f"condensing {place}/{len(labels)}"))
         elif exemplars is not None:
-            upkeep = Ledger()  # apart, so that a dear selection cannot take what training needs
-            offered: Counter[int] = Counter()
-            with progress_bar(len(self.labels), self.session.progress, self._title("storing")) as bar:
-                for row in trainer.order_generator.permutation(len(self.labels)):
-                    upkeep.earn(trainer.costs.upkeep_macs)
-                    offered[self.labels[row]] += 1
-                    if not 0 < trainer.recipe.keep_per_class < offered[self.labels[row]]:
-                        (image,) = trainer.as_stored(self.images.take([row]), upkeep)
-                        if (payload := exemplars.recode(image[None], upkeep)[0]) is not None:
-                            exemplars.offer(payload, image, self.labels[row], upkeep)
-                    bar.update()
-            self.ledger.spend(upkeep.spent)
+            trainer.chooser.store_task(self)
 
     def _condense(self, label: int, title: str) -> None:
         costs, composites = self.trainer.costs.condensation, self.trainer.memory.composites

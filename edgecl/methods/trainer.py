@@ -3,10 +3,12 @@
 from dataclasses import replace
 from functools import partial
 from math import ceil, prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from edgecl import step
 from edgecl.budget.cost import Costs
@@ -15,8 +17,10 @@ from edgecl.budget.operations import Schedule
 from edgecl.buffer.codecs import Example, Pixels
 from edgecl.buffer.memory import Memory
 from edgecl.buffer.sizing import Sizing
+from edgecl.comparisons import CHOOSERS
 from edgecl.generator import Generator
 from edgecl.methods.augment import augment, jitter
+from edgecl.methods.choosing import Chooser
 from edgecl.methods.discriminant import Discriminant
 from edgecl.methods.distillation import LOSSES
 from edgecl.methods.losses import CrossEntropy, Shift, Targets
@@ -33,9 +37,18 @@ from edgecl.models.weights import (
     initialise,
 )
 
+if TYPE_CHECKING:
+    from edgecl.methods.tasks import OfflineTask
+
 
 class Trainer:
-    """Learns from batches whose labels are output numbers. `Learner` does the naming and the batching."""
+    """Learns from batches whose labels are output numbers. `Learner` does the naming and the batching.
+
+    A comparison method is a subclass. It overrides some of `LOSS`, `draw`, `update`, `descend`, `learn_task` and
+    the weights that train or predict, and has its lasting tensors in `kept`.
+    """
+
+    LOSS: type[CrossEntropy] = CrossEntropy
 
     # Tensors made in a caller's inference mode could not be updated outside it.
     @torch.inference_mode(False)
@@ -52,9 +65,12 @@ class Trainer:
         self.momentum = Momentum(costs.layers, self.recipe.momentum) if self.recipe.momentum else None
         self.teacher: Weights | None = None  # lasts for one offline task
         self.memory = Memory(costs.sizing, costs.composition, seed)
-        self.loss = LOSSES.get(self.recipe.method, CrossEntropy)(self.recipe, self.outputs)
+        self.loss = LOSSES.get(self.recipe.method, self.LOSS)(self.recipe, self.outputs)
         self.replay_generator, self.augment_generator = Generator(seed, "replay"), Generator(seed, "augment")
         self.order_generator = Generator(seed, "order")
+        self.kept: Weights = {}
+        chooser = CHOOSERS.get(self.recipe.select)
+        self.chooser: Chooser = chooser.trainer()() if chooser and costs.sizing else Chooser()
         self.ledger = Ledger()
         self.classes = 0  # seen so far
         self.task_starts: list[int] = []  # the classes seen before each task
@@ -64,14 +80,32 @@ class Trainer:
     def outputs(self) -> int:
         return self.costs.outputs
 
+    def outputs_of(self, task: int) -> slice:
+        return slice(*[*self.task_starts, self.classes][task : task + 2])
+
     @property
-    def predicting_weights(self) -> Weights:
+    def training_weights(self) -> Weights:
+        return self.weights
+
+    @property
+    def trained_weights(self) -> Weights:
         return self.weights | self.average.weights if self.average else self.weights
 
     @property
+    def predicting_weights(self) -> Weights:
+        return self.trained_weights
+
+    def logits(self, pixels: Pixels, task: int | None) -> NDArray[np.float32]:
+        """(N, the classes of one task, or all)."""
+        logits = step.infer(self.costs.prediction, self.predicting_weights, pixels)
+        return logits[:, slice(self.classes) if task is None else self.outputs_of(task)]
+
+    @property
     def schedule(self) -> Schedule:
-        frozen = self.recipe.method == "freeze" and len(self.task_starts) > 1
-        return self.costs.head_training if frozen else self.costs.training
+        task = len(self.task_starts) - 1
+        if task > 0 and self.recipe.method == "freeze":
+            return self.costs.head_training
+        return self.costs.training_of(task) if self.recipe.isolates else self.costs.training
 
     @torch.inference_mode(False)
     def learn(self, images: Pixels, labels: list[int]) -> None:
@@ -92,9 +126,11 @@ class Trainer:
             )
             self.images_trained += new
 
-        for payload, image, label in zip(payloads, images, labels, strict=False):
-            if exemplars is not None and payload is not None and self._wants(label):
-                exemplars.offer(payload, image, label, ledger)
+        self.chooser.offer(self, payloads, images, labels, ledger, self.recipe.keep_per_class)
+
+    def learn_task(self, task: "OfflineTask") -> None:
+        task.train()
+        task.store()
 
     @torch.inference_mode(False)
     def rehearse(self, ledger: Ledger) -> None:
@@ -133,26 +169,40 @@ class Trainer:
         pixels = np.empty((new + replayed, *images.shape[1:]), images.dtype)
         for _ in range(recipe.steps):
             pixels[:new], labels = images, labels[:new]
-            slots = DRAWS[recipe.replay_by](self.memory, replayed, self.replay_generator)
-            for row, slot in enumerate(slots, start=new):
+            for row, slot in enumerate(self.draw(images, labels, replayed, ledger), start=new):
                 pixels[row], label = self.memory.example(slot, ledger)
                 labels.append(label)
             inputs = self._features(self._varied(pixels), ledger) if recipe.learns_pixels else pixels
-            tasks = self.task_starts if recipe.scenario == "task" else []
-            targets = Targets(labels, new, self.classes, tasks, shift, self._taught(pixels, shift, ledger))
-            whitening = self.costs.whitening_macs if self.schedule is self.costs.training else 0
-            ledger.spend(len(pixels) * self.schedule.macs.total() + whitening)
-            step.train(
-                self.schedule,
-                self.weights,
-                inputs,
-                partial(self.loss.gradient, targets=targets),
-                Sgd(rate, recipe.weight_decay, self.momentum, self.whitening),
-                norm_momentum,
-            )
+            teacher = self._taught(pixels, shift, ledger)
+            targets = replace(self.targets(labels), new=new, shift=shift, teacher=teacher)
+            self.descend(inputs, targets, self.update(rate), norm_momentum, ledger)
+            del teacher
             del targets, inputs
         if self.average:
             self.average.follow(self.weights, new or replayed)
+
+    def draw(self, images: Example, labels: list[int], count: int, ledger: Ledger) -> list[int]:
+        """The slots to replay beside these new images."""
+        return DRAWS[self.recipe.replay_by](self.memory, count, self.replay_generator)
+
+    def targets(self, labels: list[int]) -> Targets:
+        return Targets(labels, len(labels), self.classes, self.task_starts * (self.recipe.scenario == "task"))
+
+    def loss_gradient(self, logits: Tensor, targets: Targets) -> Tensor:
+        return self.loss.gradient(logits, targets)
+
+    def update(self, rate: float) -> step.Update:
+        return Sgd(rate, self.recipe.weight_decay, self.momentum, self.whitening)
+
+    def descend(
+        self, inputs: Example, targets: Targets, update: step.Update, momentum: float, ledger: Ledger
+    ) -> None:
+        """One step. `momentum` is that of BatchNorm's statistics."""
+        schedule = self.schedule
+        whitening = self.costs.whitening_macs if schedule is self.costs.training else 0
+        ledger.spend(len(inputs) * schedule.macs.total() + whitening)
+        loss = partial(self.loss_gradient, targets=targets)
+        step.train(schedule, self.training_weights, inputs, loss, update, momentum)
 
     def _varied(self, pixels: Pixels) -> Pixels:
         augment(pixels, self.recipe.crop, self.recipe.flip, self.augment_generator)
@@ -178,9 +228,6 @@ class Trainer:
         classes = max(len(self.memory.classes()), 1)
         return min(self.recipe.precision_cap, replay_share * len(self.memory) / classes)
 
-    def _wants(self, label: int) -> bool:
-        return not 0 < self.recipe.keep_per_class <= self.memory.class_size(label)
-
     def _replay_count(self, new: int) -> int:
         """In proportion to the new images: rounded up, unless that would skip a step that is due."""
         exact = min(len(self.memory), self.recipe.replay * new / self.recipe.batch)
@@ -198,7 +245,7 @@ class Trainer:
 
     def begin_class(self) -> None:
         if self.classes == self.outputs:
-            self._add_output()
+            self.add_output()
         self.classes += 1
         if self.average:
             self.average.images_since_new_class = 0
@@ -207,6 +254,11 @@ class Trainer:
     def begin_task(self) -> None:
         """With a fresh optimiser: the last task's momentum would move that task's outputs."""
         self.task_starts.append(self.classes)
+        if (
+            self.recipe.grows_with_tasks and len(self.task_starts) > self.recipe.max_tasks
+        ):  # with no RAM limit
+            self.recipe = replace(self.recipe, max_tasks=len(self.task_starts))
+            self.costs = replace(self.costs, recipe=self.recipe)
         if self.momentum:
             self.momentum.rest()
 
@@ -236,7 +288,7 @@ class Trainer:
         self.memory.resize(sizing, condensed_classes)
 
     @torch.inference_mode(False)
-    def _add_output(self) -> None:
+    def add_output(self) -> None:
         self.costs = self.costs.with_outputs(self.outputs + 1)
         add_output(self.weights)
         if self.average:
@@ -264,6 +316,8 @@ class Trainer:
     def state_dict(self) -> dict[str, dict[str, Any]]:
         own = {"images_trained": self.images_trained, "task_starts": list(self.task_starts)}
         parts = {name: part.state_dict() for name, part in self._parts().items()}
+        if self.recipe.comparison:
+            parts["method"] = as_arrays(self.kept)
         return parts | {"weights": as_arrays(self.weights), "trainer": own}
 
     @torch.inference_mode(False)
@@ -272,5 +326,11 @@ class Trainer:
         self.images_trained = int(state["trainer"]["images_trained"])
         self.task_starts = list(map(int, state["trainer"]["task_starts"]))
         self.classes = len(state["learner"]["classes"])
+        self.kept = {name: torch.tensor(array) for name, array in state.get("method", {}).items()}
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
+
+
+def trainer_for(costs: Costs, seed: int) -> Trainer:
+    kind: type[Trainer] = costs.recipe.comparison.trainer() if costs.recipe.comparison else Trainer
+    return kind(costs, seed)

@@ -1,5 +1,6 @@
 """How weights move: SGD, and the running average that predicts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,14 +37,25 @@ class Sgd:
     momentum: Momentum | None = None
     whitening: Whitening | None = None
 
-    def apply(self, name: str, weight: Tensor, gradient: Tensor) -> None:
+    def apply(self, name: str, weight: Tensor, gradient: Tensor, free: Tensor | None = None) -> None:
+        """Where `free` is false, the weight stays: its move is masked, since decay and momentum would move it."""
         if self.whitening and name == self.whitening.name:
             gradient = self.whitening.of(gradient)
         if self.weight_decay:
             gradient.add_(weight, alpha=self.weight_decay)
-        if self.momentum:
+        if self.momentum and name in self.momentum.velocity:
             gradient = self.momentum.velocity[name].mul_(self.momentum.factor).add_(gradient)
-        weight.sub_(gradient, alpha=self.learning_rate)
+        weight.sub_(gradient if free is None else gradient * free, alpha=self.learning_rate)
+
+
+@dataclass(frozen=True)
+class Calling:
+    """An update that is a function of a tensor's name, the tensor and its gradient."""
+
+    function: Callable[[str, Tensor, Tensor], object]
+
+    def apply(self, name: str, weight: Tensor, gradient: Tensor) -> None:
+        self.function(name, weight, gradient)
 
 
 class Average:

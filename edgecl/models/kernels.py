@@ -69,12 +69,15 @@ class Conv(Kernel):
         oneDNN's own writes out of bounds for a strided 1x1 kernel with fewer channels than a vector holds.
         """
         weight, stride, rows = self.own("weight"), self.layer.stride, gradient.flatten(0, 2)
-        of_weight = rows.T @ values[:, ::stride, ::stride].contiguous().flatten(0, 2)
+        of_weights = tuple(
+            (rows.T @ values[:, ::stride, ::stride].contiguous().flatten(0, 2)).view(shape)
+            for shape in self.layer.updated.values()
+        )
         if not self.layer.needs_input_gradient:
-            return (of_weight.view(weight.shape),)
+            return of_weights
         of_input = values.new_zeros(values.shape)
         of_input[:, ::stride, ::stride] = (rows @ weight.flatten(1)).view(*gradient.shape[:3], -1)
-        return of_input.permute(0, 3, 1, 2), of_weight.view(weight.shape)
+        return of_input.permute(0, 3, 1, 2), *of_weights
 
 
 class Norm(Kernel):
@@ -88,6 +91,9 @@ class Norm(Kernel):
         return self.normalise(inputs[0], training=False, momentum=0)[0]
 
     def forward(self, *inputs: Tensor, in_place: bool, momentum: float) -> tuple[Tensor, ...]:
+        if self.layer.fixed:
+            notes = self.own("mean").clone(), self.own("variance").add(NORM_EPSILON).rsqrt_()
+            return self.infer(*inputs, in_place=in_place), *notes
         return self.normalise(inputs[0], training=True, momentum=momentum)
 
     def recompute(self, *inputs: Tensor, in_place: bool) -> tuple[Tensor, ...]:
@@ -98,7 +104,9 @@ class Norm(Kernel):
 
     def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
         values, *notes = saved
-        arguments = (self.own("weight"), None, None, *notes, True, NORM_EPSILON, [True] * 3)
+        fixed = self.layer.fixed
+        statistics = (self.own("mean"), self.own("variance"), None, None) if fixed else (None, None, *notes)
+        arguments = (self.own("weight"), *statistics, not fixed, NORM_EPSILON, [True] * 3)
         return tuple(aten.native_batch_norm_backward(gradient, values, *arguments))
 
 
@@ -268,6 +276,41 @@ class Add(Kernel):
         return inputs[0].add_(inputs[1]) if in_place else inputs[0] + inputs[1]
 
 
+class Scale(Kernel):
+    """Its backward gives the gradients of both inputs."""
+
+    def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
+        return inputs[0] * inputs[1].sigmoid()
+
+    def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
+        of_values, factor = gradient * saved[0], saved[1].sigmoid()
+        of_logit = of_values.sum(dim=(1, 2, 3), keepdim=True).mul_(factor).mul_(1 - factor)
+        return torch.mul(gradient, factor, out=of_values), of_logit
+
+
+class Switch(Kernel):
+    """In training, `noise` (N, C, 1, 1) is added to the logits, and the gradient is that of a sigmoid.
+
+    `pressure` is the loss for each open switch, and `firing` follows how often each is open without the noise.
+    """
+
+    TEMPERATURE, MEMORY = 2 / 3, 0.9
+
+    def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
+        return inputs[0] * (inputs[1] > 0)
+
+    def forward(self, *inputs: Tensor, in_place: bool, momentum: float) -> tuple[Tensor, ...]:
+        self.own("firing").lerp_((inputs[1] > 0).float().mean(dim=(0, 2, 3)), 1 - self.MEMORY)
+        return (self.infer(inputs[0], inputs[1] + self.own("noise"), in_place=in_place),)
+
+    def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
+        of_values, logits = gradient * saved[0], saved[1] + self.own("noise")
+        of_logits = of_values.sum(dim=(2, 3), keepdim=True).add_(self.own("pressure"))
+        torch.mul(gradient, logits > 0, out=of_values)
+        soft = logits.div_(self.TEMPERATURE).sigmoid_()
+        return of_values, of_logits.mul_(soft).mul_(soft.neg_().add_(1)).div_(self.TEMPERATURE)
+
+
 class Mean(Kernel):
     def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
         return inputs[0].mean(dim=(2, 3), keepdim=True)
@@ -314,6 +357,8 @@ KERNELS: dict[Kind, type[Kernel]] = {
     "enlarge": Enlarge,
     "widen": Widen,
     "add": Add,
+    "scale": Scale,
+    "switch": Switch,
     "mean": Mean,
     "max": Max,
     "dense": Dense,

@@ -19,6 +19,8 @@ Kind = Literal[
     "enlarge",  # bilinear
     "widen",  # a shortcut without weights: every second pixel, and zeros for the added channels
     "add",
+    "scale",  # its first input times the sigmoid of its second, which is one number
+    "switch",  # each channel of its first input, where that of its second is positive
     "mean",  # over the whole image
     "max",  # over the whole image
     "dense",
@@ -44,6 +46,7 @@ class Layer:
     stride: int = 1
     needs_input_gradient: bool = True
     frozen: bool = False  # its weights get no gradient
+    fixed: bool = False  # a BatchNorm that uses its running statistics in training too
     gain: float = 1  # a dense layer's input is multiplied by it
 
     @property
@@ -148,7 +151,7 @@ def frozen_before(layers: tuple[Layer, ...], block: int) -> tuple[Layer, ...]:
     for layer in layers:
         fed_still = still.issuperset(layer.inputs)
         frozen = layer.frozen or layer.block < block or (fed_still and not layer.trained)
-        if frozen:
+        if frozen and fed_still:
             still.add(layer.name)
         changed.append(replace(layer, frozen=frozen, needs_input_gradient=not fed_still))
     return tuple(changed)

@@ -40,9 +40,9 @@ def zeros_for_trained(layers: tuple[Layer, ...], dtype: torch.dtype = torch.floa
     }
 
 
-def add_output(weights: Weights) -> None:
+def add_output(weights: Weights, prefix: str = "") -> None:
     """Gives the head one more class, with weights of zero."""
-    for name in ("head.weight", "head.bias"):
+    for name in (f"{prefix}head.weight", f"{prefix}head.bias"):
         weights[name] = torch.cat([weights[name], torch.zeros_like(weights[name][:1])])
 
 

@@ -1,0 +1,22 @@
+"""Conditionally parameterised convolutions for continual learning: each task adds an expert to each layer, and a
+router that mixes all experts so far for each image. Without a task, the largest logit of any wins.
+
+models/branches.py has the layers.
+"""
+
+from collections.abc import Iterable
+
+from edgecl.isolation.isolated import HEAD, Isolated
+from edgecl.methods.tasks import OfflineTask
+from edgecl.models.branches import matrices
+
+
+class CondConv(Isolated):
+    def own_names(self) -> Iterable[str]:
+        return self.weights.keys() - {*HEAD}
+
+    def learn_task(self, task: OfflineTask) -> None:
+        for layer in matrices(self.costs.layers) if self.task else ():
+            for name in layer.trained:
+                self.weights[name].fill_(0)
+        task.train()

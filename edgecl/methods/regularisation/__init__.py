@@ -1,0 +1,1 @@
+"""The regularisers that edgecl is compared with. docs/methods.md has a table of them."""

@@ -1,0 +1,43 @@
+"""A penalty that ties each weight to where it stood, in proportion to its importance."""
+
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from edgecl.methods.trainer import Trainer
+from edgecl.models.weights import add_output
+
+
+def pull(weight: Tensor, anchor: Tensor, importance: Tensor, strength: float) -> None:
+    """A step on strength / 2 * importance * (weight - anchor)^2, taken at its end point.
+
+    So it never passes the anchor, where a plain step would diverge once strength * importance is over 2.
+    """
+    weight.lerp_(anchor, importance.mul(strength).add_(1).reciprocal_().neg_().add_(1))
+
+
+class Anchored(Trainer):
+    """`kept` has `<number>.anchor.<name>` and `<number>.importance.<name>` for each trained tensor."""
+
+    def anchors(self, name: str) -> Iterator[tuple[Tensor, Tensor]]:
+        for number in range(len(self.task_starts)):
+            if f"{number}.anchor.{name}" in self.kept:
+                yield self.kept[f"{number}.anchor.{name}"], self.kept[f"{number}.importance.{name}"]
+
+    def anchor(self, number: int) -> dict[str, Tensor]:
+        """Notes where the weights stand, and gives that anchor's importances, which start at zero."""
+        importances = {}
+        for name in (name for layer in self.costs.layers for name in layer.updated):
+            for kind in ("anchor", "importance"):
+                if f"{number}.{kind}.{name}" not in self.kept:
+                    self.kept[f"{number}.{kind}.{name}"] = self.weights[name].new_zeros(
+                        self.weights[name].shape
+                    )
+            self.kept[f"{number}.anchor.{name}"].copy_(self.weights[name])
+            importances[name] = self.kept[f"{number}.importance.{name}"]
+        return importances
+
+    def add_output(self) -> None:
+        super().add_output()
+        for prefix in [name.removesuffix("head.bias") for name in self.kept if name.endswith(".head.bias")]:
+            add_output(self.kept, prefix)

@@ -1,0 +1,97 @@
+"""Bias correction (Wu et al., 2019): after distilling, one scale and one shift for the new classes' logits,
+fitted on images that the task did not train on."""
+
+from collections import Counter
+
+import torch
+from torch import Tensor
+
+from edgecl.budget.extras.rehearsal import BIC_MOST_HELD, BIC_STEPS
+from edgecl.budget.limits import Ledger
+from edgecl.buffer.codecs import Example
+from edgecl.methods import passes
+from edgecl.methods.distillation import Distilled
+from edgecl.methods.losses import Targets, softmax_gradient
+from edgecl.methods.tasks import OfflineTask
+from edgecl.methods.trainer import Trainer
+from edgecl.models.weights import Weights
+
+HELD_SHARE = 0.1
+RATE, MOMENTUM, SHIFT_PENALTY = 0.02, 0.9, 0.05
+
+
+def fitted_pair(logits: Tensor, targets: Targets, new: slice, ledger: Ledger) -> Tensor:
+    """The scale and the shift of the outputs `new`."""
+    pair, velocity, own = torch.tensor([1.0, 0.0]), torch.zeros(2), logits[:, new].flatten()
+    for _ in range(BIC_STEPS):
+        corrected = logits.clone()
+        corrected[:, new].mul_(pair[0]).add_(pair[1])
+        gradient = softmax_gradient(corrected, targets)[:, new].flatten()
+        ledger.spend(len(own))
+        slopes = torch.stack([torch.dot(gradient, own), gradient.sum() + 2 * SHIFT_PENALTY * pair[1]])
+        pair.sub_(velocity.mul_(MOMENTUM).add_(slopes.clamp_(-1, 1)), alpha=RATE)
+    return pair
+
+
+class Bic(Trainer):
+    LOSS = Distilled
+    held = 0  # of each class, during a task
+
+    def corrections(self) -> tuple[Tensor, Tensor]:
+        """The scale and the shift of each output."""
+        scale, shift = torch.ones(self.outputs), torch.zeros(self.outputs)
+        for task in range(len(self.task_starts)):
+            if (pair := self.kept.get(f"task{task}")) is not None:
+                scale[self.outputs_of(task)], shift[self.outputs_of(task)] = pair[0], pair[1]
+        return scale, shift
+
+    @property
+    def predicting_weights(self) -> Weights:
+        weights, (scale, shift) = self.trained_weights, self.corrections()
+        head = {
+            "head.weight": weights["head.weight"] * scale[:, None],
+            "head.bias": weights["head.bias"] * scale + shift,
+        }
+        return weights | head
+
+    def loss_gradient(self, logits: Tensor, targets: Targets) -> Tensor:
+        scale, shift = self.corrections()
+        return super().loss_gradient(logits.mul_(scale).add_(shift), targets).mul_(scale)
+
+    def _held_of(self, images: int) -> int:
+        return max(min(self.held, images - 1), 0)
+
+    def draw(self, images: Example, labels: list[int], count: int, ledger: Ledger) -> list[int]:
+        """A class' first examples are held out."""
+        classes, slots, below = self.memory.classes(), [], self.replay_generator.below
+        for _ in range(count):
+            size = self.memory.class_size(label := classes[below(len(classes))])
+            slots.append(self.memory.member(label, size - 1 - below(size - self._held_of(size))))
+        return slots
+
+    def learn_task(self, task: OfflineTask) -> None:
+        memory, number, old = self.memory, len(self.task_starts) - 1, self.memory.classes()
+        self.held = min(max(int(HELD_SHARE * len(memory) / len(old)), 1), BIC_MOST_HELD) if old else 0
+        slots = [
+            memory.member(label, place)
+            for label in old
+            for place in range(self._held_of(memory.class_size(label)))
+        ]
+        left, rows = Counter({label: self._held_of(size) for label, size in Counter(task.labels).items()}), []
+        for row in self.order_generator.permutation(len(task.labels)):
+            if left[task.labels[row]] and task.labels[row] >= task.earlier_classes:
+                left[task.labels[row]] -= 1
+                rows.append(row)
+        task.train(held_out=rows)
+
+        pair = torch.tensor([1.0, 0.0])
+        if slots and rows:
+            weights, ledger = self.predicting_weights, task.ledger
+            loads = ((slots, passes.stored(self, ledger)), (rows, task.images.take))
+            logits = torch.cat(
+                [passes.inferred(self, self.costs.prediction, weights, *load, ledger) for load in loads]
+            )
+            targets = self.targets(passes.labels_of(self, slots) + [task.labels[row] for row in rows])
+            pair = fitted_pair(logits, targets, self.outputs_of(number), ledger)
+        self.kept[f"task{number}"] = pair
+        task.store()

@@ -1,0 +1,17 @@
+"""Balanced softmax for incremental learning (Jodelet et al., 2021): the loss knows each class' share of a batch."""
+
+from torch import Tensor
+
+from edgecl.methods.distillation import Distilled
+from edgecl.methods.losses import Prior, Targets, softmax_gradient
+from edgecl.methods.trainer import Trainer
+
+
+class BalancedSoftmax(Distilled):
+    def plain_gradient(self, logits: Tensor, targets: Targets) -> Tensor:
+        assert targets.shift.prior is not None
+        return softmax_gradient(logits.add_(targets.shift.prior.clamp(min=Prior.FLOOR).log_()), targets)
+
+
+class Bsil(Trainer):
+    LOSS = BalancedSoftmax

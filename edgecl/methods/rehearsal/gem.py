@@ -1,0 +1,92 @@
+"""Gradient episodic memory (Lopez-Paz and Ranzato, 2017), and its averaged form (Chaudhry et al., 2019).
+
+Stored examples are not trained on. The new images' gradient is bent as little as it takes to harm none of them.
+"""
+
+from bisect import bisect_right
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from edgecl import step
+from edgecl.budget.extras.rehearsal import GEM_SWEEPS
+from edgecl.budget.limits import Ledger
+from edgecl.buffer.codecs import Example
+from edgecl.methods import passes
+from edgecl.methods.losses import Targets, softmax_gradient
+from edgecl.methods.trainer import Trainer
+from edgecl.methods.updates import Calling
+
+
+def project(gradient: Tensor, constraints: Tensor, margin: float, ledger: Ledger) -> None:
+    """In place, to the nearest vector whose product with no row of `constraints` is negative.
+
+    If it is bent at all, it takes at least `margin` of each. The dual problem is solved a row at a time.
+    """
+    count = len(constraints)
+    ledger.spend(constraints.numel())
+    products = constraints @ gradient
+    if not (products < 0).any():
+        return
+    ledger.spend((count + 1) * constraints.numel())
+    overlaps, shares = constraints @ constraints.T, torch.full((count,), margin)
+    for row in [row for row in range(count) if overlaps[row, row] > 0] * (GEM_SWEEPS if count > 1 else 1):
+        ledger.spend(count)
+        slack = (torch.dot(overlaps[row], shares) + products[row]) / overlaps[row, row]
+        shares[row] = (shares[row] - slack).clamp(min=margin)
+    gradient.addmv_(constraints.T, shares)
+
+
+class AveragedGem(Trainer):
+    def groups(self, targets: Targets) -> list[list[int]]:
+        """The rows of the replayed images, for each constraint."""
+        return [[*range(targets.new, len(targets.labels))]]
+
+    def descend(
+        self, inputs: Example, targets: Targets, update: step.Update, momentum: float, ledger: Ledger
+    ) -> None:
+        if not 0 < targets.new < len(inputs):
+            super().descend(inputs, targets, update, momentum, ledger)
+            return
+        groups = [[*range(targets.new)], *self.groups(targets)]
+        gradients = passes.new_vectors(self, len(groups))
+        for place, rows in enumerate(groups):
+            self._write_gradient(gradients[place], inputs, targets, rows, 0 if place else momentum, ledger)
+        project(gradients[0], gradients[1:], self.recipe.strength, ledger)
+        for name, gradient in passes.trained_parts(self, gradients[0]).items():
+            update.apply(name, self.weights[name], gradient)
+
+    def _write_gradient(
+        self,
+        into: Tensor,
+        inputs: Example,
+        targets: Targets,
+        rows: list[int],
+        momentum: float,
+        ledger: Ledger,
+    ) -> None:
+        """Under BatchNorm the whole batch goes through, as one task's statistics would fit no test image."""
+        if not self.costs.has_batch_norm:
+            targets = replace(targets, labels=[targets.labels[row] for row in rows])
+            inputs, rows = inputs[rows], [*range(len(rows))]
+        counted, parts = torch.zeros(len(inputs), 1), passes.trained_parts(self, into)
+        counted[rows] = len(inputs) / len(rows)
+        ledger.spend(len(inputs) * self.schedule.macs.total())
+        step.train(
+            self.schedule,
+            self.weights,
+            inputs,
+            lambda logits: softmax_gradient(logits, targets).mul_(counted),
+            Calling(lambda name, _, gradient: parts[name].copy_(gradient)),
+            momentum,
+        )
+
+
+class Gem(AveragedGem):
+    def groups(self, targets: Targets) -> list[list[int]]:
+        """One for each earlier task that was drawn. A class that returns stays with its first."""
+        tasks: dict[int, list[int]] = {}
+        for row in range(targets.new, len(targets.labels)):
+            tasks.setdefault(bisect_right(self.task_starts, targets.labels[row]), []).append(row)
+        return [*tasks.values()]

@@ -1,0 +1,50 @@
+"""iCaRL (Rebuffi et al., 2017): a sigmoid for each class, taught by the last network, and an answer by the
+nearest mean of the stored examples."""
+
+import torch
+from torch import Tensor
+
+from edgecl.methods import passes
+from edgecl.methods.losses import CrossEntropy, Targets
+from edgecl.methods.tasks import OfflineTask
+from edgecl.methods.trainer import Trainer
+from edgecl.models.weights import Weights, copied
+
+
+class Sigmoids(CrossEntropy):
+    """Summed over the classes, so that the usual step sizes suit it."""
+
+    def gradient(self, logits: Tensor, targets: Targets) -> Tensor:
+        wanted, old = torch.zeros_like(logits), len(targets.shift.old)
+        wanted[torch.arange(len(logits)), torch.tensor(targets.labels)] = 1
+        if targets.teacher is not None:
+            wanted[:, :old] = targets.teacher[:, :old].sigmoid()
+        gradient = logits.sigmoid_().sub_(wanted).div_(len(logits))
+        gradient[:, targets.classes :] = 0
+        return gradient
+
+
+class Icarl(Trainer):
+    LOSS = Sigmoids
+
+    @property
+    def predicting_weights(self) -> Weights:
+        """Among means of length 1, the nearest has the largest product with the features."""
+        if "means" not in self.kept:
+            return self.trained_weights
+        means = self.kept["means"]
+        return self.trained_weights | {"head.weight": means, "head.bias": means.new_zeros(len(means))}
+
+    def appoint_teacher(self) -> None:
+        self.teacher = copied(self.trained_weights) if self.recipe.distils else None
+
+    def learn_task(self, task: OfflineTask) -> None:
+        self.kept.pop("means", None)
+        super().learn_task(task)
+        sums, load = torch.zeros_like(self.weights["head.weight"]), passes.stored(self, task.ledger)
+        at_once = self.recipe.batch + self.recipe.replay
+        for start in range(0, len(self.memory), at_once):
+            slots = range(len(self.memory))[start : start + at_once]
+            features = passes.features(self, self.trained_weights, slots, load, task.ledger)
+            sums.index_add_(0, torch.tensor(passes.labels_of(self, slots)), passes.directions(features))
+        self.kept["means"] = passes.directions(sums)

@@ -1,0 +1,48 @@
+"""Maximally interfered retrieval (Aljundi et al., 2019): replay what the next step would hurt most."""
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from edgecl import step
+from edgecl.budget.extras.rehearsal import looked_at
+from edgecl.budget.limits import Ledger
+from edgecl.buffer.codecs import Example
+from edgecl.methods import passes
+from edgecl.methods.losses import competing, softmax_gradient
+from edgecl.methods.replay import by_example
+from edgecl.methods.trainer import Trainer
+from edgecl.methods.updates import Calling
+from edgecl.models.weights import Weights
+
+
+class Mir(Trainer):
+    def draw(self, images: Example, labels: list[int], count: int, ledger: Ledger) -> list[int]:
+        candidates = min(looked_at(self.recipe.candidates, len(images), self.recipe.batch), len(self.memory))
+        if not 0 < count < candidates:
+            return super().draw(images, labels, count, ledger)
+        slots = by_example(self.memory, candidates, self.replay_generator)
+        rise = self.losses(self.after_a_step(images, labels, ledger), slots, ledger)
+        rise.sub_(self.losses(self.weights, slots, ledger))
+        return [slots[place] for place in rise.argsort(descending=True, stable=True)[:count].tolist()]
+
+    def after_a_step(self, images: Example, labels: list[int], ledger: Ledger) -> Weights:
+        """On the new images alone. BatchNorm is as when predicting, so that the losses compare."""
+        moved, schedule, rate = dict(self.weights), self.costs.fixed_training, self.recipe.learning_rate
+
+        def move(name: str, weight: Tensor, gradient: Tensor) -> None:
+            moved[name] = weight.sub(gradient, alpha=rate)
+
+        ledger.spend(len(images) * schedule.macs.total())
+        loss = partial(softmax_gradient, targets=self.targets(labels))
+        step.train(schedule, self.weights, images, loss, Calling(move))
+        return moved
+
+    def losses(self, weights: Weights, slots: list[int], ledger: Ledger) -> Tensor:
+        labels = passes.labels_of(self, slots)
+        logits = passes.inferred(
+            self, self.costs.prediction, weights, slots, passes.stored(self, ledger), ledger
+        )
+        scores = competing(logits, self.targets(labels)).log_softmax(dim=1)
+        return scores[torch.arange(len(slots)), torch.tensor(labels)].neg_()

@@ -1,0 +1,191 @@
+"""The contract that every comparison method keeps. The other test files have each one's defining property."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from meter import Meter
+from streams import state_bytes, tasks_of
+
+import edgecl
+from edgecl.budget.admission import Admission
+from edgecl.budget.fit import fit
+from edgecl.comparisons import CHOOSERS, COMPARISONS
+from edgecl.data.streams import make_scenario
+from edgecl.evaluation.play import play
+from edgecl.export.runtime import run_onnx
+
+CASES = {name: {"method": name, "scenario": method.scenarios[-1]} for name, method in COMPARISONS.items()}
+CASES |= {name: {"method": name} for name in ("mir", "aser", "gem")}
+CASES |= {f"{name}, no task id": {"method": name} for name in ("gating", "condconv", "rmn")}
+CASES |= {f"select {name}": {"method": "replay", "select": name} for name in CHOOSERS}
+CASES |= {
+    "ewc, an anchor a task": CASES["ewc"] | {"merge": False},
+    "hat with sync": CASES["hat"] | {"sync": 0.1, "sync_over": "channels"},
+    "select gss, raw, offline": {"method": "dpncl", "select": "gss", "store": "raw", "epochs": 2, "candidates": 10},
+}
+SHAPE = (3, 12, 10)
+NETWORKS = [{"model": "compact", "width": 6}, {"model": "mlp", "width": 24}]
+OTHERS = ["reduced-resnet18", "resnet32", "convnet", "compact-max", "resnet18"]
+
+every_method = pytest.mark.parametrize("name", CASES)
+both_networks = pytest.mark.parametrize("network", NETWORKS, ids=["compact", "mlp"])
+
+
+def recipe_for(name, network):
+    short = {"epochs": 1} if name in COMPARISONS and COMPARISONS[name].offline else {}
+    return network | {"batch": 4, "max_tasks": 3, "candidates": 12, "momentum": 0.5} | short | CASES[name]
+
+
+def teach(learner, images, labels):
+    if learner._trainer.recipe.needs_tasks:
+        learner.learn_task(images, labels)
+    else:
+        order = np.random.default_rng(0).permutation(len(labels))
+        learner.learn(images[order], np.array(labels)[order])
+
+
+@every_method
+def test_it_learns_with_its_defaults(name, fashion):
+    recipe = {"model": "mlp"} | {key: value for key, value in CASES[name].items() if key != "candidates"}
+    by_task = recipe.get("scenario") == "task"
+    scenario = make_scenario(fashion, kind=recipe.get("scenario", "class"), per_class=60, test_per_class=30)
+    learner = edgecl.Learner(fashion.shape, recipe=recipe, limits=edgecl.Limits(buffer="30KB"))
+    accuracies = play(learner, scenario, bool(learner._trainer.recipe.needs_tasks))[-1].accuracies
+    assert np.mean(accuracies) > (0.85 if by_task else 0.35)  # finetune has 0.2 among all classes
+
+
+@every_method
+@both_networks
+def test_it_resumes_bit_for_bit_and_its_head_and_tasks_may_grow(name, network, tmp_path):
+    recipe, limits = recipe_for(name, network) | {"max_tasks": 2}, edgecl.Limits(buffer="3KB")
+    unbroken, resumed = (edgecl.Learner(SHAPE, 2, recipe=recipe, limits=limits) for _ in range(2))
+    for task in tasks_of(SHAPE, tasks=3, per_class=7):
+        teach(unbroken, *task)
+        teach(resumed, *task)
+        resumed.save(tmp_path / "paused.ecl")
+        resumed = edgecl.load(tmp_path / "paused.ecl")
+    assert state_bytes(unbroken, tmp_path) == state_bytes(resumed, tmp_path)
+
+
+def check_under_meter(recipe, limits, tasks):
+    warm = edgecl.Learner(SHAPE, 6, limits=limits, recipe=recipe)
+    for task in tasks:  # so that imports and caches of Python objects are not measured
+        teach(warm, *task)
+    asked = {"task": 0} if recipe.get("scenario") == "task" else {}
+    with Meter():
+        warm.predict(task[0][:1], **asked)
+    del warm
+    with Meter() as meter:
+        learner, received = edgecl.Learner(SHAPE, 6, limits=limits, recipe=recipe), 0
+        meter.macs = 0  # making the JPEG header
+        meter.start_peak()
+        for images, labels in tasks:
+            if learner._trainer.recipe.needs_tasks:
+                learner.learn_task(images, labels)
+            else:
+                learner.learn(images, labels)
+                learner.flush()
+            received += len(images)
+            assert meter.macs == learner.usage().macs_total <= received * limits.macs_per_image
+        learner.predict(images, **({"task": 2} if asked else {}))
+    buffer_bytes = sum(part.store.array.nbytes for part in learner._trainer.memory.parts)
+    assert buffer_bytes <= limits.buffer_bytes
+    assert meter.peak_bytes - buffer_bytes <= learner.usage().ram_bytes <= limits.ram_bytes
+    assert learner.usage().ram_bytes < 1.6 * (meter.peak_bytes - buffer_bytes)
+    return learner
+
+
+@every_method
+@both_networks
+def test_it_keeps_the_tightest_limits_under_the_meter_and_counts_what_it_keeps(name, network):
+    recipe, tasks = recipe_for(name, network | {"width": 2 * network["width"]}), tasks_of(SHAPE, 3, per_class=5)
+    costs = fit(recipe, SHAPE, 6, edgecl.Limits(buffer="2KB"))
+    macs = costs.macs_per_image
+    try:
+        Admission(costs, edgecl.Limits(buffer="2KB", macs=macs)).check_run([task[1] for task in tasks], False)
+    except edgecl.DoesNotFit as refusal:
+        macs = refusal.needed["macs"]
+    learner = check_under_meter(recipe, edgecl.Limits(buffer="2KB", ram=costs.ram_bytes, macs=macs), tasks)
+    assert learner._trainer.images_trained >= 25
+    state = learner._state()
+    arrays = [array for part in ("weights", "average", "method") for array in state.get(part, {}).values()]
+    teacher = learner._trainer.costs.weight_bytes * learner._trainer.recipe.distils
+    assert learner.usage().model_bits == 8 * (teacher + sum(getattr(array, "nbytes", 0) for array in arrays))
+
+
+@every_method
+def test_its_onnx_files_agree_with_it_on_every_network(name, tmp_path):
+    other = OTHERS[list(CASES).index(name) % len(OTHERS)].replace("convnet", "resnet32" if "sync" in name else "convnet")
+    for network in (*NETWORKS, {"model": other, "width": 2}):
+        learner = edgecl.Learner(SHAPE, 6, recipe=recipe_for(name, network), limits=edgecl.Limits(buffer="3KB"))
+        for images, labels in tasks_of(SHAPE, tasks=3, per_class=6):
+            teach(learner, images, labels)
+        for task in [None, *([0, 2] if learner.recipe["scenario"] == "task" else [])]:
+            edgecl.export_onnx(learner, path := tmp_path / "model.onnx", task=task)
+            onnx.checker.check_model(path, full_check=True)
+            expected = np.concatenate([*learner._logits(images, task)])
+            assert expected.shape[1] == (6 if task is None else 2)
+            np.testing.assert_allclose(run_onnx(path.read_bytes(), images, 4), expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", COMPARISONS)
+def test_a_scenario_that_it_does_not_suit_is_refused_with_the_reason(name, cli):
+    method = COMPARISONS[name]
+    for scenario in ("class", "domain", "task"):
+        options = ("profile", "--model", "compact", "--method", name, "--scenario", scenario)
+        if scenario in method.scenarios:
+            assert "FITS" in cli(*options)
+        else:
+            assert method.because in cli(*options, status=2)
+            assert method.because
+
+
+def test_what_does_not_go_together_is_refused(cli, tmp_path):
+    for options, cause in {
+        "--method mir --set frozen=2": "no frozen blocks",
+        "--select gss --store composite+raw": "real images",
+        "--method packnet --scenario task --set average=100": "average must be 0",
+        "--method ewc --set sync=1": "sync is for",
+        "--method sync --model convnet": "pooled features",
+        "--method bsil --set prior=on": "loss of its own",
+    }.items():
+        assert cause in cli("profile", *options.split(), status=2)
+    for options in ("--method mir", "--select gss"):
+        assert "cannot run this recipe" in cli("simulate", *options.split(), "--out", tmp_path, status=2)
+
+
+def test_a_task_too_many_for_the_ram_is_refused_and_changes_nothing(tmp_path):
+    recipe = recipe_for("pnn", NETWORKS[0]) | {"max_tasks": 2}
+    learner, tasks = edgecl.Learner(SHAPE, 6, recipe=recipe, limits=edgecl.Limits(ram="1MiB")), tasks_of(SHAPE, 3)
+    for task in tasks[:2]:
+        learner.learn_task(*task)
+    before = state_bytes(learner, tmp_path)
+    with pytest.raises(edgecl.DoesNotFit) as refusal:
+        learner.learn_task(*tasks[2])
+    assert (refusal.value.needed, state_bytes(learner, tmp_path)) == ({"max_tasks": 3}, before)
+
+
+@pytest.mark.parametrize("options", ["--method hat --scenario task", "--method icarl", "--method gating"])
+def test_run_reports_what_it_keeps(options, cli, small_npz, tmp_path):
+    said = cli("run", small_npz, "--model", "mlp", *options.split(), "--rehearse", "--out", tmp_path, "--json")
+    report = json.loads(said)
+    assert (report["metrics"]["MS"] < 1) == ("icarl" not in options)
+    assert report["metrics"]["CE"] < 1
+    assert (report["metrics"]["BWT"] == 0) == ("task" in options)
+    int8 = ("export", tmp_path / "learner.ecl", "--to", "onnx-int8", "--calibrate", small_npz, "--out", tmp_path / "8")
+    if "hat" in options:
+        assert "--task N" in cli(*int8, status=2)
+        assert "2 classes" in cli(*int8, "--task", 1)
+
+
+def test_a_method_loads_only_when_it_is_named(tmp_path):
+    program = "import edgecl, sys; edgecl.Learner(model='mlp', recipe={'method': sys.argv[1]}); print(*sys.modules)"
+    for method, expected in (("replay", set()), ("mir", {"edgecl.methods.rehearsal.mir"})):
+        loaded = subprocess.run([sys.executable, "-c", program, method], capture_output=True, text=True).stdout
+        families = ("edgecl.methods.rehearsal.", "edgecl.methods.regularisation", "edgecl.isolation")
+        assert "edgecl.learner" in loaded
+        assert {module for module in loaded.split() if module.startswith(families)} == expected
