@@ -15,6 +15,7 @@ from bench.firmware import C_SPEED, FIRMWARE, INSTRUCTIONS
 from bench.forgetting import TABLE_4
 from bench.int8 import INT8
 from bench.known import BASE, FEW, SIZES
+from bench.methods import CLASS_SCENARIO, TASK_SCENARIO
 from bench.recipes import ABLATION, LADDER, QUALITY
 from bench.shares import SHARES
 from bench.speed import SPEED, STARTUP
@@ -46,6 +47,8 @@ TABLES = {
     "few": FEW,
     "base": BASE,
     "pretrained-sizes": SIZES,
+    "methods-class": CLASS_SCENARIO,
+    "methods-task": TASK_SCENARIO,
     "int8": INT8,
     "firmware": FIRMWARE,
     "c-speed": C_SPEED,

@@ -177,12 +177,13 @@ class Costs:
         index = INDEX_BYTES_PER_SLOT * self.composition.classes if self.composition else 0
         vectors = recipe.prior + (recipe.method == "dpncl") + 2 * recipe.offline  # of a value a class
         whitening = FLOAT_BYTES * self._patch_values**2 + (self.whitened.stored_bytes if self.whitened else 0)
+        small = SMALL_ARRAYS_BYTES * (1 + bool(self.extras))
         return self._model(recipe.max_tasks) | {
             "the method's working copies": sum(extra.held_bytes() for extra in self.extras),
             "momentum": self.momentum_bytes,
             "buffer index and caches": index + (self.sizing.cache_bytes if self.sizing else 0),
             "waiting images": 0 if recipe.offline else recipe.batch * self.image_bytes,
-            "small arrays": SMALL_ARRAYS_BYTES + vectors * self.layers[-1].output_bytes + whitening,
+            "small arrays": small + vectors * self.layers[-1].output_bytes + whitening,
         }
 
     @cached_property

@@ -73,14 +73,14 @@ class Piggyback(Isolated):
 
 
 class PackNet(Isolated):
-    PHASES, FLOATS, MASKS = 2, 1, 1
+    PHASES, FLOATS, MASKS, TEMPORARIES = 2, 1, 1, 1
 
     def mask_bytes(self, tasks: int) -> int:
         return self.bit_a_weight() * tasks.bit_length()
 
 
 class Cpg(PackNet):
-    PHASES, EFFORT, FLOATS, MASKS = 1 + CPG_GROWTHS + CPG_STAGES, 2.0, 4, 3
+    PHASES, EFFORT, FLOATS, MASKS, TEMPORARIES = 1 + CPG_GROWTHS + CPG_STAGES, 2.0, 4, 3, 2
 
     def mask_bytes(self, tasks: int) -> int:
         return super().mask_bytes(tasks) + self.bit_a_weight() * max(tasks - 1, 0) + FLOAT_BYTES * bool(tasks)

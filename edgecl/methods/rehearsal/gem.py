@@ -30,7 +30,7 @@ def project(gradient: Tensor, constraints: Tensor, margin: float, ledger: Ledger
     if not (products < 0).any():
         return
     ledger.spend((count + 1) * constraints.numel())
-    overlaps, shares = constraints @ constraints.T, torch.full((count,), margin)
+    overlaps, shares = constraints @ constraints.T, products.new_full((count,), margin)
     for row in [row for row in range(count) if overlaps[row, row] > 0] * (GEM_SWEEPS if count > 1 else 1):
         ledger.spend(count)
         slack = (torch.dot(overlaps[row], shares) + products[row]) / overlaps[row, row]

@@ -22,7 +22,7 @@ from edgecl.methods.choosing import BatchChooser, exemplars_of
 from edgecl.methods.replay import by_example
 from edgecl.methods.trainer import Trainer
 
-FIRST_SCORE = 0.1
+UNSCORED = 0.1  # for the first batch, and for one whose MACs are lacking
 STEPS = 2**20  # of a probability
 
 
@@ -31,13 +31,13 @@ class Gss(BatchChooser):
         self, trainer: Trainer, records: list[bytes], images: Example, labels: list[int], ledger: Ledger
     ) -> None:
         store = (exemplars := exemplars_of(trainer)).store
-        if ledger.credit < costs.Gss(trainer.costs).batch_macs(len(records)):
-            return
-        others, (own,) = _stored_gradients(trainer, ledger), passes.new_vectors(trainer, 1)
+        paid_for = ledger.credit >= costs.Gss(trainer.costs).batch_macs(len(records))
+        others = _stored_gradients(trainer, ledger) if paid_for else torch.empty(0)
+        own = passes.new_vectors(trainer, 1)[0]
 
         def score(rows: slice) -> float:
             if not len(others):
-                return FIRST_SCORE
+                return UNSCORED
             passes.write_gradient(trainer, own, images[rows], labels[rows], ledger)
             ledger.spend(others.numel())
             return float((others @ _normalised(own, ledger)).max().nan_to_num(1).clamp(-1, 1))
