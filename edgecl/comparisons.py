@@ -43,8 +43,8 @@ def _regulariser(place: str, **defaults: Any) -> Method:
 
 
 def _isolation(place: str, finds_task: bool = False, **defaults: Any) -> Method:
-    suits = (("class", "task"), OWN_OUTPUTS) if finds_task else (("task",), TOLD_THE_TASK)
-    return Method("isolation", place, *suits, {"epochs": 4, "average": 0} | defaults)
+    scenarios, because = (("class", "task"), OWN_OUTPUTS) if finds_task else (("task",), TOLD_THE_TASK)
+    return Method("isolation", place, scenarios, because, {"epochs": 4, "average": 0} | defaults)
 
 
 COMPARISONS = {

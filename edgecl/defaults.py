@@ -199,7 +199,7 @@ def _comparison_faults(recipe: Recipe) -> Iterator[str]:
         yield f"method {method} is for the {suited} scenario, and not {recipe.scenario}: {comparison.because}"
     chooses = recipe.rehearses and recipe.select in CHOOSERS
     if (comparison or chooses) and (recipe.frozen or recipe.retrain or recipe.store not in ("raw", "jpeg")):
-        yield f"{named} runs the whole network on real images, so it has no frozen blocks, retraining or composites"
+        yield f"{named} runs the whole network on real images: no frozen blocks, retraining or composites"
     if comparison and recipe.prior and method not in ("mir", "aser"):
         yield f"method {method} has a loss of its own, so prior must be off"
     if recipe.whiten and (recipe.compares_offline or method == "agem"):

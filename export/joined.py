@@ -1,5 +1,7 @@
 """The networks of an isolation method's tasks as one graph, which computes `Isolated.logits`."""
 
+from typing import Any
+
 import numpy as np
 import onnx
 from onnx import compose, helper, numpy_helper
@@ -42,5 +44,5 @@ def joined(models: list[onnx.ModelProto], outputs: list[int]) -> onnx.ModelProto
     return whole
 
 
-def _width(model: onnx.ModelProto) -> onnx.TensorShapeProto.Dimension:
+def _width(model: onnx.ModelProto) -> Any:
     return model.graph.output[0].type.tensor_type.shape.dim[1]

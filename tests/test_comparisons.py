@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -33,6 +34,7 @@ CASES |= {
         "candidates": 10,
     },
 }
+RELEASED = Path(__file__).parent / "states/methods"
 SHAPE = (3, 12, 10)
 NETWORKS = [{"model": "compact", "width": 6}, {"model": "mlp", "width": 24}]
 OTHERS = ["reduced-resnet18", "resnet32", "convnet", "compact-max", "resnet18"]
@@ -207,6 +209,15 @@ def test_run_reports_what_it_keeps(options, cli, small_npz, tmp_path):
     if "hat" in options:
         assert "--task N" in cli(*int8, status=2)
         assert "2 classes" in cli(*int8, "--task", 1)
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("*.ecl")), ids=lambda path: path.stem)
+def test_a_released_state_answers_as_it_did_and_learns_on(path):
+    """The files never change."""
+    learner, known = edgecl.load(path), np.load(RELEASED / "logits.npz")
+    np.testing.assert_allclose(next(learner._logits(known["images"])), known[path.stem], atol=1e-5)
+    teach(learner, *tasks_of((1, 4, 4), tasks=3)[2])
+    assert learner.classes[-2:] in ([4, 5], [5, 4])
 
 
 def test_a_method_loads_only_when_it_is_named(tmp_path):

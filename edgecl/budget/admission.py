@@ -96,7 +96,8 @@ class Admission:
             )
         if recipe.grows_with_tasks and self.tasks >= recipe.max_tasks and self.limits.ram_bytes is not None:
             raise DoesNotFit(
-                f"this needs max_tasks of at least {self.tasks + 1}, and the RAM was planned for {recipe.max_tasks}",
+                f"this needs max_tasks of at least {self.tasks + 1}, "
+                f"and the RAM was planned for {recipe.max_tasks}",
                 {"max_tasks": self.tasks + 1},
             )
         self._check_classes(len(self.known) + len(fresh))

@@ -1,7 +1,6 @@
-"""Conditionally parameterised convolutions for continual learning: each task adds an expert to each layer, and a
-router that mixes all experts so far for each image. Without a task, the largest logit of any wins.
+"""CondConv: each task adds an expert to each layer, and a router that mixes those so far for each image.
 
-models/branches.py has the layers.
+Without a task, the largest logit of any wins. models/branches.py has the layers.
 """
 
 from collections.abc import Iterable

@@ -1,7 +1,7 @@
-"""Compacting, picking and growing (Hung et al., 2019).
+"""Compacting, picking and growing.
 
-A task picks among the older weights as Piggyback does, and trains the free ones. It takes more of the network's
-width if it misses `goal` on held-out images, and is then pruned for as long as it still meets it.
+A task picks among the older weights as Piggyback does, and trains the free ones. It takes more of the
+network's width if it misses `goal` on held-out images, and is then pruned for as long as it still meets it.
 """
 
 from itertools import islice

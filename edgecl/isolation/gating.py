@@ -1,4 +1,4 @@
-"""Conditional channel gating (Abati et al., 2020): a task's gates choose units for each image, and the units
+"""Conditional channel gating: a task's gates choose units for each image, and the units
 that it used are frozen. Without a task, a classifier over all tasks' features finds it."""
 
 from bisect import bisect_right

@@ -1,4 +1,4 @@
-"""Hard attention to the task (Serra et al., 2018): each task learns a gate for each unit, and few are to be open."""
+"""Hard attention to the task (Serra et al., 2018): a task learns a gate for each unit, and opens few."""
 
 import torch
 from torch import Tensor

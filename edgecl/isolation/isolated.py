@@ -74,7 +74,7 @@ class Isolated(Trainer):
         return replace(super().targets(labels), task_starts=self.task_starts)
 
     def votes_of(self, task: int) -> Weights:
-        """More outputs for a task's head, one for each task. Their sums over the networks choose among those."""
+        """More outputs for its head, one for each task. Their sums over the networks choose the task."""
         return {}
 
     def network(self, task: int) -> tuple[Layers, Weights]:
@@ -95,10 +95,8 @@ class Isolated(Trainer):
             parts.append(step.infer(prediction_schedule(layers), weights, pixels))
             del weights
         if self.votes_of(0):
-            votes, parts = (
-                sum(part[:, -len(parts) :] for part in parts),
-                [part[:, : -len(parts)] for part in parts],
-            )
+            votes = np.sum([part[:, -len(parts) :] for part in parts], axis=0)
+            parts = [part[:, : -len(parts)] for part in parts]
             parts = [
                 part - part.max(axis=1, keepdims=True) + votes[:, [place]] for place, part in enumerate(parts)
             ]

@@ -1,4 +1,4 @@
-"""PackNet (Mallya and Lazebnik, 2018): a task trains the free weights, keeps the largest, and frees the rest."""
+"""PackNet (Mallya and Lazebnik, 2018): a task trains the free weights, and keeps the largest."""
 
 from torch import Tensor
 

@@ -1,5 +1,8 @@
-"""Relevance mapping networks (Kaushik et al., 2021): a task learns a mask together with the weights, and those
-that it selects are frozen. Without a task, the largest logit of any wins, as each is taught to give 0 for noise."""
+"""Relevance mapping networks: a task learns a mask together with the weights.
+
+Those that it selects are frozen. Without a task, the largest logit of any wins, so each network is taught to
+give 0 for noise.
+"""
 
 from dataclasses import replace
 

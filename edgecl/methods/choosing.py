@@ -1,4 +1,4 @@
-"""How images get into the buffer. The selections that run the network are subclasses, in methods/rehearsal."""
+"""How images get into the buffer. The selections that run the network are in methods/rehearsal."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class Chooser:
         ledger: Ledger,
         cap: int = 0,
     ) -> None:
-        """A batch that has been through the codec. A class that has `cap` examples gets no more; 0 is no cap."""
+        """A batch that has been through the codec. A class that has `cap` examples, if not 0, gets no more."""
         for payload, image, label in zip(payloads, images, labels, strict=False):
             if payload is not None and not 0 < cap <= trainer.memory.class_size(label):
                 exemplars_of(trainer).offer(payload, image, label, ledger)

@@ -114,10 +114,12 @@ class OfflineTask:
         held_out: Collection[int] = (),
         before_step: Callable[[float], None] | None = None,
     ) -> None:
-        """For this `share` of the task's batches, on all rows but some. `before_step` is told the epochs so far."""
+        """For this `share` of the task's batches. `before_step` is told the epochs so far."""
         trainer, recipe, plan = self.trainer, self.trainer.recipe, self.plan
-        rows = chain.from_iterable(trainer.order_generator.permutation(len(self.labels)) for _ in count())
-        rows = filterfalse(set(held_out).__contains__, rows)
+        every_row = chain.from_iterable(
+            trainer.order_generator.permutation(len(self.labels)) for _ in count()
+        )
+        rows = filterfalse(set(held_out).__contains__, every_row)
         shift, batches = self._shift(), ceil(share * plan.batches)
         rate = recipe.base_rate if self.base else recipe.learning_rate
         # BatchNorm's statistics must catch up with the weights within a short task too.

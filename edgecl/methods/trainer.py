@@ -44,8 +44,8 @@ if TYPE_CHECKING:
 class Trainer:
     """Learns from batches whose labels are output numbers. `Learner` does the naming and the batching.
 
-    A comparison method is a subclass. It overrides some of `LOSS`, `draw`, `update`, `descend`, `learn_task` and
-    the weights that train or predict, and has its lasting tensors in `kept`.
+    A comparison method is a subclass. It overrides some of `LOSS`, `draw`, `update`, `descend`, `learn_task`
+    and the weights that train or predict, and has its lasting tensors in `kept`.
     """
 
     LOSS: type[CrossEntropy] = CrossEntropy

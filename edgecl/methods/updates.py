@@ -38,7 +38,7 @@ class Sgd:
     whitening: Whitening | None = None
 
     def apply(self, name: str, weight: Tensor, gradient: Tensor, free: Tensor | None = None) -> None:
-        """Where `free` is false, the weight stays: its move is masked, since decay and momentum would move it."""
+        """`free` masks the move, and not the gradient, since decay and momentum move a weight too."""
         if self.whitening and name == self.whitening.name:
             gradient = self.whitening.of(gradient)
         if self.weight_decay:

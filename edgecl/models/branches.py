@@ -100,7 +100,7 @@ def progressive(layers: Layers, task: int) -> Layers:
 
 @lru_cache(maxsize=64)
 def with_experts(layers: Layers, task: int) -> Layers:
-    """Each matrix is a sum of one expert for each task so far, weighted by a router that looks at the image."""
+    """Each matrix is a sum of one expert for each task so far, weighted by a router for each image."""
     net = _Branches(layers)
     for layer in layers:
         if layer not in matrices(layers):

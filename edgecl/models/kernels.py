@@ -291,7 +291,7 @@ class Scale(Kernel):
 class Switch(Kernel):
     """In training, `noise` (N, C, 1, 1) is added to the logits, and the gradient is that of a sigmoid.
 
-    `pressure` is the loss for each open switch, and `firing` follows how often each is open without the noise.
+    `pressure` is the loss for each open switch, and `firing` follows how often each is open without noise.
     """
 
     TEMPERATURE, MEMORY = 2 / 3, 0.9

@@ -1,4 +1,4 @@
-"""What a comparison method needs beyond the plain step. Each has a subclass of Extra, in its family's file."""
+"""What a comparison method needs beyond the plain step. Each has an Extra in its family's file."""
 
 from math import prod
 from typing import TYPE_CHECKING

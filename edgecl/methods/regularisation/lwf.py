@@ -10,7 +10,7 @@ from edgecl.methods.trainer import Trainer
 
 class Unchanged(Distilled):
     def gradient(self, logits: Tensor, targets: Targets) -> Tensor:
-        """The task's classes compete among themselves, or the old ones, with no images, would be pushed down."""
+        """The task's classes compete alone, or the old ones, with no images, would be pushed down."""
         assert targets.shift.prior is not None
         asked = None if targets.teacher is None else self.asked(logits, targets.teacher, targets)
         gradient = softmax_gradient(logits.masked_fill_(targets.shift.prior == 0, -torch.inf), targets)

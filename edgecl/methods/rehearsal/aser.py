@@ -36,10 +36,11 @@ class _Seen:
     def __init__(
         self, trainer: Trainer, slots: list[int], images: Example, labels: list[int], ledger: Ledger
     ):
-        loads = ((slots, passes.stored(trainer, ledger)), (range(len(images)), lambda rows: images[[*rows]]))
-        self.features = torch.cat(
-            [passes.features(trainer, trainer.weights, *load, ledger) for load in loads]
+        old = passes.features(trainer, trainer.weights, slots, passes.stored(trainer, ledger), ledger)
+        new = passes.features(
+            trainer, trainer.weights, range(len(images)), lambda rows: images[[*rows]], ledger
         )
+        self.features = torch.cat([old, new])
         self.labels, self.ledger = torch.tensor(passes.labels_of(trainer, slots) + labels), ledger
 
     def values(self, points: Sequence[int], candidates: Sequence[int]) -> Tensor:

@@ -1,4 +1,4 @@
-"""Balanced softmax for incremental learning (Jodelet et al., 2021): the loss knows each class' share of a batch."""
+"""Balanced softmax (Jodelet et al., 2021): the loss knows each class' share of a batch."""
 
 from torch import Tensor
 

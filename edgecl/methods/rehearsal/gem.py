@@ -1,6 +1,6 @@
 """Gradient episodic memory (Lopez-Paz and Ranzato, 2017), and its averaged form (Chaudhry et al., 2019).
 
-Stored examples are not trained on. The new images' gradient is bent as little as it takes to harm none of them.
+Stored examples are not trained on. The new images' gradient is bent as little as it takes to harm none.
 """
 
 from bisect import bisect_right

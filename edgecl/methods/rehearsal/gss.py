@@ -1,7 +1,7 @@
 """Greedy gradient-based sample selection (Aljundi et al., 2019): keep examples whose gradients disagree.
 
-An example's score is its gradient's largest cosine with those of some stored batches. It is the last four bytes
-of its record.
+An example's score is its gradient's largest cosine with those of some stored batches. It is the last four
+bytes of its record.
 """
 
 import struct
