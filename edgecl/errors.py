@@ -27,6 +27,10 @@ class FirmwareFault(RuntimeError):
     """The exported C did not build, stopped, or broke one of its promises in the simulator."""
 
 
+class RunsFailed(RuntimeError):
+    """Some runs of a sweep have no result. The others' were written."""
+
+
 def whole_number(name: str, value: object, lowest: int, highest: int) -> int:
     """`value` as an int, or an InputError that names it."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not lowest <= int(value) <= highest:

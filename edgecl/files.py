@@ -4,15 +4,19 @@ import os
 import re
 import secrets
 import shutil
+import sys
 import tomllib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import charset_normalizer
 
 from edgecl.errors import InputError
 
 LARGEST_TOML_BYTES = 1_000_000
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # as editors and spreadsheets save text
 WEIGHTS_ENDINGS = (".safetensors", ".pth", ".pt", ".bin")
 
 
@@ -32,10 +36,12 @@ def read_text(path: Path, what: str, largest: int) -> str:
     with blamed_on(path):
         if path.stat().st_size > largest:
             raise InputError(f"{what} may have at most {largest:,} bytes")
-        try:
-            return path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise InputError("not UTF-8 text; save it as UTF-8") from error
+        text = charset_normalizer.from_path(
+            path, cp_isolation=ENCODINGS, threshold=1, preemptive_behaviour=False
+        ).best()
+        if text is None:
+            raise InputError("not text; save it as UTF-8")
+        return str(text)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -79,6 +85,28 @@ def check_writable(path: Path) -> None:
 def check_is_not(out: Path, source: Path | None, name: str) -> None:
     if source and source.exists() and out.exists() and out.samefile(source):
         raise InputError(f"--out: {out} is {name} itself, which would be lost")
+
+
+@contextmanager
+def held_for_change(path: Path) -> Iterator[None]:
+    """Another command that would change this file waits its turn, and then starts from the result."""
+    from filelock import FileLock, Timeout
+
+    check_writable(path)
+    target = path.resolve()
+    lock = FileLock(target.with_name(f".{target.name[:200]}.lock"))
+    with blamed_on(path):
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            print(f"Waiting for another command to finish with {path}", file=sys.stderr)
+            lock.acquire()
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # a waiting command sees that it is gone, and makes another
+            Path(lock.lock_file).unlink()
+        lock.release()
 
 
 def write_files(contents: Mapping[Path, bytes]) -> None:

@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from math import ceil
+from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +17,13 @@ from edgecl.budget.fit import fit
 from edgecl.budget.limits import Ledger, Limits
 from edgecl.budget.stored import stored_costs
 from edgecl.budget.tasks import TaskSize, plan_task
+from edgecl.data.card import card_image, card_png, preprocessing
 from edgecl.data.images import Images
 from edgecl.data.labels import Label, checked_labels
+from edgecl.editing import remove_output
 from edgecl.errors import InputError, whole_number
 from edgecl.files import weights_name, write_files
+from edgecl.health import warnings_about
 from edgecl.interrupts import interrupts_held
 from edgecl.methods.tasks import OfflineTask, Session, open_session
 from edgecl.methods.trainer import trainer_for
@@ -264,14 +268,60 @@ class Learner:
         if outputs:
             self._trainer.learn(self._waiting[: len(outputs)], outputs)
 
-    def predict(self, images: Any, task: int | None = None) -> list[Label]:
-        """The most likely label of each image, among those seen so far.
+    @overload
+    def predict(self, images: Any, task: int | None = None) -> list[Label]: ...
+
+    @overload
+    def predict(
+        self, images: Any, task: int | None = None, *, min_confidence: float
+    ) -> list[Label | None]: ...
+
+    def predict(self, images: Any, task: int | None = None, *, min_confidence: float = 0) -> Any:
+        """The most likely label of each image, among those seen so far, or None if it is less sure than asked.
 
         In the task scenario it is among those of one `task`, counted from 0.
         """
-        task = self._chosen_task(task)
-        classes = self._classes_of(task)
-        return [classes[place] for logits in self._logits(images, task) for place in logits.argmax(axis=1)]
+        if (
+            isinstance(min_confidence, bool)
+            or not isinstance(min_confidence, Real)
+            or not 0 <= min_confidence <= 1
+        ):
+            raise InputError(f"min_confidence must be a number from 0 to 1, not {min_confidence!r}")
+        return [label if sure >= min_confidence else None for label, sure in self._answers(images, task)]
+
+    def _answers(self, images: Any, task: int | None) -> Iterator[tuple[Label, float]]:
+        """With the softmax's confidence."""
+        classes = self._classes_of(task := self._chosen_task(task))
+        for logits in self._logits(images, task):
+            for row in logits:
+                yield classes[row.argmax()], float(1 / np.exp(row - row.max()).sum())
+
+    def warnings(self) -> list[str]:
+        """Whether it has diverged, or answers one class for nearly all that its buffer holds."""
+        return warnings_about(self)
+
+    def rename_class(self, label: Label, new: Label) -> None:
+        label, new = checked_labels([self._known(label), new], 2, self._names)
+        if new != label and new in self._names:
+            raise InputError(f"there is a class {new!r} already")
+        self._names = [new if name == label else name for name in self._names]
+        self._outputs = {new if name == label else name: output for name, output in self._outputs.items()}
+
+    def remove_class(self, label: Label) -> None:
+        """Frees its output and its stored images. What it taught the other layers stays."""
+        label, edited = self._known(label), self
+        while label in edited._names:  # in the task scenario, several tasks may have it
+            remove_output(state := edited._state(), edited._trainer, edited._names.index(label))
+            edited = learner_from(state)
+        vars(self).update(vars(edited))
+
+    def _known(self, label: Label) -> Label:
+        (label,) = checked_labels([label], 1, [])
+        if label not in self._names:
+            raise InputError(
+                f"{label!r} is not a class; the classes are {', '.join(map(str, self._names[:20]))}"
+            )
+        return label
 
     def _classes_of(self, task: int | None) -> list[Label]:
         return self.classes if task is None else self._names[self._trainer.outputs_of(task)]
@@ -318,7 +368,14 @@ class Learner:
 
     def _encoded(self) -> bytes:
         self._check_finite()  # a diverged learner must not replace the last good file
-        return encode_state(self._state())
+        photo = np.frombuffer(card_png(self.input_shape), np.uint8)
+        photos = preprocessing(self.input_shape) | {"test_photo": photo, "test_logits": self._card_logits()}
+        return encode_state(self._state() | {"photos": photos})
+
+    def _card_logits(self, task: int | None = None) -> NDArray[np.float32]:
+        if not self._names:
+            return np.empty(0, np.float32)
+        return np.array(next(self._logits(card_image(self.input_shape)[None], task))[0])
 
     def _check_finite(self) -> None:
         trainer = self._trainer

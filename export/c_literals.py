@@ -18,7 +18,10 @@ def literal(value: Any) -> str:
         return value
     if isinstance(value, str):
         # Octal escapes end after three digits, and leave no quote, backslash or trigraph.
-        plain = (chr(byte) if bytes([byte]).isalnum() else f"\\{byte:03o}" for byte in value.encode())
+        plain = (
+            chr(byte) if bytes([byte]).isalnum() or byte in b" ,.:+'" else f"\\{byte:03o}"
+            for byte in value.encode()
+        )
         return f'"{"".join(plain)}"'
     if isinstance(value, dict):
         return "{" + ", ".join(f".{name} = {literal(entry)}" for name, entry in value.items()) + "}"
@@ -31,6 +34,13 @@ def array(kind: str, name: str, entries: list[Any]) -> str:
     rows = (textwrap.fill(literal(entry), 106, break_long_words=False) for entry in entries)
     body = textwrap.indent(",\n".join(rows), "    ")
     return f"static const {kind} {name}[] = {{\n{body}\n}};\n"
+
+
+def numbers(kind: str, name: str, values: list[Any]) -> str:
+    rows = textwrap.fill(
+        ", ".join(map(literal, values)), 110, initial_indent="    ", subsequent_indent="    "
+    )
+    return f"static const {kind} {name}[] = {{\n{rows}\n}};\n"
 
 
 def blob(kind: str, name: str, content: bytes) -> str:

@@ -1,5 +1,6 @@
 """The folder that goes into a firmware project: the library, one learner's tables, and their sizes."""
 
+import io
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,9 +9,12 @@ from edgecl.budget.arena import LARGEST_ARENA_BYTES, STACK_BYTES, Arena, check_r
 from edgecl.budget.devices import SECTOR_BYTES, Device, arena_on, flash_needed, too_little_flash
 from edgecl.budget.plans import c_plans
 from edgecl.budget.units import BINARY, show
+from edgecl.data.card import card_image, card_photo, preprocessing
 from edgecl.errors import DoesNotFit, InputError
+from edgecl.export.c_literals import literal, numbers
 from edgecl.export.c_tables import model_source
 from edgecl.export.checkpoint import with_outputs
+from edgecl.export.labels import device_labels
 from edgecl.learner import Learner, learner_from
 
 LIBRARY = Path(__file__).parent / "c"
@@ -45,6 +49,14 @@ HEADER = """\
 #define EDGECL_FLASH_BYTES(sector) \\
     (2u * (sector) * (EDGECL_SECTORS_FOR({checkpoint}u, sector) + EDGECL_SECTORS_FOR({journal}u, sector)))
 
+/* Photos were turned upright, put on white, cropped about the centre to this aspect ratio, and resized. */
+#define EDGECL_COLOUR {colour}
+#define EDGECL_CROP {crop}
+#define EDGECL_RESIZE {resize}
+
+/* test_photo.ppm comes to this image, give or take a level for rounding. Before any learning, edgecl_predict gives
+ * these logits for it, by label, with 0 for a free one. They take no flash unless you use them. */
+{card}
 #endif
 """
 
@@ -79,8 +91,23 @@ class CProject:
             in_flash=arena.buffer_in_flash,
             checkpoint=arena.checkpoint_bytes,
             journal=arena.journal_bytes,
+            **{
+                name: literal(value)
+                for name, value in preprocessing(self.learner.input_shape).items()
+                if name in ("colour", "crop", "resize")
+            },
+            card=self._card(),
         )
         return {MODEL_HEADER: header.encode(), MODEL_SOURCE: model_source(self.learner, arena).encode()}
+
+    def _card(self) -> str:
+        learner, logits = self.learner, [0.0] * self.arena.costs.outputs
+        for label, logit in zip(device_labels(learner), learner._card_logits().tolist(), strict=True):
+            logits[label] = logit
+        pixels = card_image(learner.input_shape).ravel().tolist()
+        return numbers("uint8_t", "edgecl_test_image", pixels) + numbers(
+            "float", "edgecl_test_logits", logits
+        )
 
     def files(self) -> dict[str, bytes]:
         """By their paths in the folder."""
@@ -89,7 +116,8 @@ class CProject:
             for path in sorted(LIBRARY.rglob("*"))
             if path.is_file()
         }
-        return library | self.generated()
+        card_photo(self.learner.input_shape).save(photo := io.BytesIO(), "PPM")
+        return library | self.generated() | {"test_photo.ppm": photo.getvalue()}
 
 
 def plan_project(

@@ -1,5 +1,6 @@
 """Exporting a learner as one ONNX file, which is run and compared with it before it is written."""
 
+import base64
 import os
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from edgecl.data.card import card_png, preprocessing
 from edgecl.errors import InputError, whole_number
 from edgecl.export.folding import fold_norms
 from edgecl.export.graph import INT8_VERSIONS, VERSIONS, build_model
@@ -50,7 +52,12 @@ def float_model(
     learner: Learner, batch: int | None, task: int | None, for_int8: bool = False
 ) -> onnx.ModelProto:
     trainer, starts = learner._trainer, learner._trainer.task_starts
-    metadata: dict[str, Any] = {"classes": learner._classes_of(task)}
+    metadata: dict[str, Any] = {
+        "classes": learner._classes_of(task),
+        "preprocessing": preprocessing(learner.input_shape),
+        "test_photo": base64.b64encode(card_png(learner.input_shape)).decode(),
+        "test_logits": [float(f"{logit:.6g}") for logit in learner._card_logits(task)],
+    }
     if trainer.recipe.scenario == "task" and task is None:
         metadata["task_starts"] = starts
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from in_c import needs, needs_qemu, teach
+from streams import patterns
 
 import edgecl
 from edgecl.budget.arena import CODE_BYTES, PAGE_BYTES
@@ -21,8 +23,6 @@ from edgecl.firmware_sim.build import arm_toolchain, build, host_toolchain, libr
 from edgecl.firmware_sim.firmware import switched_on
 from edgecl.firmware_sim.flash_file import FlashFile
 from edgecl.learner import learner_from
-from tests.in_c import needs, needs_qemu, teach
-from tests.streams import patterns
 
 pytestmark = needs("cc")
 
@@ -69,7 +69,8 @@ def folder(state, cli):
 def test_cmake_builds_the_example_which_learns_and_restores(folder):
     run("cmake", "-B", "build", cwd=folder)
     run("cmake", "--build", "build", "--parallel", 2, cwd=folder)
-    first, restored, answer = run(folder / "build/edgecl_example").splitlines()[:3]
+    first, checked, restored, answer = run(folder / "build/edgecl_example").splitlines()[:4]
+    assert checked == "the test image gives its logits"
     assert (first, restored) == ("no newest checkpoint (status 7)", "restored, after 85 images")
     assert answer.startswith("label 4 (new)")
 

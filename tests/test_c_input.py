@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from in_c import BUFFER_IN_FLASH, needs, project_of, sanitised
 from PIL import Image
 
 import edgecl
@@ -15,7 +16,6 @@ from edgecl.export.c_literals import array
 from edgecl.export.c_project import LIBRARY
 from edgecl.export.c_tables import jpeg_tables
 from edgecl.firmware_sim.build import host_toolchain, link
-from tests.in_c import BUFFER_IN_FLASH, needs, project_of, sanitised
 
 pytestmark = needs("cc")
 

@@ -5,11 +5,11 @@ import ctypes
 import numpy as np
 import pytest
 import torch
+from in_c import needs
 from torch.nn import functional
 
 from edgecl.export.c_project import LIBRARY
 from edgecl.firmware_sim.build import host_toolchain
-from tests.in_c import needs
 
 pytestmark = needs("cc")
 

@@ -4,6 +4,8 @@ from dataclasses import asdict
 
 import numpy as np
 import pytest
+from in_c import BUFFER_IN_FLASH, needs, project_of, read_back, sanitised, teach
+from streams import TINY_CONDENSATION, patterns
 
 import edgecl
 from edgecl.budget.arena import PAGE_BYTES
@@ -12,8 +14,6 @@ from edgecl.export.checkpoint import counters_of, encode_checkpoint
 from edgecl.firmware_sim.board import Call, Command
 from edgecl.firmware_sim.build import host_toolchain
 from edgecl.firmware_sim.firmware import checked_logits, switched_on
-from tests.in_c import BUFFER_IN_FLASH, needs, project_of, read_back, sanitised, teach
-from tests.streams import TINY_CONDENSATION, patterns
 
 pytestmark = needs("cc")
 

@@ -6,6 +6,8 @@ from itertools import count
 from random import Random
 
 import pytest
+from in_c import BUFFER_IN_FLASH, lessons, needs, project_of
+from streams import patterns
 
 import edgecl
 from edgecl.budget.arena import PAGE_BYTES
@@ -14,8 +16,6 @@ from edgecl.firmware_sim.board import Board, Call, Command, PowerCut
 from edgecl.firmware_sim.build import SOURCES, build, host_toolchain, link
 from edgecl.firmware_sim.flash_file import FlashFile
 from edgecl.firmware_sim.power import Supply
-from tests.in_c import BUFFER_IN_FLASH, lessons, needs, project_of
-from tests.streams import patterns
 
 pytestmark = needs("cc")
 

@@ -137,10 +137,10 @@ def test_cifar100_has_the_fine_labels(tmp_path):
         ("test.bin", bytes(3073), r"test\.bin: .* CIFAR-100's 3074-byte records"),
         ("train.bin", bytes([0, 100]) + bytes(3072), "has test images but no training"),
         ("fine_label_names.txt", b"apple\n", "txt: must list 100 class names"),
-        ("fine_label_names.txt", "apple".encode("utf-16"), "txt: not UTF-8"),
+        ("fine_label_names.txt", b"\x81\x8d\x90", "txt: not text"),
         ("data_batch_1.bin", b"", "holds CIFAR-10 and CIFAR-100"),
     ],
-    ids=["cut", "label", "names", "utf-16", "two sets"],
+    ids=["cut", "label", "names", "no text", "two sets"],
 )
 def test_a_bad_cifar100_is_named(name, content, message, tmp_path):
     (cifar100(tmp_path) / name).write_bytes(content)

@@ -5,6 +5,9 @@ import shutil
 from dataclasses import replace
 
 import pytest
+from in_c import needs, needs_qemu, project_of
+from streams import TINY_CONDENSATION
+from test_c_step import RECIPES, assert_same_batch, taught
 
 import edgecl
 from edgecl.budget.arena import STACK_BYTES
@@ -13,9 +16,6 @@ from edgecl.errors import FirmwareFault
 from edgecl.export.c_project import plan_project
 from edgecl.firmware_sim.build import arm_toolchain, build
 from edgecl.learner import learner_from
-from tests.in_c import needs, needs_qemu, project_of
-from tests.streams import TINY_CONDENSATION
-from tests.test_c_step import RECIPES, assert_same_batch, taught
 
 pytestmark = needs("cc")
 

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 import edgecl
 from edgecl.cli.text import Result, some_of, table
-from edgecl.data.labels import Label
+from edgecl.data.labels import typed_like
 from edgecl.errors import InputError
 from edgecl.export.checkpoint import learned_on_device, newest_checkpoint
 from edgecl.files import blamed_on, check_is_not, check_writable
@@ -17,7 +17,7 @@ def main(options: Namespace) -> Result:
     exported = edgecl.load(options.state)
     check_is_not(options.out, options.state, "the exported state")
     check_is_not(options.out, options.dump, "the dump")
-    names = _labels(options.names, exported.classes)
+    names = typed_like(options.names, exported.classes)
     with blamed_on(options.dump):
         if not options.dump.is_file() or options.dump.stat().st_size > LARGEST_DUMP_BYTES:
             raise InputError(f"must be a file of at most {LARGEST_DUMP_BYTES:,} bytes")
@@ -44,12 +44,3 @@ def main(options: Namespace) -> Result:
         "new_classes": added,
     }
     return Result(result, table(rows, "<<"))
-
-
-def _labels(names: list[str], known: list[Label]) -> list[Label]:
-    if not known or isinstance(known[0], str):
-        return [*names]
-    try:
-        return [*map(int, names)]
-    except ValueError:
-        raise InputError("--names must be whole numbers, as the learner's classes are") from None

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from dataclasses import asdict
+from pathlib import Path
 
 import edgecl
 from edgecl.cli.request import chosen_settings, chosen_shape, make_request, read_data, read_data_for
@@ -10,8 +11,9 @@ from edgecl.data.dataset import Dataset
 from edgecl.data.labels import checked_labels
 from edgecl.errors import InputError
 from edgecl.evaluation.play import stream
-from edgecl.evaluation.summary import gauges, recipe_in_words
-from edgecl.files import blamed_on, check_writable, weights_name
+from edgecl.evaluation.summary import learner_gauges, recipe_in_words
+from edgecl.files import blamed_on, held_for_change, weights_name
+from edgecl.health import warnings_about
 from edgecl.learner import Learner
 from edgecl.methods.condense import chosen_device
 from edgecl.methods.finished import forget
@@ -22,8 +24,22 @@ SPARE_CLASSES = 10
 
 
 def main(options: Namespace) -> Result:
-    check_writable(options.state)
     chosen_device(options.accelerator)
+    with held_for_change(options.state):
+        before = _version_of(options.state)
+        try:
+            return _learn(options)
+        except KeyboardInterrupt:
+            left = "it is as it was" if _version_of(options.state) == before else "it was saved already"
+            raise KeyboardInterrupt(f"{options.state}: interrupted; {left}") from None
+
+
+def _version_of(path: Path) -> int | None:
+    """Saving replaces the file."""
+    return path.stat().st_ino if path.exists() else None
+
+
+def _learn(options: Namespace) -> Result:
     learner, data = _resume(options) if options.state.exists() else _create(options)
     known, trained = len(learner.classes), learner._trainer.images_trained
     recipe, unfinished = learner._trainer.recipe, options.state.with_name(f"{options.state.name}.unfinished")
@@ -44,16 +60,12 @@ def main(options: Namespace) -> Result:
         forget(unfinished)
 
     usage, added = learner.usage(), learner.classes[known:]
-    macs = usage.macs_total / max(learner._images_received, 1)
-    used = gauges(
-        recipe, learner._limits, usage.ram_bytes, usage.buffer_bits // 8, usage.buffer_examples, macs
-    )
     room = "" if learner._limits.ram_bytes is None else f" of at most {learner._trainer.outputs}"
     rows = [
         ("learned", f"{len(data.train):,} images; trained on {learner._trainer.images_trained - trained:,}"),
         ("classes", f"{len(learner.classes)}{room}" + (f"; new: {some_of(added)}" if added else "")),
         ("recipe", recipe_in_words(recipe)),
-        *((gauge.name, gauge.text) for gauge in used),
+        *((gauge.name, gauge.text) for gauge in learner_gauges(learner)),
         ("wrote", str(options.state)),
     ]
     result = {
@@ -62,7 +74,8 @@ def main(options: Namespace) -> Result:
         "new_classes": added,
         "usage": asdict(usage),
     }
-    return Result(result, table(rows, "<<"))
+    warnings = warnings_about(learner, data.train.images, data.names(data.train.labels))
+    return Result(result | {"warnings": warnings}, table(rows, "<<"), warnings=warnings)
 
 
 def _create(options: Namespace) -> tuple[Learner, Dataset]:

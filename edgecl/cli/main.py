@@ -8,7 +8,7 @@ from importlib import import_module
 
 from edgecl.cli.parser import make_parser
 from edgecl.cli.text import Result, printable
-from edgecl.errors import DoesNotFit, ExportMismatch, FirmwareFault, InputError
+from edgecl.errors import DoesNotFit, ExportMismatch, FirmwareFault, InputError, RunsFailed
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -19,16 +19,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         result: Result = import_module(f"edgecl.cli.{options.command}").main(options)
         print(json.dumps(result.data, indent=2) if options.json else "\n".join(map(printable, result.lines)))
         sys.stdout.flush()
+        for warning in result.warnings:
+            print(f"edgecl: warning: {printable(warning)}", file=sys.stderr)
         if result.refusal:
             raise result.refusal
     except InputError as error:
         return _fail(str(error), 2)
     except DoesNotFit as error:
         return _fail(f"does not fit: {error}", 3)
-    except (ExportMismatch, FirmwareFault) as error:
+    except (ExportMismatch, FirmwareFault, RunsFailed) as error:
         return _fail(str(error), 1)
-    except KeyboardInterrupt:
-        return _fail("interrupted", 1)
+    except KeyboardInterrupt as error:
+        return _fail(str(error) or "interrupted", 1)
     except BrokenPipeError:  # the reader, such as `head`, has left; Python must not flush to it again
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

@@ -1,20 +1,21 @@
 """Every command and option. It imports nothing heavy, so that `--help` answers at once."""
 
 import argparse
-import re
 from collections.abc import Callable
-from math import inf
 from pathlib import Path
 from typing import NoReturn
 
 from edgecl import __version__
+from edgecl.cli.values import duration, rate, setting, shape, share, whole
 from edgecl.cores import CORES
 from edgecl.errors import InputError
 from edgecl.presets import PRESETS
 from edgecl.recipe import DEFAULT_WIDTHS, FIELDS, SCENARIOS
 
 RECIPE_FLAGS = ("model", "width", "pretrained", "method", "select", "store", "scenario", "epochs")
-DATA_HELP = "an .npz file, a folder with a subfolder for each class, or a public data set's folder or name"
+DATA_HELP = (
+    "a folder with a subfolder for each class, a CSV of paths and labels, an .npz, or a public data set"
+)
 STATE_HELP = "a learner's .ecl file"
 TASK_HELP = "in the task scenario, counted from 0"
 
@@ -22,38 +23,6 @@ TASK_HELP = "in the task scenario, counted from 0"
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see {self.prog} --help)")
-
-
-def whole(lowest: int, highest: int = 10**9) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not re.fullmatch(r"\s*[0-9]{1,18}\s*", text) or not lowest <= int(text) <= highest:
-            raise argparse.ArgumentTypeError(
-                f"must be a whole number from {lowest} to {highest:,}, not {text!r}"
-            )
-        return int(text)
-
-    return parse
-
-
-def rate(text: str) -> float:
-    if not 1e-9 <= float(text) < inf:
-        raise ValueError(text)
-    return float(text)
-
-
-def shape(text: str) -> tuple[int, ...]:
-    if not (match := re.fullmatch(r"([13])[x,](\d{1,9})[x,](\d{1,9})", text.lower().replace(" ", ""))):
-        raise argparse.ArgumentTypeError(
-            f"must be channels (1 or 3) x height x width, as in 3x32x32, not {text!r}"
-        )
-    return tuple(map(int, match.groups()))
-
-
-def setting(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"must be KEY=VALUE, not {text!r}")
-    return key, value
 
 
 def add_limits(parser: argparse.ArgumentParser) -> None:
@@ -209,6 +178,21 @@ def make_parser() -> Parser:
     add_stream(simulate)
     add_simulation(simulate)
 
+    plan = command("plan", "search for the best recipe within the limits, and write it as recipe.toml")
+    add_limits(plan)
+    add_recipe(plan, "--max-classes", classes="default: the data's")
+    add_stream(plan)
+    plan.add_argument(
+        "--time", type=duration, default=600, help="seconds, or as 90s, 10m or 2h (default: 10m)"
+    )
+
+    sweep = command("sweep", "run a grid of recipes and seeds, and go on where it stopped", computes=False)
+    sweep.add_argument("file", type=Path, metavar="FILE", help="the grid, in TOML")
+    sweep.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder for the results")
+    where = sweep.add_mutually_exclusive_group().add_argument
+    where("--workers", type=whole(1, 1024), metavar="N", help="local processes (default: one for each core)")
+    where("--scheduler", metavar="ADDRESS", help="of a Dask cluster, such as tcp://host:8786")
+
     profile = command("profile", "show where the bytes and MACs go, and whether they fit", computes=False)
     add_limits(profile)
     add_recipe(profile, "--classes", "--max-classes", classes="default: 10")
@@ -224,7 +208,7 @@ def make_parser() -> Parser:
     forgetting = command("forgetting", "show which layers cause forgetting when a second task is learned")
     add_forgetting(forgetting)
 
-    for study in (run, simulate, forgetting):
+    for study in (run, simulate, plan, forgetting):
         study.add_argument(
             "data", nargs="?", type=Path, metavar="DATA", help=f"{DATA_HELP} (default: the embedded sample)"
         )
@@ -237,11 +221,12 @@ def make_parser() -> Parser:
     )
     for learning in (run, simulate, learn):
         learning.add_argument("--accelerator", action="store_true", help="condense on a CUDA device")
+    for learning in (run, simulate, plan, learn):
         learning.add_argument(
             "--rehearse", action="store_true", help="after each task, train on the buffer; for few images"
         )
 
-    for seeded in (run, simulate, learn, forgetting):
+    for seeded in (run, simulate, plan, learn, forgetting):
         seeded.add_argument(
             "--seed", type=whole(0, 2**32 - 1), metavar="N", help="fixes every random choice (default: 0)"
         )
@@ -250,6 +235,27 @@ def make_parser() -> Parser:
     predict.add_argument("state", type=Path, metavar="STATE", help=STATE_HELP)
     predict.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="photos, or folders of them")
     predict.add_argument("--task", type=whole(0), metavar="N", help=TASK_HELP)
+
+    predict.add_argument(
+        "--min-confidence",
+        type=share,
+        default=0,
+        metavar="P",
+        help="below this, such as 0.6 or 60%%, say unknown",
+    )
+
+    inspect = command(
+        "inspect", "show a learner's classes, recipe and use of its limits, and what is wrong with it"
+    )
+    classes = command("classes", "remove or rename a learner's classes")
+    for saved in (inspect, classes):
+        saved.add_argument("state", type=Path, metavar="STATE", help=STATE_HELP)
+    classes.add_argument(
+        "--remove", action="append", default=[], metavar="NAME", help="with its stored images"
+    )
+    classes.add_argument(
+        "--rename", action="append", default=[], nargs=2, metavar=("OLD", "NEW"), help="after any removing"
+    )
 
     add_export(command("export", "write a learner as ONNX or C, run that, and compare it with the learner"))
     add_import(command("import", "read what a device has learned back into a learner"))

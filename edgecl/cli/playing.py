@@ -1,25 +1,30 @@
-"""What `run` and `simulate` share: the scenario before the learning, and the files and summary after."""
+"""What the commands that play a stream share: the scenario before, and the files and summary after."""
 
 import json
 from argparse import Namespace
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgecl.budget.admission import Admission
 from edgecl.budget.buffers import plan_buffer
 from edgecl.budget.cost import Costs
+from edgecl.budget.fit import LARGEST_MODEL_BYTES
 from edgecl.budget.units import COUNTS, show
 from edgecl.cli.request import Request, data_name
+from edgecl.cli.text import Result, table
 from edgecl.data.dataset import Dataset
 from edgecl.data.streams import Scenario, make_scenario, parse_order
 from edgecl.defaults import complete
 from edgecl.errors import InputError
 from edgecl.evaluation.summary import composition_in_words, firmware_in_words, recipe_in_words
-from edgecl.files import check_writable, write_files
+from edgecl.files import blamed_on, check_writable, is_weights_file, write_files
 from edgecl.recipe import parse_setting
 
 if TYPE_CHECKING:
     from edgecl.learner import Learner
+    from edgecl.planning.trial import Trial
 
 FILES = ("report.json", "report.html", "learner.ecl", "model.onnx")
 AMPLE_MACS = 10**17
@@ -31,17 +36,37 @@ def check_results_writable(options: Namespace) -> None:
         check_writable(options.out / name)
 
 
+def _stream_arguments(options: Namespace, data: Dataset, kind: str) -> dict[str, Any]:
+    return {
+        "kind": kind,
+        "order": None if options.class_order is None else parse_order(options.class_order, data),
+        "camera": sorted(set(options.stream)),
+        "seed": options.seed or 0,
+        **{name: getattr(options, name) for name in ("tasks", "base_classes", "per_class", "test_per_class")},
+    }
+
+
+def as_trial(options: Namespace, request: Request, costs: Costs, data: Dataset) -> "Trial":
+    from edgecl.planning.trial import Trial
+
+    source, stream = costs.recipe.pretrained, _stream_arguments(options, data, costs.recipe.scenario)
+    with blamed_on(source):
+        weights = _weights_in(source) if is_weights_file(source) else b""
+    return Trial(asdict(costs.recipe), request.limits, request.classes, stream, options.rehearse, weights)
+
+
+@lru_cache(maxsize=1)
+def _weights_in(path: str) -> bytes:
+    if Path(path).stat().st_size > LARGEST_MODEL_BYTES:
+        raise InputError(f"a weights file may have at most {LARGEST_MODEL_BYTES:,} bytes")
+    return Path(path).read_bytes()
+
+
 def chosen_scenario(options: Namespace, data: Dataset, kind: str) -> tuple[Scenario, dict[str, Any]]:
     """With what the report records of it."""
-    order = None if options.class_order is None else parse_order(options.class_order, data)
-    stream: dict[str, Any] = {
-        "base_classes": options.base_classes,
-        "per_class": options.per_class,
-        "test_per_class": options.test_per_class,
-        "camera": sorted(set(options.stream)),
-    }
-    seed = options.seed or 0
-    scenario = make_scenario(data, kind=kind, tasks=options.tasks, order=order, seed=seed, **stream)
+    arguments = _stream_arguments(options, data, kind)
+    scenario, order = make_scenario(data, **arguments), arguments["order"]
+    stream = {name: arguments[name] for name in ("base_classes", "per_class", "test_per_class", "camera")}
     if not any(len(task.test) for task in scenario.tasks):
         raise InputError(
             f"{options.data}: nothing to score on; it needs test images, or two images of a class"
@@ -85,9 +110,7 @@ def write_results(options: Namespace, learner: "Learner", report: dict[str, Any]
         forget(options.out / UNFINISHED)
 
 
-def summary(
-    options: Namespace, learner: "Learner", report: dict[str, Any], scenario: Scenario
-) -> list[tuple[str, str]]:
+def summary(options: Namespace, learner: "Learner", report: dict[str, Any], scenario: Scenario) -> Result:
     from edgecl.evaluation.page import report_gauges
 
     metrics, seconds, costs = report["metrics"], report["timing"]["learn_seconds"], learner._trainer.costs
@@ -110,4 +133,4 @@ def summary(
         rows.insert(2, ("base phase", f"{base['images']:,} of those images; {cost}, outside the limits"))
     if costs.composition:
         rows.insert(-2, ("composites", composition_in_words(costs.composition)))
-    return rows
+    return Result(report, table(rows, "<<"), warnings=report["warnings"])

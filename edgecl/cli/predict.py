@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 
 import edgecl
@@ -21,17 +21,20 @@ def main(options: Namespace) -> Result:
         if not (found := photos_in(path) if path.is_dir() else [path]):
             raise InputError(f"{path}: there are no photos in this folder")
         paths += found
-    learner, answers = edgecl.load(options.state), []
-    task = learner._chosen_task(options.task)
-    classes = learner._classes_of(task)
+    learner, answers = edgecl.load(options.state), list[dict[str, Any]]()
+    learner._chosen_task(options.task)
     with tqdm(total=len(paths), unit=" photos", delay=2, leave=False) as bar:
         for start in range(0, len(paths), PHOTOS_PER_CALL):
             some = paths[start : start + PHOTOS_PER_CALL]
             photos = [read_photo(path, learner.input_shape) for path in some]
-            logits = np.concatenate(list(learner._logits(photos, task)))
-            for path, row in zip(some, logits, strict=True):
-                label, confidence = classes[row.argmax()], 1 / np.exp(row - row.max()).sum()
-                answers.append({"path": str(path), "label": label, "confidence": float(confidence)})
+            for path, (label, confidence) in zip(some, learner._answers(photos, options.task), strict=True):
+                sure = confidence >= options.min_confidence
+                answers.append(
+                    {"path": str(path), "label": label if sure else None, "confidence": confidence}
+                )
             bar.update(len(some))
-    rows = [(str(answer["path"]), str(answer["label"]), f"{answer['confidence']:.0%}") for answer in answers]
+    rows = [
+        (path, "(unknown)" if label is None else str(label), f"{confidence:.0%}")
+        for path, label, confidence in (answer.values() for answer in answers)
+    ]
     return Result(answers, table(rows, "<<>"))

@@ -6,7 +6,7 @@ from dataclasses import asdict
 import edgecl
 from edgecl.cli import playing
 from edgecl.cli.request import chosen_settings, chosen_shape, make_request, read_data
-from edgecl.cli.text import Result, table
+from edgecl.cli.text import Result
 
 
 def main(options: Namespace) -> Result:
@@ -37,4 +37,4 @@ def main(options: Namespace) -> Result:
     )
     report = make_report(learner, scenario, stages, request.classes, stream)
     playing.write_results(options, learner, report)
-    return Result(report, table(playing.summary(options, learner, report, scenario), "<<"))
+    return playing.summary(options, learner, report, scenario)

@@ -22,7 +22,7 @@ from edgecl.cli.request import (
     read_data_for,
     request_for_saved,
 )
-from edgecl.cli.text import Result, table
+from edgecl.cli.text import Result
 from edgecl.cores import CORES
 from edgecl.data.labels import checked_labels
 from edgecl.data.streams import Scenario
@@ -69,7 +69,7 @@ def main(options: Namespace) -> Result:
     report = make_report(learner, scenario, stages, request.classes, stream, before) | figures
     report["used"]["images_trained"] -= trained
     playing.write_results(options, learner, report)
-    return Result(report, table(playing.summary(options, learner, report, scenario), "<<"))
+    return playing.summary(options, learner, report, scenario)
 
 
 def _new(options: Namespace) -> Start:

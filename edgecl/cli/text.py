@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from edgecl.errors import DoesNotFit
-
 
 @dataclass(frozen=True)
 class Result:
     data: Any  # printed with --json
     lines: list[str]  # printed without
-    refusal: DoesNotFit | None = None  # raised after printing
+    refusal: Exception | None = None  # raised after printing
+    warnings: Sequence[str] = ()  # printed last, on standard error
 
 
 def printable(text: str) -> str:

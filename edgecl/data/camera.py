@@ -42,7 +42,7 @@ def mix(tasks: list[Split], gradual: bool, returning: bool, generator: np.random
             time[rows] = np.linspace(index + 1, last + 1, len(rows) + 2)[1:-1]
         times.append(time)
     whole = Split(
-        np.concatenate([task.images for task in tasks]), np.concatenate([task.labels for task in tasks])
+        np.concatenate([task.images[:] for task in tasks]), np.concatenate([task.labels for task in tasks])
     )
     clock = np.concatenate(times)
     order = np.argsort(clock, kind="stable")

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecl.data.images import show_shape
+from edgecl.data.images import show_shape, why_not_bytes
 from edgecl.data.labels import Label, checked_labels
+from edgecl.data.spool import Spool
 from edgecl.errors import InputError
 from edgecl.recipe import Shape
 
@@ -16,14 +17,15 @@ LARGEST_DATA_BYTES = 4_000_000_000
 
 @dataclass(frozen=True)
 class Split:
-    images: NDArray[np.uint8]  # (N, H, W, C)
+    images: NDArray[np.uint8]  # (N, H, W, C); for many photos, a Spool
     labels: NDArray[np.intp]  # (N,): places in `Dataset.classes`
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: NDArray[Any]) -> "Split":
-        return Split(self.images[rows], self.labels[rows])
+        images: Any = self.images
+        return Split(images.part(rows) if isinstance(images, Spool) else images[rows], self.labels[rows])
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ def make_dataset(
 
 def _checked_images(part: str, images: NDArray[Any]) -> NDArray[np.uint8]:
     if images.dtype != np.uint8:
-        raise InputError(f"the {part} images must be uint8 (0 to 255), not {images.dtype}")
+        raise InputError(f"the {part} images must be {why_not_bytes(images)}")
     if images.ndim == 3:
         return images[..., None]
     if images.ndim != 4 or images.shape[3] not in (1, 3):

@@ -12,28 +12,32 @@ from tqdm import tqdm
 from edgecl.data.dataset import LARGEST_DATA_BYTES, Dataset, make_dataset
 from edgecl.data.imagenet import label_list, listed_classes, unnested
 from edgecl.data.images import read_photo, show_shape
+from edgecl.data.spool import room_for
 from edgecl.errors import InputError
 from edgecl.files import blamed_on
 from edgecl.recipe import Shape
 
-# HEIC cannot be read, and is here so that a phone's photos are refused by name and not passed over.
 PHOTO_ENDINGS = re.compile(r"\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[bgpn]m|avif|hei[cf])", re.IGNORECASE)
-LITTER = re.compile(r"\..*|__MACOSX|@eaDir|\$RECYCLE\.BIN")
+LITTER = re.compile(
+    r"\..*|__MACOSX|@eaDir|@__thumb|#recycle|\$RECYCLE\.BIN|System Volume Information|lost\+found|__pycache__",
+    re.IGNORECASE,
+)
 SPLIT_NAMES = (("train", "train|training"), ("test", "test|testing"), ("validation", "val|valid|validation"))
 NO_CLASS_NAMES = ("test", "testing", "val", "validation")  # "valid" may well be one, beside "invalid"
 
 Classes = dict[str, list[Path]]
 
 
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """As a file manager has it: 2 before 10, and whatever the letter case."""
+    pieces = re.split(r"(\d+)", unicodedata.normalize("NFC", name).casefold())
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], name
+
+
 def _entries(folder: Path) -> list[Path]:
-    """In the order of a file manager: 2 before 10, and whatever the letter case."""
-
-    def order(path: Path) -> tuple[list[str | int], str]:
-        pieces = re.split(r"(\d+)", path.name.casefold())
-        return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], path.name
-
     with blamed_on(folder):
-        return sorted((path for path in folder.iterdir() if not LITTER.fullmatch(path.name)), key=order)
+        entries = [path for path in folder.iterdir() if not LITTER.fullmatch(path.name)]
+    return sorted(entries, key=lambda path: natural_order(path.name))
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -129,22 +133,27 @@ def _test_classes(splits: dict[str, Path], train: Classes, shape: Shape) -> Clas
 
 
 def read_folders(folder: Path, shape: Shape, seed: int, progress: bool) -> Dataset:
-    """The photos are shuffled: one class after another, each in one piece, is the hardest stream there is."""
     splits = _splits_in(unnested(folder))
     train = _classes_in(splits["train"], shape)
-    found = {"train": train, "test": _test_classes(splits, train, shape)}
+    return read_photos(
+        folder, {"train": train, "test": _test_classes(splits, train, shape)}, shape, seed, progress
+    )
+
+
+def read_photos(source: Path, found: dict[str, Classes], shape: Shape, seed: int, progress: bool) -> Dataset:
+    """They are shuffled: one class after another, each in one piece, is the hardest stream there is."""
     count = sum(len(photos) for classes in found.values() for photos in classes.values())
-    _check_count(folder, count, shape)
-    places = {name: place for place, name in enumerate(train)}
+    _check_count(source, count, shape)
+    places = {name: place for place, name in enumerate(found["train"])}
     parts, generator = {}, np.random.default_rng(seed)
     with tqdm(desc="reading", total=count, unit=" photos", disable=not progress, delay=2, leave=False) as bar:
         for part, classes in found.items():
             listed = [(path, places[name]) for name, photos in classes.items() for path in photos]
-            images = np.empty((len(listed), shape[1], shape[2], shape[0]), np.uint8)
+            images = room_for((len(listed), shape[1], shape[2], shape[0]))
             labels = np.empty(len(listed), np.intp)
             for row, (path, place) in zip(generator.permutation(len(listed)), listed, strict=True):
                 images[row], labels[row] = read_photo(path, shape), place
                 bar.update()
             parts[part] = images, labels
-    with blamed_on(folder):
+    with blamed_on(source):
         return make_dataset(parts, list(places))

@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +16,17 @@ from edgecl.files import blamed_on
 from edgecl.recipe import Shape
 
 LARGEST_PHOTO_PIXELS = 80_000_000
+BACKGROUND = "white"
 UNREADABLE = (ValueError, SyntaxError, EOFError, Image.DecompressionBombError)  # Pillow's, beside OSError
 
 
 def show_shape(shape: tuple[int, ...]) -> str:
     return "x".join(map(str, shape))
+
+
+def why_not_bytes(pixels: NDArray[Any]) -> str:
+    unfinite: bool = pixels.dtype.kind == "f" and not np.isfinite(pixels).all()
+    return f"uint8 (0 to 255), not {pixels.dtype}" + ", and some are NaN or infinite" * unfinite
 
 
 def fit_photo(photo: Image.Image, shape: Shape) -> NDArray[np.uint8]:
@@ -35,7 +43,7 @@ def fit_photo(photo: Image.Image, shape: Shape) -> NDArray[np.uint8]:
     if deep:  # `convert` would clip 16 bits
         photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))
     if photo.has_transparency_data:
-        photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
+        photo = Image.alpha_composite(Image.new("RGBA", photo.size, BACKGROUND), photo.convert("RGBA"))
     photo = photo.convert("RGB" if channels == 3 else "L")
     fitted = ImageOps.fit(photo, (width, height), Image.Resampling.BILINEAR)
     return np.asarray(fitted).reshape(height, width, channels)
@@ -44,6 +52,10 @@ def fit_photo(photo: Image.Image, shape: Shape) -> NDArray[np.uint8]:
 def read_photo(path: Path, shape: Shape) -> NDArray[np.uint8]:
     # Pillow warns of sizes that `fit_photo` refuses, and of odd metadata that does no harm.
     with blamed_on(path, *UNREADABLE), warnings.catch_warnings(action="ignore"):
+        if path.suffix.lower() in (".heic", ".heif"):
+            if not find_spec("pillow_heif"):
+                raise InputError("reading HEIC needs an extra: pip install 'edgecl[heic]'")
+            import_module("pillow_heif").register_heif_opener()
         try:
             with Image.open(path) as photo:
                 return fit_photo(photo, shape)
@@ -97,7 +109,7 @@ class Images:
             return fit_photo(image, self.shape)
         array = np.asarray(image)
         if array.dtype != np.uint8:
-            raise InputError(f"pixels must be uint8 (0 to 255), not {array.dtype}")
+            raise InputError(f"pixels must be {why_not_bytes(array)}")
         channels, height, width = self.shape
         if array.shape != (height, width, channels) and (channels, *array.shape) != (1, height, width):
             raise InputError(

@@ -1,5 +1,6 @@
 """Checking a caller's labels."""
 
+import unicodedata
 from numbers import Integral
 from typing import Any
 
@@ -24,6 +25,16 @@ def checked_labels(labels: Any, count: int, known: list[Label]) -> list[Label]:
             if type(label) is not type(first):
                 raise InputError(f"labels must be all text or all whole numbers, not {first!r} and {label!r}")
     return plain
+
+
+def typed_like(names: list[str], known: list[Label]) -> list[Label]:
+    """Labels from a command line, as text or as numbers, whichever the `known` ones are."""
+    if not known or isinstance(known[0], str):
+        return [unicodedata.normalize("NFC", name) if name not in known else name for name in names]
+    try:
+        return [*map(int, names)]
+    except ValueError:
+        raise InputError("this learner's classes are whole numbers, so the names must be too") from None
 
 
 def _plain(label: object) -> Label:

@@ -10,6 +10,7 @@ from edgecl.data.cifar import CIFAR_10, CIFAR_100
 from edgecl.data.dataset import Dataset
 from edgecl.data.downloads import PUBLIC_SETS, cached_copy
 from edgecl.data.folders import read_folders
+from edgecl.data.listing import LIST_ENDINGS, read_listing
 from edgecl.data.svhn import SVHN_NAME, read_svhn
 from edgecl.errors import InputError
 from edgecl.files import blamed_on
@@ -47,6 +48,8 @@ def read_dataset(
         return data
     if any(files.fullmatch(path.name) for files, _ in LAYOUTS.values()):
         raise InputError(f"{path}: is one file of a data set; name the folder that holds them all")
+    if path.suffix.lower() in LIST_ENDINGS:
+        return read_listing(path, photo_shape, seed, progress)
     if str(path) == path.stem and not os.path.lexists(path):
         raise InputError(f"{path}: No such file or directory, and not one of {', '.join(PUBLIC_SETS)}")
     return read_npz(path)

@@ -139,7 +139,9 @@ def _by_domain(
     drawn, test, cut = _drawn(data.train, classes, sizes, generator), _test(data, classes, test_per_class), []
     for index, (name, change) in enumerate(list(DOMAINS.items())[:count]):
         train = data.train.take(generator.permutation(np.concatenate([rows[index::count] for rows in drawn])))
-        changed_train, changed_test = (Split(change(split.images), split.labels) for split in (train, test))
+        changed_train, changed_test = (
+            Split(change(split.images[:]), split.labels) for split in (train, test)
+        )
         cut.append(Task(list(classes), changed_train, changed_test, name))
     return cut
 

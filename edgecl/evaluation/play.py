@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from dataclasses import dataclass
+from math import inf
 from typing import Any, Protocol
 
 from tqdm import tqdm
@@ -42,8 +43,30 @@ class Stage:
     learn_seconds: float
 
 
-def stream(learner: Learns, data: Dataset, split: Split, bar: "tqdm[Any]") -> None:
+class OutOfTime(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Deadline:
+    at: float = inf  # on the monotonic clock
+
+    def seconds_left(self) -> float:
+        return self.at - time.monotonic()
+
+    def check(self) -> None:
+        if self.seconds_left() < 0:
+            raise OutOfTime
+
+
+NEVER = Deadline()
+
+
+def stream(
+    learner: Learns, data: Dataset, split: Split, bar: "tqdm[Any]", deadline: Deadline = NEVER
+) -> None:
     for start in range(0, len(split), IMAGES_PER_CALL):
+        deadline.check()
         labels = split.labels[start : start + IMAGES_PER_CALL]
         learner.learn(split.images[start : start + IMAGES_PER_CALL], data.names(labels))
         bar.update(len(labels))
@@ -55,6 +78,7 @@ def play(
     by_task: bool = False,
     progress: bool = False,
     rehearse: bool = False,
+    deadline: Deadline = NEVER,
     **options: Any,
 ) -> list[Stage]:
     """The learner is told the tasks only `by_task`, and in a base phase. `options` go to `learn_task`.
@@ -63,13 +87,14 @@ def play(
     """
     stages, data = [], scenario.data
     for index, task in enumerate(scenario.tasks):
+        deadline.check()
         started, base = time.perf_counter(), scenario.base and not index
         if by_task or base:
             labels = data.names(task.train.labels)
             learner.learn_task(task.train.images, labels, base=base, progress=progress, **options)
         else:
             with progress_bar(len(task.train), progress, f"task {index + 1}/{len(scenario.tasks)}") as bar:
-                stream(learner, data, task.train, bar)
+                stream(learner, data, task.train, bar, deadline)
                 learner.flush()
         if rehearse and not base:
             learner.rehearse()

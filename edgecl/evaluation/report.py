@@ -12,6 +12,7 @@ from edgecl.data.streams import Scenario
 from edgecl.evaluation import metrics
 from edgecl.evaluation.play import Stage
 from edgecl.evaluation.summary import limits_in_force
+from edgecl.health import collapse
 from edgecl.learner import Learner, Usage
 from edgecl.models.layers import pass_macs
 
@@ -80,6 +81,7 @@ def make_report(
             "macs_per_image": usage.macs_total / learner._images_received,
             "images_trained": trainer.images_trained,
         },
+        "warnings": collapse(stages[-1].confusion),
         "timing": {"learn_seconds": sum(stage.learn_seconds for stage in stages[scenario.base :])},
     }
 

@@ -2,12 +2,15 @@
 
 from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
 from edgecl.buffer.composites import Composition
 from edgecl.recipe import Recipe
+
+if TYPE_CHECKING:
+    from edgecl.learner import Learner
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,14 @@ def gauges(
     if limits.buffer_examples is not None:
         shown.insert(2, Gauge("buffer examples", examples, limits.buffer_examples, {"": 1}))
     return shown
+
+
+def learner_gauges(learner: "Learner") -> list[Gauge]:
+    usage = learner.usage()
+    used = usage.ram_bytes, usage.buffer_bits // 8, usage.buffer_examples
+    return gauges(
+        learner._trainer.recipe, learner._limits, *used, usage.macs_total / max(learner._images_received, 1)
+    )
 
 
 def recipe_in_words(recipe: Recipe) -> str:

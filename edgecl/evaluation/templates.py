@@ -1,5 +1,6 @@
 """Fills in the HTML templates that lie beside this file. Every value is escaped."""
 
+from math import log
 from typing import Any
 
 import jinja2
@@ -20,6 +21,7 @@ def render(template: str, **values: Any) -> str:
         "signed": lambda value: f"{value:+.3g}" if value else "0",
         "bits": lambda value: show(value // 8, DECIMAL),
         "count": lambda value: show(value, COUNTS),
+        "logarithm": lambda value: log(max(value, 1)),
         "thousands": "{:,}".format,
     }
     # A file's name need not be valid Unicode.

@@ -27,7 +27,7 @@ class Chooser:
         ledger: Ledger,
         cap: int = 0,
     ) -> None:
-        """A batch that has been through the codec. A class that has `cap` examples, if not 0, gets no more."""
+        """A batch that has been through the codec. A class that has `cap` examples gets no more."""
         for payload, image, label in zip(payloads, images, labels, strict=False):
             if payload is not None and not 0 < cap <= trainer.memory.class_size(label):
                 exemplars_of(trainer).offer(payload, image, label, ledger)

@@ -123,7 +123,7 @@ class Study:
             gradient = partial(training_gradient, labels=batch.labels, outputs=self.trained_outputs[task])
             # The very first batches replace BatchNorm's made-up starting statistics.
             norm_momentum = step.NORM_MOMENTUM if task else max(step.NORM_MOMENTUM, 1 / number)
-            step.train(schedule, weights, batch.images, gradient, update, norm_momentum)
+            step.train(schedule, weights, batch.images[:], gradient, update, norm_momentum)
             trained = (weights[name] for layer in self.layers for name in layer.trained)
             if not all(tensor.abs().max() < LARGEST_WEIGHT for tensor in trained):
                 raise InputError(

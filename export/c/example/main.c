@@ -40,9 +40,22 @@ static edgecl_status start(edgecl_learner **learner) {
     return status == EDGECL_FLASH_FAILED ? status : EDGECL_OK;
 }
 
+/* On a device, put test_photo.ppm through your own cropping and resizing, and compare that image too. */
+static int answers_as_exported(edgecl_learner *learner) {
+    static float logits[EDGECL_MAX_CLASSES];
+    uint32_t label;
+    if (edgecl_predict(learner, edgecl_test_image, &label, NULL, logits)) return !EDGECL_KNOWN_CLASSES;
+    for (label = 0; label < EDGECL_MAX_CLASSES; label++) {
+        float expected = edgecl_test_logits[label], apart = logits[label] - expected;
+        if (edgecl_class_name(label) && apart * apart > 1e-4f * (1 + expected * expected)) return 0;
+    }
+    return 1;
+}
+
 static edgecl_status run(void) {
     edgecl_learner *learner;
     edgecl_status status = start(&learner);
+    if (!status) printf("the test image gives %s logits\n", answers_as_exported(learner) ? "its" : "OTHER");
     for (uint32_t number = 0; !status && number < 4 * EDGECL_BATCH; number++) {
         take_picture(number);
         status = edgecl_learn(learner, image, EDGECL_MAX_CLASSES - 1);

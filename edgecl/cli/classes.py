@@ -1,0 +1,24 @@
+"""`edgecl classes`"""
+
+from argparse import Namespace
+
+import edgecl
+from edgecl.cli.text import Result, table
+from edgecl.data.labels import typed_like
+from edgecl.errors import InputError
+from edgecl.files import blamed_on, held_for_change
+
+
+def main(options: Namespace) -> Result:
+    if not options.remove and not options.rename:
+        raise InputError("name a class with --remove or --rename; edgecl inspect lists them")
+    with held_for_change(options.state):
+        learner = edgecl.load(options.state)
+        with blamed_on(options.state):
+            for name in typed_like(options.remove, learner.classes):
+                learner.remove_class(name)
+            for pair in options.rename:
+                learner.rename_class(*typed_like(pair, learner.classes))
+        learner.save(options.state)
+    rows = [("classes", ", ".join(map(str, learner.classes))), ("wrote", str(options.state))]
+    return Result({"classes": learner.classes}, table(rows, "<<"))

@@ -1,0 +1,151 @@
+"""`edgecl sweep`"""
+
+import hashlib
+import json
+import os
+import sys
+from argparse import Namespace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from edgecl.budget.units import BINARY, COUNTS, show
+from edgecl.cli import playing
+from edgecl.cli.parser import make_parser
+from edgecl.cli.request import chosen_settings, chosen_shape, make_request
+from edgecl.cli.text import Result, table
+from edgecl.data.dataset import Dataset
+from edgecl.data.read import read_dataset
+from edgecl.errors import DoesNotFit, InputError, RunsFailed
+from edgecl.files import blamed_on, check_writable, is_weights_file, write_files
+from edgecl.planning import workers
+from edgecl.planning.grid import as_csv, read_grid, summarised
+from edgecl.planning.trial import Figures, Trial
+from edgecl.recipe import FIELDS, Shape
+
+FILES = ("sweep.json", "sweep.csv")
+NOT_OF_A_RUN = ("out", "json", "threads", "help", "set", "accelerator")
+
+
+def main(options: Namespace) -> Result:
+    grid, out = read_grid(options.file), options.out
+    check_writable(out / "runs" / FILES[0])
+    cells, read = grid.cells(), cache(_read)
+    with blamed_on(options.file):
+        runs = [_run_options(grid.shared | cell, options.file.parent) for cell in cells]
+
+    # A run is known by all that it depends on, so an edited file or data set repeats only what has changed.
+    keys: dict[tuple[int, int], str] = {}
+    outcomes: dict[str, Figures | BaseException] = {}
+    jobs: dict[str, tuple[Trial, Dataset]] = {}
+    for place, run in enumerate(runs):
+        data, digest = read(run.data, chosen_shape(run))
+        for seed in grid.seeds:
+            try:
+                trial = _trial(Namespace(**vars(run) | {"seed": seed}), data)
+            except (InputError, DoesNotFit) as error:
+                keys[place, seed] = key = f"{place} {seed}"
+                outcomes[key] = error
+                continue
+            keys[place, seed] = key = hashlib.sha256(
+                f"{digest}{trial}".encode() + trial.pretrained
+            ).hexdigest()[:16]
+            try:
+                outcomes[key] = json.loads((out / "runs" / f"{key}.json").read_bytes())
+            except (FileNotFoundError, ValueError):
+                jobs[key] = trial, data
+
+    if jobs:
+        count = options.workers or os.cpu_count() or 1
+        coming = (
+            workers.on_cluster(jobs, options.scheduler) if options.scheduler else workers.locally(jobs, count)
+        )
+        for key, outcome in coming:
+            outcomes[key] = outcome
+            if isinstance(outcome, dict):
+                write_files({out / "runs" / f"{key}.json": json.dumps(outcome).encode()})
+            print(f"{len(outcomes.keys() & jobs.keys())} of {len(jobs)} runs done", file=sys.stderr)
+
+    results = [
+        _cell(cell, {seed: outcomes[keys[place, seed]] for seed in grid.seeds})
+        for place, cell in enumerate(cells)
+    ]
+    summary = {"shared": grid.shared, "seeds": grid.seeds, "ran": len(jobs), "cells": results}
+    contents = (json.dumps(summary, indent=2, default=str).encode(), as_csv(results).encode("utf-8-sig"))
+    write_files({out / name: content for name, content in zip(FILES, contents, strict=True)})
+    failures = [failure for cell in results for failure in cell["failures"].values()]
+    refusal = (
+        RunsFailed(f"{len(failures)} of {len(keys)} runs failed; the first: {failures[0]}")
+        if failures
+        else None
+    )
+    return Result(summary, [*_table(results), f"wrote {out}: {', '.join(FILES)}"], refusal)
+
+
+def _run_options(given: dict[str, Any], folder: Path) -> Namespace:
+    """As `edgecl run` would parse them. Paths are from the sweep's file."""
+    arguments, data = ["run", "--out=."], []
+    for name, value in given.items():
+        flag = f"--{name.replace('_', '-')}"
+        if name in ("data", "config", "device", "pretrained") and _is_path(name, str(value), folder):
+            value = folder / Path(str(value).replace("\\", "/")).expanduser()
+        if name in NOT_OF_A_RUN or isinstance(value, dict):
+            raise InputError(f"{name} cannot be set in a sweep; it takes run's options and recipe fields")
+        if isinstance(value, list) and name not in ("stream", "class_order"):
+            raise InputError(f"{name} has a list; put it under [grid] to try each")
+        if name == "data":
+            data = ["--", str(value)]
+        elif name in FIELDS:
+            arguments.append(f"--set={name}={value}")
+        elif isinstance(value, bool):
+            arguments += [flag] * value
+        elif name == "class_order" and isinstance(value, list):
+            arguments.append(f"{flag}={','.join(map(str, value))}")
+        else:
+            arguments += [f"{flag}={each}" for each in (value if isinstance(value, list) else [value])]
+    run = make_parser().parse_args(arguments + data)
+    chosen_settings(run)  # a misspelt value is refused before anything runs
+    return run
+
+
+def _is_path(name: str, value: str, folder: Path) -> bool:
+    """And not the name of a public data set, a device or a published network."""
+    if name == "pretrained":
+        return is_weights_file(value)
+    return name == "config" or (folder / value).exists() or Path(value).stem != value
+
+
+def _read(path: Path | None, shape: Shape) -> tuple[Dataset, str]:
+    data, digest = read_dataset(path, shape, progress=True), hashlib.sha256()
+    for split in filter(None, (data.train, data.test)):
+        for part in (repr((data.classes, split.images.shape)).encode(), split.labels.tobytes()):
+            digest.update(part)
+        for image in split.images:
+            digest.update(image.tobytes())
+    return data, digest.hexdigest()
+
+
+def _trial(run: Namespace, data: Dataset) -> Trial:
+    settings = chosen_settings(run)
+    scenario, _ = playing.chosen_scenario(run, data, settings.get("scenario", "class"))
+    request = make_request(run, settings, data.shape, run.max_classes or len(data.classes))
+    return playing.as_trial(run, request, playing.fitted(request, scenario), data)
+
+
+def _cell(options: dict[str, Any], outcomes: dict[int, Figures | BaseException]) -> dict[str, Any]:
+    runs = {seed: outcome for seed, outcome in outcomes.items() if isinstance(outcome, dict)}
+    failures = {seed: str(outcome) or repr(outcome) for seed, outcome in outcomes.items() if seed not in runs}
+    return {"options": options, **summarised([*runs.values()]), "runs": runs, "failures": failures}
+
+
+def _table(cells: list[dict[str, Any]]) -> list[str]:
+    names = list(cells[0]["options"])
+    rows = [(*names, "accuracy", "RAM", "MACs an image", "runs")]
+    for cell in cells:
+        mean, spread, figures = cell["mean"], cell["spread"].get("final_accuracy"), ["failed", "", ""]
+        if mean:
+            accuracy = f"{mean['final_accuracy']:.1%}" + ("" if spread is None else f" ± {100 * spread:.1f}")
+            figures = [accuracy, show(mean["ram_bytes"], BINARY), show(mean["macs_per_image"], COUNTS)]
+        runs = f"{len(cell['runs'])} of {len(cell['runs']) + len(cell['failures'])}"
+        rows.append((*map(str, cell["options"].values()), *figures, runs))
+    return table(rows, "<" * len(names) + ">>>>")

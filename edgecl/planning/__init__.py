@@ -1,0 +1,1 @@
+"""Many runs: a grid of them, or the search for the best recipe."""
