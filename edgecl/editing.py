@@ -13,7 +13,7 @@ BY_OUTPUT = ("head.weight", "head.bias", "shares", "means", "counts")  # the arr
 
 
 def remove_output(state: State, trainer: Trainer, output: int) -> None:
-    """Later outputs move up, and the last is free again. `state` is the trainer's, and its arrays are not written."""
+    """Later outputs move up, and the last is free again. The arrays of `state` are replaced, not written."""
     own, starts = state["learner"], trainer.task_starts
     alone = output in starts and output + 1 in (*starts, trainer.classes)
     if trainer.classes == 1 or (alone and (trainer.recipe.scenario == "task" or trainer.recipe.isolates)):

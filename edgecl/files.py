@@ -104,9 +104,10 @@ def held_for_change(path: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(OSError):  # a waiting command sees that it is gone, and makes another
-            Path(lock.lock_file).unlink()
         lock.release()
+        if not target.exists():  # otherwise it stays, as a waiting command may have it open
+            with suppress(OSError):
+                Path(lock.lock_file).unlink()
 
 
 def write_files(contents: Mapping[Path, bytes]) -> None:

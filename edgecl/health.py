@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from edgecl.errors import InputError
 if TYPE_CHECKING:
     from edgecl.learner import Learner
 
-MOST_IMAGES = 200
+MOST_IMAGES, IMAGES_AT_ONCE = 200, 16
 COLLAPSED_SHARE = 0.95
 
 
@@ -24,8 +25,8 @@ def collapse(pairs: Counter[tuple[Label, Label]]) -> list[str]:
     for (true, answer), count in pairs.items():
         answers[answer] = answers.get(answer, 0) + count / sizes[true] / len(sizes)
     return [
-        f"the learner has collapsed: it answers {answer!r} for {share:.0%} of the images of {len(sizes)} classes; "
-        "give it more images, or rehearse"
+        f"the learner has collapsed: it answers {answer!r} for {share:.0%} of the images of "
+        f"{len(sizes)} classes; give it more images, or rehearse"
         for answer, share in answers.items()
         if len(sizes) > 1 and share >= COLLAPSED_SHARE
     ]
@@ -37,14 +38,19 @@ def warnings_about(learner: "Learner", images: Any = (), labels: Sequence[Label]
     task = len(trainer.task_starts) - 1 if trainer.recipe.scenario == "task" and trainer.task_starts else None
     first = 0 if task is None else trainer.task_starts[task]
     stored = (memory.example(slot) for slot in _spread(len(memory) * memory.has_images))
-    seen = [(image, learner._names[output]) for image, output in stored if output >= first]
-    seen += [(images[row], labels[row]) for row in _spread(len(labels))]
+    seen = chain(
+        ((image, learner._names[output]) for image, output in stored if output >= first),
+        ((images[row], labels[row]) for row in _spread(len(labels))),
+    )
+    pairs = Counter[tuple[Label, Label]]()
     try:
-        answers = learner.predict([image for image, _ in seen], task) if seen else []
         learner._check_finite()
+        while some := list(islice(seen, IMAGES_AT_ONCE)):
+            answers = learner.predict([image for image, _ in some], task)
+            pairs.update(zip((label for _, label in some), answers, strict=True))
     except InputError as diverged:
         return [str(diverged)]
-    return collapse(Counter((label, answer) for (_, label), answer in zip(seen, answers, strict=True)))
+    return collapse(pairs)
 
 
 def _spread(count: int) -> list[int]:

@@ -277,7 +277,7 @@ class Learner:
     ) -> list[Label | None]: ...
 
     def predict(self, images: Any, task: int | None = None, *, min_confidence: float = 0) -> Any:
-        """The most likely label of each image, among those seen so far, or None if it is less sure than asked.
+        """The most likely label of each image, among those seen so far; None if it is less sure than asked.
 
         In the task scenario it is among those of one `task`, counted from 0.
         """

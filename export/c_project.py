@@ -54,8 +54,8 @@ HEADER = """\
 #define EDGECL_CROP {crop}
 #define EDGECL_RESIZE {resize}
 
-/* test_photo.ppm comes to this image, give or take a level for rounding. Before any learning, edgecl_predict gives
- * these logits for it, by label, with 0 for a free one. They take no flash unless you use them. */
+/* test_photo.ppm comes to this image, give or take a level for rounding. Before any learning, edgecl_predict
+ * gives these logits for it, by label, with 0 for a free one. They take flash only if you use them. */
 {card}
 #endif
 """

@@ -101,7 +101,7 @@ def test_classes_and_inspect(state, cli):
     )
     assert "=1+1\\n<b>" in cli("inspect", state)
     assert edgecl.load(state).predict([photo("heron", 99)]) == ["=1+1\n<b>"]
-    assert sorted(path.name for path in state.parent.iterdir()) == ["cam.ecl", "photos"]
+    assert sorted(path.name for path in state.parent.iterdir()) == [".cam.ecl.lock", "cam.ecl", "photos"]
 
 
 def test_below_the_confidence_it_is_unknown(state, cli, tmp_path):
@@ -182,7 +182,9 @@ def learning(state, folder, before=""):
 
 
 @pytest.mark.parametrize(("moment", "classes"), [("os.fsync", 3), ("edgecl.cli.learn.warnings_about", 4)])
-def test_killing_learn_leaves_the_old_state_or_the_new_and_no_lock(moment, classes, state, cli, tmp_path):
+def test_killing_learn_leaves_the_old_state_or_the_new_and_blocks_nobody(
+    moment, classes, state, cli, tmp_path
+):
     more = photo_folder(tmp_path / "more", ["egret"])
     with learning(
         state, more, f"import edgecl.cli.learn; {moment} = lambda *_: os.kill(os.getpid(), 9)"
@@ -228,7 +230,7 @@ def test_a_full_disk_and_ctrl_c_name_the_file_and_leave_it(state, tmp_path, monk
             patch.setattr(name, failure)
             assert main(["learn", str(state), str(tmp_path / "photos")])
         assert capsys.readouterr().err.splitlines()[-1] == line
-        assert (state.read_bytes(), len([*tmp_path.iterdir()])) == (before, 2)
+        assert (state.read_bytes(), len([*tmp_path.iterdir()])) == (before, 3)
 
 
 def test_bad_data_names_the_file_and_the_cause(state, cli, tmp_path):

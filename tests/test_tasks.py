@@ -264,3 +264,10 @@ def test_more_base_classes_than_were_planned_for_and_a_bad_resume_folder_are_ref
     for resume, cause in ((123, "path of a folder"), (tmp_path / "file", "is a file")):
         with pytest.raises(edgecl.InputError, match=cause):
             learner.learn_task(*task, base=True, resume=resume)
+
+
+def test_the_average_is_of_use_after_a_short_first_task(fashion):
+    train, test = (split.take(np.isin(split.labels, (1, 7))) for split in (fashion.train, fashion.test))
+    learner = edgecl.Learner(fashion.shape, recipe={"model": "compact", "offline": True})
+    learner.learn_task(train.images[:400], train.labels[:400])
+    assert np.mean(learner.predict(test.images) == test.labels) > 0.95

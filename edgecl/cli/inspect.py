@@ -21,7 +21,8 @@ def main(options: Namespace) -> Result:
     rows = [
         (
             "input",
-            f"{show_shape(learner.input_shape)}, {photos['colour']}; cropped {photos['crop']}; {photos['resize']}",
+            f"{show_shape(learner.input_shape)}, {photos['colour']}; "
+            f"cropped {photos['crop']}; {photos['resize']}",
         ),
         ("recipe", recipe_in_words(trainer.recipe)),
         (

@@ -86,7 +86,8 @@ def main(options: Namespace) -> Result:
         ("recipe", recipe_in_words(ranked[0].costs.recipe)),
         (
             "tried",
-            f"{sum(bool(each.rounds) for each in tried)} of {len(tried)} recipes, in {time.monotonic() - started:.0f} s",
+            f"{sum(bool(each.rounds) for each in tried)} of {len(tried)} recipes, "
+            f"in {time.monotonic() - started:.0f} s",
         ),
         ("wrote", f"{options.out}: {', '.join(FILES)}"),
     ]

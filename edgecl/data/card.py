@@ -1,4 +1,4 @@
-"""How a photo becomes the network's input, and a picture with which a device can prove that it does the same."""
+"""How a photo becomes the network's input, and a picture with which a device can prove the same."""
 
 import io
 from typing import Any

@@ -25,7 +25,8 @@ class Split:
 
     def take(self, rows: NDArray[Any]) -> "Split":
         images: Any = self.images
-        return Split(images.part(rows) if isinstance(images, Spool) else images[rows], self.labels[rows])
+        images = images.part(rows) if isinstance(images, Spool) else images[rows]
+        return Split(images, self.labels[rows])
 
 
 @dataclass(frozen=True)

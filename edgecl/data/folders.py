@@ -19,7 +19,8 @@ from edgecl.recipe import Shape
 
 PHOTO_ENDINGS = re.compile(r"\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[bgpn]m|avif|hei[cf])", re.IGNORECASE)
 LITTER = re.compile(
-    r"\..*|__MACOSX|@eaDir|@__thumb|#recycle|\$RECYCLE\.BIN|System Volume Information|lost\+found|__pycache__",
+    r"\..*|__MACOSX|@eaDir|@__thumb|#recycle|\$RECYCLE\.BIN|"
+    r"System Volume Information|lost\+found|__pycache__",
     re.IGNORECASE,
 )
 SPLIT_NAMES = (("train", "train|training"), ("test", "test|testing"), ("validation", "val|valid|validation"))

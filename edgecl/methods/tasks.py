@@ -124,6 +124,7 @@ class OfflineTask:
         rate = recipe.base_rate if self.base else recipe.learning_rate
         # BatchNorm's statistics must catch up with the weights within a short task too.
         norm_momentum = min(1, max(NORM_MOMENTUM, CATCHING_UP / max(batches, 1)))
+        afresh = recipe.retrain or not (self.earlier_images or recipe.pretrained)
         trainer.appoint_teacher()
         with progress_bar(batches, self.session.progress, self.title("training"), "steps") as bar:
             for done in range(batches):
@@ -132,7 +133,9 @@ class OfflineTask:
                 batch = list(islice(rows, plan.new))
                 images, labels = self._gathered(batch), [self.labels[row] for row in batch]
                 factor = RATE_DROP if done >= recipe.drop_at * batches else 1
-                trainer.train(images, labels, plan.replayed, rate * factor, shift, self.ledger, norm_momentum)
+                # The made-up starting statistics go at once, or the average would keep them for long.
+                momentum = max(norm_momentum, afresh / (done + 1))
+                trainer.train(images, labels, plan.replayed, rate * factor, shift, self.ledger, momentum)
                 del images
                 bar.update()
         trainer.images_trained = self.earlier_images + min(

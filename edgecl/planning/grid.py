@@ -82,7 +82,7 @@ def as_csv(cells: list[dict[str, Any]]) -> str:
         }
         for cell in cells
     ]
-    writer = csv.DictWriter(file := io.StringIO(), list(max(rows, key=len)))
+    writer = csv.DictWriter(file := io.StringIO(), [*dict.fromkeys(name for row in rows for name in row)])
     writer.writeheader()
     writer.writerows(rows)
     return file.getvalue()

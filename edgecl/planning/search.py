@@ -1,4 +1,4 @@
-"""Successive halving: all candidates learn a short stream, and the better half a longer one, until one is left."""
+"""Successive halving: all candidates learn a short stream, and the better half a longer one."""
 
 import time
 from collections.abc import Callable

@@ -39,7 +39,8 @@ def run_trial(trial: Trial, data: Dataset, deadline: Deadline = NEVER) -> Figure
     stages = play(learner, scenario, by_task, rehearse=trial.rehearse, deadline=deadline)
     report = make_report(learner, scenario, stages, trial.classes, {})
     used = report["used"]
-    return report["metrics"] | {
+    return {
+        **report["metrics"],
         "ram_bytes": used["ram_bytes"],
         "buffer_bytes": used["buffer_bits"] // 8,
         "macs_per_image": used["macs_per_image"],

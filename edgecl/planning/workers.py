@@ -3,6 +3,7 @@
 import multiprocessing
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from importlib import import_module
 from importlib.util import find_spec
 
 import torch
@@ -42,7 +43,7 @@ def locally(jobs: Jobs, workers: int) -> Outcomes:
 def on_cluster(jobs: Jobs, address: str) -> Outcomes:
     if not find_spec("distributed"):
         raise InputError("--scheduler needs Dask: pip install 'edgecl[dask]'")
-    import distributed
+    distributed = import_module("distributed")
 
     try:
         client = distributed.Client(address, timeout=CONNECTING_SECONDS, set_as_default=False)
