@@ -11,12 +11,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
-
 from edgecl.errors import InputError
 
 LARGEST_TOML_BYTES = 1_000_000
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # as editors and spreadsheets save text
+ENCODINGS = ["utf-8", "windows-1252", "utf-16le", "utf-16be"]  # as editors and spreadsheets save text
 WEIGHTS_ENDINGS = (".safetensors", ".pth", ".pt", ".bin")
 
 
@@ -33,15 +31,16 @@ def blamed_on(path: Path | str, *also: type[BaseException]) -> Iterator[None]:
 
 
 def read_text(path: Path, what: str, largest: int) -> str:
+    from bs4 import UnicodeDammit
+
     with blamed_on(path):
         if path.stat().st_size > largest:
             raise InputError(f"{what} may have at most {largest:,} bytes")
-        text = charset_normalizer.from_path(
-            path, cp_isolation=ENCODINGS, threshold=1, preemptive_behaviour=False
-        ).best()
-        if text is None:
+        # By a byte order mark, or else by the first that decodes. A statistical guess misreads short UTF-8.
+        text = UnicodeDammit(path.read_bytes(), user_encodings=ENCODINGS[:2])
+        if text.unicode_markup is None or text.original_encoding not in (*ENCODINGS, None):
             raise InputError("not text; save it as UTF-8")
-        return str(text)
+        return text.unicode_markup
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -302,6 +302,8 @@ class Learner:
 
     def rename_class(self, label: Label, new: Label) -> None:
         label, new = checked_labels([self._known(label), new], 2, self._names)
+        if not str(new).strip():
+            raise InputError("a class needs a name")
         if new != label and new in self._names:
             raise InputError(f"there is a class {new!r} already")
         self._names = [new if name == label else name for name in self._names]
@@ -327,9 +329,9 @@ class Learner:
         return self.classes if task is None else self._names[self._trainer.outputs_of(task)]
 
     def _chosen_task(self, task: int | None) -> int | None:
-        """None outside the task scenario."""
-        starts = self._trainer.task_starts
-        if self._trainer.recipe.scenario != "task" or not starts:
+        """None outside the task scenario, unless one is asked for and has a network of its own."""
+        starts, recipe = self._trainer.task_starts, self._trainer.recipe
+        if not starts or not (recipe.scenario == "task" or (recipe.isolates and task is not None)):
             if task is not None and self._names:
                 raise InputError(
                     "task is for the task scenario; this learner answers among all of its classes"

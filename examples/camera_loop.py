@@ -19,6 +19,9 @@ SAVE_EVERY = 100
 
 def frames(folder: Path) -> Iterator[tuple[Image.Image, str]]:
     paths = sorted(path for path in folder.glob("*/*") if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
+    paths = [path for path in paths if not path.name.startswith(".") and not path.parent.name.startswith(".")]
+    if not paths:
+        raise SystemExit(f"{folder}: no photos in a folder for each class")
     for path in random.Random(0).sample(paths, len(paths)):
         with Image.open(path) as frame:
             yield frame, path.parent.name

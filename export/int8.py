@@ -1,5 +1,6 @@
 """Static quantisation to int8, with the weights' and activations' ranges set so that no sum can saturate."""
 
+import json
 import logging
 import tempfile
 import time
@@ -14,9 +15,10 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from edgecl.data.card import card_image
 from edgecl.errors import ExportMismatch, InputError
 from edgecl.export.graph import LOGITS
-from edgecl.export.onnx_file import float_model
+from edgecl.export.onnx_file import float_model, short
 from edgecl.export.rounding import round_weights
 from edgecl.export.runtime import feeds, open_session, run_onnx, runtime
 from edgecl.learner import Learner
@@ -67,6 +69,7 @@ def checked_int8(
         images[np.random.default_rng(0).permutation(_spread(len(images)))], 2
     )
     content = _quantised(float_model(learner, batch, task, for_int8=True), calibration, batch or 1)
+    content = _with_own_test_logits(content, card_image(learner.input_shape), batch or 1)
     expected, logits = (run_onnx(file, unseen, batch or 1) for file in (plain, content))
     error, size = (float(np.sqrt(np.mean(np.square(values)))) for values in (logits - expected, expected))
     if not error <= TOLERANCE * size:
@@ -76,6 +79,13 @@ def checked_int8(
     agreement = float(np.mean(logits.argmax(axis=1) == expected.argmax(axis=1)))
     timed = next(feeds(unseen, batch or 1))
     return content, Comparison(len(unseen), agreement, len(plain), *_milliseconds([content, plain], timed))
+
+
+def _with_own_test_logits(content: bytes, image: NDArray[np.uint8], batch: int) -> bytes:
+    model = onnx.load_from_string(content)
+    (entry,) = (entry for entry in model.metadata_props if entry.key == "test_logits")
+    entry.value = json.dumps(short(run_onnx(content, image[None], batch)[0]))
+    return bytes(model.SerializeToString())
 
 
 def _spread(count: int) -> NDArray[np.intp]:

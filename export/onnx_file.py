@@ -2,6 +2,7 @@
 
 import base64
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,10 @@ def checked_onnx(learner: Learner, batch: int | None = None, task: int | None = 
     )
 
 
+def short(logits: Iterable[float]) -> list[float]:
+    return [float(f"{logit:.6g}") for logit in logits]
+
+
 def float_model(
     learner: Learner, batch: int | None, task: int | None, for_int8: bool = False
 ) -> onnx.ModelProto:
@@ -56,7 +61,7 @@ def float_model(
         "classes": learner._classes_of(task),
         "preprocessing": preprocessing(learner.input_shape),
         "test_photo": base64.b64encode(card_png(learner.input_shape)).decode(),
-        "test_logits": [float(f"{logit:.6g}") for logit in learner._card_logits(task)],
+        "test_logits": short(learner._card_logits(task)),
     }
     if trainer.recipe.scenario == "task" and task is None:
         metadata["task_starts"] = starts

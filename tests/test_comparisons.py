@@ -139,7 +139,11 @@ def test_its_onnx_files_agree_with_it_on_every_network(name, tmp_path):
         )
         for images, labels in tasks_of(SHAPE, tasks=3, per_class=6):
             teach(learner, images, labels)
-        for task in [None, *([0, 2] if learner.recipe["scenario"] == "task" else [])]:
+            edgecl.export_onnx(learner, tmp_path / "model.onnx")  # which compares them too
+        for task in [
+            None,
+            *([0, 2] if learner.recipe["scenario"] == "task" or learner._trainer.recipe.isolates else []),
+        ]:
             edgecl.export_onnx(learner, path := tmp_path / "model.onnx", task=task)
             onnx.checker.check_model(path, full_check=True)
             expected = np.concatenate([*learner._logits(images, task)])

@@ -59,7 +59,7 @@ def test_the_readmes_python_runs():
     assert names["learner"].classes == names["labels"]
 
 
-def test_the_onnx_example_needs_neither_edgecl_nor_torch_and_notices_other_pixels(desk):
+def test_the_onnx_example_needs_neither_edgecl_nor_torch_and_notices_other_pixels(desk, cli):
     learner = edgecl.Learner(model="mlp")
     learner.learn([photo(name, 0) for name in ("heron", "stork")] * 10, ["heron", "stork"] * 10)
     edgecl.export_onnx(learner, "cam.onnx")
@@ -67,9 +67,16 @@ def test_the_onnx_example_needs_neither_edgecl_nor_torch_and_notices_other_pixel
         "import sys; sys.modules.update(edgecl=None, torch=None)\n"
         + Path("examples/onnx_only.py").read_text()
     )
-    for program, status in ((source, 0), (source.replace("pixels[None]", "pixels[None, ::-1].copy()"), 1)):
+    learner.save("cam.ecl")
+    cli("export", "cam.ecl", "--to", "onnx-int8", "--batch", 3, "--out", "cam8.onnx")
+    swapped = source.replace("pixels[None]", "pixels[None, ::-1]")
+    for program, file, status in (
+        (source, "cam.onnx", 0),
+        (source, "cam8.onnx", 0),
+        (swapped, "cam.onnx", 1),
+    ):
         done = subprocess.run(
-            [sys.executable, "-c", program, "cam.onnx", "new.jpg"], capture_output=True, text=True
+            [sys.executable, "-c", program, file, "new.jpg"], capture_output=True, text=True
         )
         assert (done.returncode, "other logits" in done.stderr) == (status, bool(status))
 

@@ -206,11 +206,18 @@ def test_a_list_may_name_the_test_photos(listed):
         ("", "no row has both"),
         ("@0\n@1\n", "no row has both"),
         ("@0,a\n@1,\n", "line 2 has no label"),
-        ("@0,a\nphotos/none.png,b\n", "line 2: there is no file"),
+        ("@0,a\nphotos/none.png,b\n", "line 2 names no file"),
         ("@0,Stork\n@1,stork\n", "make them alike"),
-        ("@0,a\n@0,b\n", "and an earlier one 'a'"),
+        ("@0,a\n@0,b\n", "an earlier one as 'a'"),
+        ("@0,a\nphotos/../@0,b\n", "an earlier one as 'a'"),
+        ("@0,a,train\n@0,a,test\n", "'a' in train"),
+        ("path,label,notes\n@0,,blurred\n@1,,fine\n", "line 2 has no label"),
+        ("path,split\n@0,train\n@1,test\n", "which column"),
+        ("path,label\n@0,heron, grey\n@1,heron, purple\n", "line 2 has more cells"),
+        ('@0,"a\n@1,b\n', "quote not closed"),
+        ("path,label\nphotos/stork/2.pgn,a\n@0,b\n", "line 2 names no file"),
         ("@0,a,x\n@1,b,y\n", "which column"),
-        ("path,label,split\n@0,a,train\n@1,a,tset\n", "not 'tset'"),
+        ("path,label,split\n@0,a,train\n@1,a,tset\n", "the split 'tset'"),
         ("@0,a,train\n@1,b,test\n", "'b' has no training photos"),
     ],
 )
@@ -219,6 +226,12 @@ def test_a_list_that_is_unclear_names_the_cause(text, cause, listed, cli):
     error = cli("learn", listed.with_name("cam.ecl"), listed, status=2)
     assert f"{listed}: " in error
     assert cause in error
+
+
+@pytest.mark.parametrize("name", ["猫", "€5", "°C"])
+def test_utf_8_is_never_taken_for_another_encoding(name, listed):
+    listed.write_text(f"photos/stork/0.png,{name}\n" * 50, encoding="utf-8")
+    assert read_dataset(listed, SHAPE).classes == [name]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

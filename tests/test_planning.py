@@ -63,6 +63,17 @@ def test_the_ladders_choice_is_in_every_round_and_a_round_that_is_cut_short_does
     assert plan["candidates"][0]["why"] == "--model auto"
 
 
+def test_a_recipe_that_fits_the_whole_tasks_is_tried_on_shorter_ones_and_not_bound_to_them(
+    cli, small_npz, tmp_path, monkeypatch
+):
+    options = ("--model", "mlp", "--width", 8, "--method", "gating", "--buffer", "20KB", "--out", tmp_path)
+    refusal = cli("run", small_npz, *options, "--macs", "100K", status=3)
+    needed = refusal.partition("(")[2].partition(";")[0].replace(",", "")
+    monkeypatch.setattr(search._Pace, "images_a_class", lambda *_: 0)
+    assert "after 10 images a class" in cli("plan", small_npz, *options, "--macs", needed)
+    assert "max_tasks" not in (tmp_path / "recipe.toml").read_text()
+
+
 def test_with_no_time_the_plan_is_the_ladders_and_says_so(cli, small_npz, tmp_path):
     assert "the ladder's choice: not measured" in cli(
         "plan", small_npz, "--time", "0.001s", "--out", tmp_path
@@ -126,7 +137,7 @@ def test_a_process_that_dies_fails_its_own_run_alone(sweep, monkeypatch):
     ("grid", "cause"),
     [
         ('method = ["replay", "mri"]', "method must be one of"),
-        ("colour = [1]", "--colour"),
+        ("colour = [false]", "--colour"),
         ('model = ["mlp"]', "both above"),
         ("seed = [1]", "write seeds"),
         ("width = []", "this has 0"),

@@ -12,6 +12,8 @@ from edgecl.files import blamed_on, held_for_change
 def main(options: Namespace) -> Result:
     if not options.remove and not options.rename:
         raise InputError("name a class with --remove or --rename; edgecl inspect lists them")
+    with blamed_on(options.state):
+        options.state.stat()
     with held_for_change(options.state):
         learner = edgecl.load(options.state)
         with blamed_on(options.state):

@@ -1,6 +1,7 @@
 """`edgecl inspect`"""
 
 from argparse import Namespace
+from bisect import bisect_right
 from dataclasses import asdict
 
 import edgecl
@@ -17,6 +18,14 @@ def main(options: Namespace) -> Result:
     stored = [trainer.memory.class_size(output) for output in range(len(learner.classes))]
     room = "" if learner._limits.ram_bytes is None else f" of at most {trainer.outputs}"
     tasks = f", in {len(trainer.task_starts)} tasks" if trainer.task_starts else ""
+    if trainer.recipe.grows_with_tasks and learner._limits.ram_bytes is not None:
+        tasks += f" of at most {trainer.recipe.max_tasks}" * bool(tasks)
+    notes = [f"{count:,} stored" for count in stored]
+    if trainer.recipe.scenario == "task" or trainer.recipe.isolates:
+        notes = [
+            f"task {bisect_right(trainer.task_starts, output) - 1}; {note}"
+            for output, note in enumerate(notes)
+        ]
     waiting = len(learner._waiting_outputs)
     rows = [
         (
@@ -33,7 +42,7 @@ def main(options: Namespace) -> Result:
         ("model", show(usage.model_bits // 8, BINARY)),
         *((gauge.name, gauge.text) for gauge in learner_gauges(learner)),
         ("classes", f"{len(learner.classes)}{room}"),
-        *((f"  {name}", f"{count:,} stored") for name, count in zip(learner.classes, stored, strict=True)),
+        *((f"  {name}", note) for name, note in zip(learner.classes, notes, strict=True)),
     ]
     data = {
         "classes": learner.classes,

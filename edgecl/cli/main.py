@@ -1,5 +1,6 @@
 """Runs a command, and turns its errors into one line and an exit status."""
 
+import io
 import json
 import os
 import sys
@@ -12,6 +13,8 @@ from edgecl.errors import DoesNotFit, ExportMismatch, FirmwareFault, InputError,
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a class name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         options = make_parser().parse_args(arguments)
         if getattr(options, "threads", None):

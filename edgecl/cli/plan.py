@@ -10,6 +10,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
 from edgecl.cli import playing
 from edgecl.cli.request import Request, chosen_settings, chosen_shape, data_name, make_request, read_data
@@ -21,7 +22,7 @@ from edgecl.evaluation.templates import render
 from edgecl.files import check_writable, is_weights_file, write_files
 from edgecl.planning.recipe_file import recipe_toml
 from edgecl.planning.search import Candidate, search
-from edgecl.recipe import AUTO, Recipe
+from edgecl.recipe import AUTO, Recipe, Settings
 
 FILES = ("recipe.toml", "plan.json", "plan.html")
 MOST_SCORED = 1000
@@ -39,22 +40,24 @@ def main(options: Namespace) -> Result:
     started, seed, settings = time.monotonic(), options.seed or 0, chosen_settings(options)
     for name in FILES:
         check_writable(options.out / name)
-    data = read_data(options, chosen_shape(options), seed).hold_out(
-        HELD_OUT_SHARE, seed
-    )  # and never its test set
+    whole = read_data(options, chosen_shape(options), seed)
+    data = whole.hold_out(HELD_OUT_SHARE, seed)  # so its test set is never used
     options.test_per_class = options.test_per_class or max(MOST_SCORED // len(data.classes), 1)
     scenario, _ = playing.chosen_scenario(options, data, settings.get("scenario", "class"))
+    as_in_run = playing.chosen_scenario(options, whole, scenario.kind)[0]
     request = make_request(options, settings, data.shape, options.max_classes or len(data.classes))
 
     candidates: dict[object, Candidate] = {}
     refusal = None
     for why, variant in _variants(request):
         try:
-            costs = playing.fitted(variant.settled(), scenario)
+            costs = playing.fitted(variant.settled(), as_in_run)
         except (InputError, DoesNotFit) as error:
             refusal = refusal or error
             continue
         trial = playing.as_trial(options, variant.settled(), costs, data)
+        if costs.recipe.costs_by_the_task:  # it fits the whole tasks, and a round's shorter ones earn less
+            trial = replace(trial, limits=Limits(**trial.limits.arguments() | {"macs": None}))
         candidates.setdefault((costs.recipe, costs.buffer_bytes), Candidate(why, costs, trial))
     if refusal and not candidates:
         raise refusal
@@ -74,7 +77,7 @@ def main(options: Namespace) -> Result:
     verdict = _verdict(ranked[0], plan)
     contents = (
         recipe_toml(
-            _with_whole_paths(ranked[0].costs.recipe),
+            _fields(ranked[0].costs.recipe, settings),
             [f"From edgecl plan: {verdict}.", f"Use it with --config, and {_limits(request)}."],
         ),
         json.dumps(plan, indent=2),
@@ -155,10 +158,11 @@ def _limits(request: Request) -> str:
     )
 
 
-def _with_whole_paths(recipe: Recipe) -> Recipe:
-    """In a file, a path is read from that file's folder."""
-    return (
-        replace(recipe, pretrained=str(Path(recipe.pretrained).resolve()))
-        if is_weights_file(recipe.pretrained)
-        else recipe
-    )
+def _fields(recipe: Recipe, settings: Settings) -> dict[str, Any]:
+    """All, so that later defaults do not change it; but this stream's tasks are no limit for another."""
+    fields = {
+        name: value for name, value in asdict(recipe).items() if name != "max_tasks" or name in settings
+    }
+    if is_weights_file(recipe.pretrained):  # in a file, a path is read from that file's folder
+        fields["pretrained"] = str(Path(recipe.pretrained).resolve())
+    return fields

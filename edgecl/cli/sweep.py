@@ -97,7 +97,7 @@ def _run_options(given: dict[str, Any], folder: Path) -> Namespace:
             data = ["--", str(value)]
         elif name in FIELDS:
             arguments.append(f"--set={name}={value}")
-        elif isinstance(value, bool):
+        elif name == "rehearse" and isinstance(value, bool):
             arguments += [flag] * value
         elif name == "class_order" and isinstance(value, list):
             arguments.append(f"{flag}={','.join(map(str, value))}")

@@ -79,7 +79,7 @@ class Gating(Gated):
         )
 
     def votes_of(self, task: int) -> Weights:
-        if "router.bias" not in self.kept:
+        if "router.bias" not in self.kept or not self.task:
             return {}
         bias = self.kept["router.bias"]
         matrix = self.kept["router.weight"].chunk(len(bias), dim=1)[task] / self.costs.layers[-1].gain

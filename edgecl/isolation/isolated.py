@@ -94,6 +94,8 @@ class Isolated(Trainer):
             layers, weights = self.network(each)
             parts.append(step.infer(prediction_schedule(layers), weights, pixels))
             del weights
+        if task is not None:
+            return parts[0][:, : len(range(self.classes)[self.outputs_of(task)])]
         if self.votes_of(0):
             votes = np.sum([part[:, -len(parts) :] for part in parts], axis=0)
             parts = [part[:, : -len(parts)] for part in parts]
