@@ -7,7 +7,8 @@ import shutil
 import sys
 import tomllib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -93,20 +94,27 @@ def held_for_change(path: Path) -> Iterator[None]:
 
     check_writable(path)
     target = path.resolve()
-    lock = FileLock(target.with_name(f".{target.name[:200]}.lock"))
-    with blamed_on(path):
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
+    mark = target.with_name(f".{target.name[:200]}.lock")
+    for attempt in count():
+        with ExitStack() as held:
+            with blamed_on(path):
+                mark.parent.mkdir(parents=True, exist_ok=True)
+                opened, ours = os.fstat(held.enter_context(mark.open("ab")).fileno()), False
+                with suppress(Timeout, FileNotFoundError):
+                    held.enter_context(FileLock(mark).acquire(timeout=0.1))
+                    # A holder removes the file as it leaves, and a lock on a removed file excludes nobody.
+                    ours = os.path.samestat(opened, mark.stat())
+            if ours:
+                held.callback(_remove_if_possible, mark)
+                yield
+                return
+        if not attempt:
             print(f"Waiting for another command to finish with {path}", file=sys.stderr)
-            lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
-        if not target.exists():  # otherwise it stays, as a waiting command may have it open
-            with suppress(OSError):
-                Path(lock.lock_file).unlink()
+
+
+def _remove_if_possible(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
 
 
 def write_files(contents: Mapping[Path, bytes]) -> None:

@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -20,6 +21,7 @@ import edgecl
 from edgecl.cli.main import main
 from edgecl.data.card import card_image
 from edgecl.data.images import fit_photo
+from edgecl.files import held_for_change
 from edgecl.state import read_state
 
 SHAPE = (3, 12, 12)
@@ -101,7 +103,7 @@ def test_classes_and_inspect(state, cli):
     )
     assert "=1+1\\n<b>" in cli("inspect", state)
     assert edgecl.load(state).predict([photo("heron", 99)]) == ["=1+1\n<b>"]
-    assert sorted(path.name for path in state.parent.iterdir()) == [".cam.ecl.lock", "cam.ecl", "photos"]
+    assert sorted(path.name for path in state.parent.iterdir()) == ["cam.ecl", "photos"]
 
 
 def test_below_the_confidence_it_is_unknown(state, cli, tmp_path):
@@ -213,6 +215,17 @@ def test_two_learn_commands_keep_each_others_work(state, tmp_path):
     assert sorted(edgecl.load(state).classes[3:]) == ["egret", "ibis"]
 
 
+def test_many_turns_at_one_file_never_overlap(tmp_path):
+    def add_one(_):
+        with held_for_change(file := tmp_path / "count"):
+            file.write_text(str(int(file.read_text()) + 1))
+
+    (tmp_path / "count").write_text("0")
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(add_one, range(200)))
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("count", "200")]
+
+
 def test_a_full_disk_and_ctrl_c_name_the_file_and_leave_it(state, tmp_path, monkeypatch, capsys):
     def full(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -222,7 +235,7 @@ def test_a_full_disk_and_ctrl_c_name_the_file_and_leave_it(state, tmp_path, monk
         ("os.fsync", full, f"edgecl: {state}: No space left on device"),
         (
             "edgecl.Learner.flush",
-            lambda _: signal.raise_signal(signal.SIGINT),
+            lambda _: signal.default_int_handler(signal.SIGINT, None),
             f"edgecl: {state}: interrupted; it is as it was",
         ),
     ):
@@ -230,7 +243,7 @@ def test_a_full_disk_and_ctrl_c_name_the_file_and_leave_it(state, tmp_path, monk
             patch.setattr(name, failure)
             assert main(["learn", str(state), str(tmp_path / "photos")])
         assert capsys.readouterr().err.splitlines()[-1] == line
-        assert (state.read_bytes(), len([*tmp_path.iterdir()])) == (before, 3)
+        assert (state.read_bytes(), len([*tmp_path.iterdir()])) == (before, 2)
 
 
 def test_bad_data_names_the_file_and_the_cause(state, cli, tmp_path):

@@ -16,7 +16,7 @@ WIDTHS = {
     "compact": 24,
     "compact-max": 24,
     "mlp": 100,
-    "convnet": 32,
+    "convnet": 40,
     "reduced-resnet18": 12,
     "resnet32": 4,
     "resnet18": 4,

@@ -72,7 +72,7 @@ def gradients_of(trainer, weights):
 
 @pytest.mark.parametrize("model", ["compact", "mlp", "reduced-resnet18"])
 def test_pnns_adapters_learn_and_its_old_columns_run_with_their_own(model):
-    *_, (trainer, _) = stages("pnn", model=model, width=8)
+    *_, (trainer, _) = stages("pnn", model=model, width=12, momentum=0)
     layers, gradients = trainer.costs.network(2), gradients_of(trainer, trainer.training_weights)
     assert {name.split(".")[0] for name in gradients if name.startswith("task")} == {"task2"}
     for source in ("from0", "from1", "lateral"):

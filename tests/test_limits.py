@@ -173,4 +173,4 @@ def test_the_meter_sees_tensors_arrays_and_products():
     assert meter.macs == 100 * 250 * 100
     assert meter.peak_bytes == pytest.approx(500_000, rel=0.02)
     with pytest.raises(AssertionError, match="does not know"), Meter():
-        torch.dot(kept[0], kept[0])
+        torch.cdist(kept, kept, p=1)

@@ -108,7 +108,8 @@ def test_each_kind_of_plan_saves_ram_and_only_blocks_cost_macs():
     plans = [*step_plans(layers)][:3] + [replace(lean, saved_bits=bits) for bits in (16, 8)]
     schedules = [training_schedule(layers, plan) for plan in (*plans, replace(plans[2], recompute_blocks=8))]
     peaks = [schedule.peak(4).total() for schedule in schedules]
-    assert peaks == sorted(set(peaks), reverse=True)
+    assert peaks[0] > peaks[1] > peaks[2] > peaks[3] > peaks[4]
+    assert peaks[5] < peaks[3]  # recomputed blocks keep all 32 bits, and save about as much as 8 do
     assert [schedule.macs["recompute"] for schedule in schedules] == [0] * 5 + [54_621_760 - 1600]
 
 

@@ -39,7 +39,7 @@ def main(options: Namespace) -> Result:
 
     unchecked = costs.recipe.costs_by_the_task and request.limits.macs_per_image is not None
     proviso = ", if the tasks are large enough for the MAC limit" if unchecked else ""
-    proviso += " in PyTorch, and not in C" if in_c and not in_c["fits"] else ""
+    caveat = ["  That is in PyTorch. In C it does not."] * bool(not refusal and in_c and not in_c["fits"])
     lines = [
         f"{show_shape(request.shape)} images, {classes} classes, {data['parameters']:,} parameters",
         f"{'nearest miss' if refusal else 'recipe'}: {recipe_in_words(costs.recipe)}",
@@ -53,6 +53,7 @@ def main(options: Namespace) -> Result:
         *_notes(request, costs),
         "",
         ("DOES NOT FIT." + (" Any one of these would:" if advice else "")) if refusal else f"FITS{proviso}.",
+        *caveat,
         *(f"  {line}" for line in advice),
     ]
     return Result(data, lines, refusal)

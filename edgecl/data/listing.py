@@ -59,8 +59,8 @@ def _listed(text: str, folder: Path) -> dict[str, Classes]:
             f"names no file: {file}": not os.path.isfile(file),  # noqa: PTH113 (false for any bad name)
             f"has the label {name!r}, and an earlier one {other!r}; make them alike": other != name,
             f"has the split {cells[split or 0]!r}, which must be train, test or val": not part,
-            f"has {cells[photo]} as {name!r} in {part}, and an earlier one as {earlier[0]!r} in {earlier[1]}": earlier
-            != (name, part),
+            f"has {cells[photo]} as {name!r} in {part}, "
+            f"and an earlier one as {earlier[0]!r} in {earlier[1]}": earlier != (name, part),
         }
         for fault in (fault for fault, holds in faults.items() if holds):
             raise InputError(f"line {line} {fault}")
