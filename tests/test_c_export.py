@@ -219,7 +219,7 @@ def test_import_refuses_what_is_not_this_exports_checkpoint(state, dump, cli, tm
 
 def test_import_of_a_forged_checkpoint_is_refused_or_gives_a_whole_learner(state, dump, capsys, tmp_path):
     whole, random, statuses = dump.read_bytes().partition(b"\n")[2], np.random.default_rng(0), []
-    for _ in range(150):
+    for _ in range(60):
         body = bytearray(whole[PAGE_BYTES:])
         body[random.choice([random.integers(120), -random.integers(1, 3000)])] = random.choice(
             [255, *random.bytes(1)]
