@@ -16,7 +16,7 @@ demo: $(INSTALLED)
 	$(BIN)/edgecl run --ram 32MiB --buffer 100KB --macs 330M --out out/demo
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # export/ and firmware_sim/ install inside edgecl. mypy and import-linter do not follow that, so they read a
 # staged copy.

@@ -1,5 +1,6 @@
 """Reading settings files, and writing results so that a failure loses nothing."""
 
+import logging
 import os
 import re
 import secrets
@@ -34,12 +35,14 @@ def blamed_on(path: Path | str, *also: type[BaseException]) -> Iterator[None]:
 def read_text(path: Path, what: str, largest: int) -> str:
     from bs4 import UnicodeDammit
 
+    logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # what it would warn of is refused here
     with blamed_on(path):
         if path.stat().st_size > largest:
             raise InputError(f"{what} may have at most {largest:,} bytes")
         # By a byte order mark, or else by the first that decodes. A statistical guess misreads short UTF-8.
         text = UnicodeDammit(path.read_bytes(), user_encodings=ENCODINGS[:2])
-        if text.unicode_markup is None or text.original_encoding not in (*ENCODINGS, None):
+        guessed = text.contains_replacement_characters or text.original_encoding not in (*ENCODINGS, None)
+        if text.unicode_markup is None or guessed:
             raise InputError("not text; save it as UTF-8")
         return text.unicode_markup
 

@@ -60,19 +60,21 @@ def fit(
         return _chosen(settings, shape, classes, limits, suits, in_c)
     options = list(candidates(settings, shape, classes, limits, in_c))
     least_share = settings.get("train_share", 1 if options[0].recipe.costs_by_the_task else LEAST_SHARE)
-    in_ram = [costs for costs in options if _holds(limits, costs)]
-    shares = [costs.share_within(limits.macs_per_image) for costs in in_ram]
-    if max(shares, default=0) < round(least_share, 3):
-        raise _refusal(options, in_ram, least_share, limits)
-    wanted = round(settings.get("train_share", max(LEAST_SHARE, TOLERATED_SHARE * max(shares))), 3)
-    good = [(costs, share) for costs, share in zip(in_ram, shares, strict=True) if share >= wanted]
-    scarce = max(shares) < SCARCE_SHARE
-    costs, share = min(good, key=lambda pair: scarce and pair[0].recipe.batch > SCARCE_BATCH)
+    # Working out the RAM is slow, so it is asked only of those that could be chosen.
+    shares = [(costs, costs.share_within(limits.macs_per_image)) for costs in options]
+    by_share = sorted(shares, key=lambda pair: -pair[1])
+    best = next((share for costs, share in by_share if _holds(limits, costs)), 0)
+    if best < round(least_share, 3):
+        raise _refusal(options, [costs for costs in options if _holds(limits, costs)], least_share, limits)
+    wanted = round(settings.get("train_share", max(LEAST_SHARE, TOLERATED_SHARE * best)), 3)
+    preferred = sorted(shares, key=lambda pair: best < SCARCE_SHARE and pair[0].recipe.batch > SCARCE_BATCH)
+    costs, share = next(pair for pair in preferred if pair[1] >= wanted and _holds(limits, pair[0]))
     return replace(costs, recipe=replace(costs.recipe, train_share=settings.get("train_share", share)))
 
 
 def _holds(limits: Limits, costs: Costs) -> bool:
-    return limits.ram_bytes is None or planned_ram(costs) <= limits.ram_bytes
+    ram = limits.ram_bytes
+    return ram is None or (costs.model_bytes <= ram and planned_ram(costs) <= ram)  # the first is quick
 
 
 def _chosen(

@@ -14,7 +14,7 @@ from edgecl.evaluation.play import Deadline, OutOfTime
 from edgecl.planning.trial import Figures, Trial, run_trial
 
 FEWEST_A_CLASS = 10
-OVERHEAD_MACS = 10e6  # what an image costs beside the network, as the MACs that take as long
+IMAGE_MACS, STEP_MACS = 5e6, 20e6  # what each costs beside the network, as the MACs that take as long
 FIRST_MACS_PER_SECOND = 10e9  # until it has been timed
 MARGIN = 0.8  # of the time that is left
 
@@ -85,7 +85,10 @@ class _Pace:
 
     def _macs(self, candidate: Candidate, size: int) -> float:
         costs = candidate.costs
-        learning = costs.macs_per_image * (10 if candidate.trial.rehearse else 1) + OVERHEAD_MACS
+        steps = costs.recipe.steps * costs.recipe.epochs * costs.recipe.train_share / costs.recipe.batch
+        learning = (costs.macs_per_image + steps * STEP_MACS) * (
+            10 if candidate.trial.rehearse else 1
+        ) + IMAGE_MACS
         return size * self.classes * learning + self.scored * costs.prediction.macs.total()
 
     def note(self, candidate: Candidate, size: int, seconds: float) -> None:
