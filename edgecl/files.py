@@ -42,7 +42,7 @@ def read_text(path: Path, what: str, largest: int) -> str:
         # By a byte order mark, or else by the first that decodes. A statistical guess misreads short UTF-8.
         text = UnicodeDammit(path.read_bytes(), user_encodings=ENCODINGS[:2])
         guessed = text.contains_replacement_characters or text.original_encoding not in (*ENCODINGS, None)
-        if text.unicode_markup is None or guessed:
+        if text.unicode_markup is None or (guessed and text.unicode_markup):
             raise InputError("not text; save it as UTF-8")
         return text.unicode_markup
 

@@ -192,6 +192,12 @@ def test_a_list_gives_what_its_folders_do(form, listed):
     np.testing.assert_equal(vars(found.train), vars(expected.train))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_an_empty_recipe_is_the_default(encoding, tmp_path):
+    (tmp_path / "r.toml").write_bytes("".encode(encoding))
+    assert gather_settings(None, tmp_path / "r.toml", {}) == {}
+
+
 def test_a_list_may_name_the_test_photos(listed):
     listed.write_text(
         "photos/stork/0.png,7,train\nphotos/stork/1.png,1000,train\nphotos/stork/2.png,1000,TEST\n"
