@@ -77,8 +77,8 @@ def time_c(path: Path, settings: dict[str, Any], seed: int) -> Figures:
         return time_loops(path, settings, seed, own_loop)
 
 
-def _speed_case(row: str, *sizes: Any, flags: tuple[str, ...] = ()) -> Case:
-    return Case(row, speed_case(row, *sizes).settings | {"flags": [*flags]})
+def _speed_case(row: str, *sizes: Any) -> Case:
+    return Case(row, speed_case(row, *sizes).settings | {"flags": []})
 
 
 def _last(measured: Measured, header: list[str], names: list[str]) -> list[list[str]]:

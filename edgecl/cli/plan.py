@@ -51,11 +51,12 @@ def main(options: Namespace) -> Result:
     refusal = None
     for why, variant in _variants(request):
         try:
-            costs = playing.fitted(variant.settled(), as_in_run)
+            settled = variant.settled()
+            costs = playing.fitted(settled, as_in_run)
         except (InputError, DoesNotFit) as error:
             refusal = refusal or error
             continue
-        trial = playing.as_trial(options, variant.settled(), costs, data)
+        trial = playing.as_trial(options, settled, costs, data)
         if costs.recipe.costs_by_the_task:  # it fits the whole tasks, and a round's shorter ones earn less
             trial = replace(trial, limits=Limits(**trial.limits.arguments() | {"macs": None}))
         candidates.setdefault((costs.recipe, costs.buffer_bytes), Candidate(why, costs, trial))

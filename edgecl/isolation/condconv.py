@@ -3,16 +3,13 @@
 Without a task, the largest logit of any wins. models/branches.py has the layers.
 """
 
-from collections.abc import Iterable
-
-from edgecl.isolation.isolated import HEAD, Isolated
+from edgecl.isolation.isolated import Isolated
 from edgecl.methods.tasks import OfflineTask
 from edgecl.models.branches import matrices
 
 
 class CondConv(Isolated):
-    def own_names(self) -> Iterable[str]:
-        return self.weights.keys() - {*HEAD}
+    shares_matrices = False
 
     def learn_task(self, task: OfflineTask) -> None:
         for layer in matrices(self.costs.layers) if self.task else ():

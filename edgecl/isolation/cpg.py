@@ -17,7 +17,7 @@ from edgecl.methods import passes
 from edgecl.methods.tasks import OfflineTask
 from edgecl.methods.updates import Sgd
 from edgecl.models.branches import of_task
-from edgecl.models.weights import Weights, copied, initial_weights
+from edgecl.models.weights import Weights, copied
 
 FIRST_WIDTH, HELD_SHARE = 0.5, 0.1
 LEARNING_SHARE, STAGE_SHARE = 0.5, 0.5 / CPG_STAGES
@@ -59,8 +59,7 @@ class Cpg(PackNet):
         for layer in (layer for layer in self.costs.layers if f"{layer.name}.weight" in self.free):
             name = f"{layer.name}.weight"
             self.free[name] = self.free[name] & (self.owners(name) == 0)
-            fresh = initial_weights((layer,), self.order_generator.below(2**32))[name]
-            torch.where(self.free[name], fresh, self.weights[name], out=self.weights[name])
+            self.initialise_free(layer, self.free[name])
 
     def _accuracy(self, task: OfflineTask, rows: list[int]) -> float:
         logits = passes.inferred(

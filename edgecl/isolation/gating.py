@@ -12,14 +12,14 @@ from edgecl.budget.extras.isolation import ROUTER_STEPS
 from edgecl.budget.limits import Ledger
 from edgecl.budget.schedule import prediction_schedule
 from edgecl.buffer.codecs import Example
-from edgecl.isolation.masks import largest
-from edgecl.isolation.units import Gated, Units, by_row, leading
+from edgecl.isolation.masks import by_row, largest
+from edgecl.isolation.units import Gated, Units, leading
 from edgecl.methods import passes
 from edgecl.methods.losses import Targets, softmax_gradient
 from edgecl.methods.replay import by_class
 from edgecl.methods.tasks import OfflineTask
 from edgecl.models.branches import matrices, of_task
-from edgecl.models.weights import Weights, initial_weights
+from edgecl.models.weights import Weights
 
 OPEN_AT_FIRST, LEAST_FIRING = 2.0, 1e-3
 LEARNING_SHARE = 0.7  # the rest of the task is learned with only the units that it keeps, and no noise
@@ -35,11 +35,8 @@ class Gating(Gated):
             f"{name}.weight": by_row(~own, self.weights[f"{name}.weight"]) for name, own in used.items()
         }
         for layer in matrices(self.costs.layers):
-            name = f"{layer.name}.weight"
-            fresh = initial_weights((layer,), self.order_generator.below(2**32))[name]
-            torch.where(self.free[name], fresh, self.weights[name], out=self.weights[name])
+            self.initialise_free(layer, self.free[f"{layer.name}.weight"])
             self.kept[of_task(self.task, f"{layer.name}.gate.bias")].fill_(OPEN_AT_FIRST)
-            del fresh
         self.firing = {name: torch.ones(len(own)) for name, own in used.items()}
         task.train(LEARNING_SHARE)
         for name, firing in self.firing.items():
@@ -57,15 +54,10 @@ class Gating(Gated):
     def descend(
         self, inputs: Example, targets: Targets, update: step.Update, momentum: float, ledger: Ledger
     ) -> None:
-        weights, random = (
-            self.training_weights,
-            torch.Generator().manual_seed(self.order_generator.below(2**32)),
-        )
+        weights, random = self.training_weights, self.new_random()
         for name, gates in self.gates.items():
-            noise, switch = (
-                torch.full((len(inputs), len(gates), 1, 1), 0.5),
-                of_task(self.task, f"{name}.switch"),
-            )
+            noise = torch.full((len(inputs), len(gates), 1, 1), 0.5)
+            switch = of_task(self.task, f"{name}.switch")
             weights[f"{switch}.noise"] = (noise.uniform_(generator=random) if self.firing else noise).logit_(
                 1e-6
             )

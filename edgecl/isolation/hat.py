@@ -26,11 +26,9 @@ class Hat(Sync, Gated):
     ledger_of_task: Ledger
 
     def learn_task(self, task: OfflineTask) -> None:
-        self.unused, self.ledger_of_task = (
-            {name: ~used for name, used in self.used_units().items()},
-            task.ledger,
-        )
-        random = torch.Generator().manual_seed(self.order_generator.below(2**32))
+        self.unused = {name: ~used for name, used in self.used_units().items()}
+        self.ledger_of_task = task.ledger
+        random = self.new_random()
         self.embeddings = {
             name: torch.empty(len(own)).normal_(generator=random) for name, own in self.unused.items()
         }

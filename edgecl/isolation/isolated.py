@@ -15,16 +15,20 @@ from torch import Tensor
 from edgecl import step
 from edgecl.budget.schedule import prediction_schedule
 from edgecl.buffer.codecs import Pixels
+from edgecl.isolation.masks import by_row
 from edgecl.methods.losses import Targets
 from edgecl.methods.trainer import Trainer
 from edgecl.methods.updates import Calling, Sgd
 from edgecl.models.branches import Layers, matrices, of_task
+from edgecl.models.layers import Layer
 from edgecl.models.weights import Weights, initial_weights
 
 HEAD = ("head.weight", "head.bias")
 
 
 class Isolated(Trainer):
+    shares_matrices = True  # or each task keeps its own
+
     @property
     def task(self) -> int:
         return len(self.task_starts) - 1
@@ -34,7 +38,19 @@ class Isolated(Trainer):
         return [f"{layer.name}.weight" for layer in matrices(self.costs.layers)]
 
     def own_names(self) -> Iterable[str]:
-        return self.weights.keys() - {*HEAD, *self.shared}
+        return self.weights.keys() - {*HEAD, *(self.shared if self.shares_matrices else ())}
+
+    def new_seed(self) -> int:
+        return self.order_generator.below(2**32)
+
+    def new_random(self) -> torch.Generator:
+        return torch.Generator().manual_seed(self.new_seed())
+
+    def initialise_free(self, layer: Layer, free: Tensor) -> None:
+        """Gives the `free` weights of its matrix initial values."""
+        name = f"{layer.name}.weight"
+        fresh = initial_weights((layer,), self.new_seed())[name]
+        torch.where(free, fresh, self.weights[name], out=self.weights[name])
 
     @torch.inference_mode(False)
     def begin_task(self) -> None:
@@ -43,7 +59,7 @@ class Isolated(Trainer):
         super().begin_task()
         layers = self.costs.network(self.task)
         added = tuple(layer for layer in layers if layer.updated.keys() - self.weights.keys())
-        self.kept |= initial_weights(added, self.order_generator.below(2**32))
+        self.kept |= initial_weights(added, self.new_seed())
 
     def weights_of(self, task: int) -> Weights:
         """Of a finished task. A method lays its masks over these."""
@@ -64,7 +80,7 @@ class Isolated(Trainer):
 
         def move(name: str, weight: Tensor, gradient: Tensor) -> None:
             if name in HEAD:
-                sgd.apply(name, weight, gradient, own_outputs.view(-1, *[1] * (weight.ndim - 1)))
+                sgd.apply(name, weight, gradient, by_row(own_outputs, weight))
             else:
                 self.move(name, gradient, sgd)
 

@@ -46,3 +46,7 @@ def largest(values: Tensor, among: Tensor, share: float) -> Tensor:
 def nudge(scores: Tensor, gradient: Tensor, pace: float) -> None:
     """By `pace` on average, whatever the gradient's size. It stands in for Adam, and keeps nothing."""
     scores.sub_(gradient, alpha=pace / (float(gradient.abs().mean()) + 1e-20))
+
+
+def by_row(values: Tensor, like: Tensor) -> Tensor:
+    return values.view(-1, *[1] * (like.ndim - 1))

@@ -34,7 +34,7 @@ class Rmn(Isolated):
         return unpacked(self.kept[of_task(task, f"{name}.mask")], self.weights[name].shape)
 
     def learn_task(self, task: OfflineTask) -> None:
-        random, claim = torch.Generator().manual_seed(self.order_generator.below(2**32)), self.recipe.claim
+        random, claim = self.new_random(), self.recipe.claim
         self.relevance, self.free, self.rounded = {}, {}, False
         for name in self.shared:
             self.relevance[name] = torch.empty_like(self.weights[name]).uniform_(
@@ -73,7 +73,7 @@ class Rmn(Isolated):
     ) -> None:
         """The last images give way to noise."""
         real = len(inputs) - int(NOISE_SHARE * len(inputs)) * (self.recipe.scenario == "class")
-        random = torch.Generator().manual_seed(self.order_generator.below(2**32))
+        random = self.new_random()
         torch.from_numpy(inputs[real:]).random_(256, generator=random)
         super().descend(inputs, replace(targets, new=real), update, momentum, ledger)
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from edgecl.isolation.isolated import Isolated
-from edgecl.isolation.masks import packed, unpacked
+from edgecl.isolation.masks import by_row, packed, unpacked
 from edgecl.methods.updates import Sgd
 from edgecl.models.branches import Layers, matrices, of_task, unit_layers
 from edgecl.models.layers import IMAGES
@@ -96,7 +96,3 @@ class Gated(Isolated):
             sgd.apply(name, self.weights[name], gradient, self.free[name])
         else:
             super().move(name, gradient, sgd)
-
-
-def by_row(values: Tensor, like: Tensor) -> Tensor:
-    return values.view(-1, *[1] * (like.ndim - 1))
