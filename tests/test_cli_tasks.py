@@ -50,7 +50,8 @@ def test_the_domain_scenario_scores_the_domains_to_come(run, epochs):
 def test_the_task_scenario_answers_within_a_task(run, cli, fashion, tmp_path, epochs):
     report, out = run(*MLP, "--scenario", "task", "--epochs", epochs), tmp_path / "out"
     assert report["metrics"]["final_accuracy"] > 0.8
-    assert {entry.key for entry in onnx.load(out / "model.onnx").metadata_props} > {"classes", "task_starts"}
+    keys = {entry.key for entry in onnx.load(out / "model.onnx").metadata_props}
+    assert keys == {"classes", "preprocessing", "test_photo", "test_logits", "task_starts"}
     classes = set(report["tasks"][3]["classes"])
     exported = cli("export", out / "learner.ecl", "--out", tmp_path / "3.onnx", "--task", 3, "--json")
     assert set(json.loads(exported)["classes"]) == classes

@@ -55,9 +55,9 @@ def test_int8_answers_as_the_float_file_does_in_both_runtimes(fashion, cli, tmp_
     for content in (small, plain):
         file, logits = onnx.load_from_string(content), run_onnx(content, images, 50)
         onnx.checker.check_model(file, full_check=True)
-        assert {entry.key: json.loads(entry.value) for entry in file.metadata_props}[
-            "classes"
-        ] == learner.classes
+        about = {entry.key: json.loads(entry.value) for entry in file.metadata_props}
+        assert about.keys() == {"classes", "preprocessing", "test_photo", "test_logits"}
+        assert about["classes"] == learner.classes
         (reference,) = ReferenceEvaluator(file).run(None, {"images": as_input(images[:2])})
         np.testing.assert_allclose(reference, logits[:2], atol=0.05 * np.abs(logits).max())
         accuracies.append(np.mean(np.array(learner.classes)[logits.argmax(axis=1)] == labels))

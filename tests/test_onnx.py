@@ -40,7 +40,9 @@ def test_the_file_stands_alone_and_answers_as_the_learner(model, shape, tmp_path
         ("images", ["batch", *shape]),
         ("logits", ["batch", 3]),
     ]
-    assert {entry.key: json.loads(entry.value) for entry in file.metadata_props}["classes"] == NAMES
+    about = {entry.key: json.loads(entry.value) for entry in file.metadata_props}
+    assert about.keys() == {"classes", "preprocessing", "test_photo", "test_logits"}
+    assert about["classes"] == NAMES
     assert (file.opset_import[0].version, file.ir_version) == (14, 7)
     assert b".py" not in content
     for batch in (1, 7):
