@@ -42,7 +42,8 @@ def final_accuracy(path: Path, settings: dict[str, Any], seed: int) -> Figures:
         recipe=settings["recipe"],
     )
     for task in tasks:
-        learner.learn(task.train.images, task.train.labels)
+        learn = learner.learn_task if learner.recipe["offline"] else learner.learn
+        learn(task.train.images, task.train.labels)
         if settings.get("rehearse"):
             learner.rehearse()
     learner.flush()

@@ -6,7 +6,16 @@ from bench.accuracy import final_accuracy
 from bench.scenario import run_scenario
 from bench.table import Case, Table, absent, accuracy_grid
 
-SELECTIONS = ("random", "reservoir", "balanced", "ess")
+# What each row changes in its table's recipe.
+ROWS: dict[str, dict[str, Any]] = {
+    **{name: {"select": name} for name in ("random", "reservoir", "balanced", "ess")},
+    "GSS-Greedy": {"select": "gss"},
+    "GSS": {"select": "gss"},
+    "A-GEM": {"method": "agem", "select": "reservoir"},
+    "MIR": {"method": "mir", "select": "reservoir"},
+    "ASER": {"method": "aser", "select": "aser"},
+    "EWC": {"method": "ewc", "replay": 0, "epochs": 1, "drop_at": 1},
+}
 Published = dict[str, tuple[float | None, ...]]
 
 PUBLISHED_5_1: Published = {
@@ -52,8 +61,8 @@ def cases(
     published: Published, recipe: dict[str, Any], columns: dict[str, dict[str, Any]], seeds: int
 ) -> list[Case]:
     return [
-        Case(row, {"recipe": recipe | {"select": row}} | settings, seeds, column, figure)
-        if row in SELECTIONS
+        Case(row, {"recipe": recipe | ROWS[row]} | settings, seeds, column, figure)
+        if row in ROWS
         else absent(row, column, figure)
         for row, figures in published.items()
         for (column, settings), figure in zip(columns.items(), figures, strict=True)
