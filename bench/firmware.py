@@ -11,8 +11,8 @@ from bench.accuracy import dataset
 from bench.efficiency import figures_of, played
 from bench.speed import Loop, speed_case, time_loops
 from bench.table import Case, Figures, Measured, Table, accuracy_cell
+from edgecl.budget.cores import CORES
 from edgecl.budget.units import BINARY, COUNTS, parse_bytes, show
-from edgecl.cores import CORES
 from edgecl.export.c_project import plan_project
 from edgecl.firmware_sim.build import Toolchain, arm_toolchain, host_toolchain
 from edgecl.firmware_sim.firmware import Firmware

@@ -7,7 +7,7 @@ from typing import Any
 from bench.efficiency import played
 from bench.table import Case, Figures, Measured, Table, accuracy_cell
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
-from edgecl.comparisons import COMPARISONS
+from edgecl.methods.registry import COMPARISONS
 
 SHARED = "--model compact --ram 8MiB --buffer 50KB --macs 150M --per-class 300 --test-per-class 200"
 DATA = {"mnist": "--set flip=off", "cifar10": ""}

@@ -5,7 +5,7 @@ from math import prod
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from edgecl.recipe import Shape
+from edgecl.recipe.fields import Shape
 
 
 def conv_norm(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Sequential:

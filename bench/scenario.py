@@ -11,9 +11,9 @@ import edgecl
 from bench.accuracy import VALIDATION_SHARE, dataset
 from bench.table import Figures
 from edgecl.data.streams import make_scenario
-from edgecl.evaluation.play import play
 from edgecl.evaluation.report import make_report
-from edgecl.recipe import DEFAULT_SHAPE
+from edgecl.evaluation.run import play
+from edgecl.recipe.fields import DEFAULT_SHAPE
 
 
 def run_scenario(path: Path, settings: dict[str, Any], seed: int) -> Figures:

@@ -12,11 +12,11 @@ import numpy as np
 import edgecl
 from bench.accuracy import dataset
 from bench.table import Case, Figures, Measured, Table
-from edgecl import step
 from edgecl.buffer.codecs import Jpeg
 from edgecl.buffer.exemplars import Exemplars
-from edgecl.methods.trainer import Trainer
-from edgecl.methods.updates import Average
+from edgecl.engines.pytorch import step
+from edgecl.engines.pytorch.trainer import Trainer
+from edgecl.engines.pytorch.updates import Average
 
 TIMED: list[tuple[str, Any, str]] = [
     ("network", step, "train"),

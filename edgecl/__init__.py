@@ -8,17 +8,17 @@ from edgecl.errors import DoesNotFit, InputError
 if TYPE_CHECKING:
     from edgecl.budget.limits import Limits
     from edgecl.export.onnx_file import export_onnx
-    from edgecl.learner import Learner, load
+    from edgecl.learner.learner import Learner, load
 
 __version__ = "0.1.0"
 __all__ = ["DoesNotFit", "InputError", "Learner", "Limits", "export_onnx", "load"]
 
 # Loaded on first use: importing torch takes seconds, and `edgecl --help` and `profile` do without it.
 _MODULES = {
-    "Learner": "edgecl.learner",
+    "Learner": "edgecl.learner.learner",
     "Limits": "edgecl.budget.limits",
     "export_onnx": "edgecl.export.onnx_file",
-    "load": "edgecl.learner",
+    "load": "edgecl.learner.learner",
 }
 
 

@@ -9,13 +9,13 @@ from edgecl.budget.arena import LARGEST_ARENA_BYTES, STACK_BYTES, Arena, check_r
 from edgecl.budget.devices import SECTOR_BYTES, Device, arena_on, flash_needed, too_little_flash
 from edgecl.budget.plans import c_plans
 from edgecl.budget.units import BINARY, show
-from edgecl.data.card import card_image, card_photo, preprocessing
+from edgecl.data.preprocessing import card_image, card_photo, preprocessing
+from edgecl.engines.c.checkpoint import with_outputs
+from edgecl.engines.c.labels import device_labels
+from edgecl.engines.c.literals import literal, numbers
+from edgecl.engines.c.tables import model_source
 from edgecl.errors import DoesNotFit, InputError
-from edgecl.export.c_literals import literal, numbers
-from edgecl.export.c_tables import model_source
-from edgecl.export.checkpoint import with_outputs
-from edgecl.export.labels import device_labels
-from edgecl.learner import Learner, learner_from
+from edgecl.learner.learner import Learner, learner_from
 
 LIBRARY = Path(__file__).parent / "c"
 MODEL_HEADER, MODEL_SOURCE = "include/edgecl_model.h", "src/model.c"

@@ -15,13 +15,13 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from edgecl.data.card import card_image
+from edgecl.data.preprocessing import card_image
 from edgecl.errors import ExportMismatch, InputError
 from edgecl.export.graph import LOGITS
 from edgecl.export.onnx_file import float_model, short
 from edgecl.export.rounding import round_weights
 from edgecl.export.runtime import feeds, open_session, run_onnx, runtime
-from edgecl.learner import Learner
+from edgecl.learner.learner import Learner
 from edgecl.models.layers import IMAGES
 
 MOST_IMAGES = 512  # to calibrate on, and as many to compare on

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import onnx
 
-from edgecl.data.card import card_png, preprocessing
+from edgecl.data.preprocessing import card_png, preprocessing
+from edgecl.engines.pytorch.weights import Weights, as_arrays
 from edgecl.errors import InputError, whole_number
 from edgecl.export.folding import fold_norms
 from edgecl.export.graph import INT8_VERSIONS, VERSIONS, build_model
 from edgecl.export.joined import joined
 from edgecl.export.probes import checked_difference, probe_images
 from edgecl.export.runtime import run_onnx
-from edgecl.files import check_writable, write_files
-from edgecl.isolation.isolated import Isolated
-from edgecl.learner import Learner
+from edgecl.learner.learner import Learner
+from edgecl.methods.isolation.isolated import Isolated
 from edgecl.models.layers import Layer
-from edgecl.models.weights import Weights, as_arrays
+from edgecl.support.files import check_writable, write_files
 
 LARGEST_BATCH = 1024
 

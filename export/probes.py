@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecl.errors import ExportMismatch
-from edgecl.learner import Learner
+from edgecl.learner.learner import Learner
 
 PROBES = 8  # stored examples, and as many images of noise
 TOLERANCE = 1e-3  # of the largest logit, or of 1 if that is more

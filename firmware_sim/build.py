@@ -14,11 +14,11 @@ from pathlib import Path
 import torch
 
 from edgecl.budget.arena import STACK_BYTES
+from edgecl.budget.cores import Core
 from edgecl.budget.units import BINARY, show
-from edgecl.cores import Core
 from edgecl.errors import FirmwareFault, InputError
 from edgecl.export.c_project import LIBRARY, MODEL_SOURCE, CProject
-from edgecl.files import blamed_on
+from edgecl.support.files import blamed_on
 
 SOURCES = Path(__file__).parent / "c"
 FLAGS = ("-std=c99", "-O2", "-fno-math-errno")

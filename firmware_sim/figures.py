@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from edgecl.budget.devices import CHECKPOINTS, ENDURANCE, Device, built_in_devices
-from edgecl.export.checkpoint import counters_of
+from edgecl.engines.c.checkpoint import counters_of
 from edgecl.firmware_sim.firmware import Firmware
 
 SECONDS_A_DAY = 86_400

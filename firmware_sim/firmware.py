@@ -16,16 +16,16 @@ from edgecl.budget.arena import STACK_BYTES
 from edgecl.budget.devices import CHECKPOINTS
 from edgecl.data.images import Images
 from edgecl.data.labels import Label, checked_labels
+from edgecl.engines.c.checkpoint import learned_on_device, newest_checkpoint
+from edgecl.engines.c.labels import device_labels, with_labels
 from edgecl.errors import FirmwareFault
 from edgecl.export.c_project import CProject
-from edgecl.export.checkpoint import learned_on_device, newest_checkpoint
-from edgecl.export.labels import device_labels, with_labels
 from edgecl.export.probes import checked_difference, probe_images
 from edgecl.firmware_sim.board import Board, Call, Command
 from edgecl.firmware_sim.build import Toolchain, build
 from edgecl.firmware_sim.flash_file import FlashFile
 from edgecl.firmware_sim.power import Supply
-from edgecl.learner import Learner, Usage, rehearsed_steps
+from edgecl.learner.learner import Learner, Usage, rehearsed_steps
 
 
 @contextmanager

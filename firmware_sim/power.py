@@ -7,7 +7,7 @@ from random import Random
 from edgecl.budget.arena import PAGE_BYTES
 from edgecl.errors import FirmwareFault, InputError
 from edgecl.firmware_sim.board import Board, Call, Command, PowerCut, Reply, Status
-from edgecl.learner import DIVERGED
+from edgecl.learner.learner import DIVERGED
 
 LEARNING = (Command.LEARN, Command.FLUSH, Command.REHEARSE)
 

@@ -8,11 +8,11 @@ import pytest
 
 from edgecl.budget.devices import arena_on, find_device
 from edgecl.budget.plans import c_plans
+from edgecl.engines.c.checkpoint import learned_on_device, newest_checkpoint
 from edgecl.export.c_project import CProject
-from edgecl.export.checkpoint import learned_on_device, newest_checkpoint
 from edgecl.firmware_sim.board import Call, Command
 from edgecl.firmware_sim.build import host_toolchain
-from edgecl.learner import learner_from
+from edgecl.learner.learner import learner_from
 
 BUFFER_IN_FLASH = replace(find_device("rp2350"), sector=1024)
 SANITISERS = ("-O1", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all")

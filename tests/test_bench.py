@@ -10,7 +10,7 @@ from bench.scenario import run_scenario
 from bench.table import Case, Table, accuracy_grid
 from edgecl import Limits
 from edgecl.budget.fit import fit
-from edgecl.presets import gather_settings
+from edgecl.recipe.presets import gather_settings
 
 PAGES = [Path(__file__).parents[1] / "docs" / name for name in ("results.md", "reproduction.md")]
 

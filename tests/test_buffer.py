@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from edgecl.budget.limits import Ledger
+from edgecl.buffer.capacity import Sizing, size_buffer
 from edgecl.buffer.codecs import END_OF_IMAGE, Jpeg, Latent, make_codec
 from edgecl.buffer.distances import thumbnail
 from edgecl.buffer.exemplars import Exemplars
 from edgecl.buffer.selection import ALONE
-from edgecl.buffer.sizing import Sizing, size_buffer
 from edgecl.buffer.store import PackedStore, record
-from edgecl.defaults import complete
-from edgecl.generator import Generator
+from edgecl.recipe.defaults import complete
+from edgecl.support.generator import Generator
 
 
 def memory_of(select="ess", store="raw", shape=(1, 2, 2), limit=None, examples=None, seed=0):

@@ -13,16 +13,16 @@ from streams import patterns
 
 import edgecl
 from edgecl.budget.arena import CODE_BYTES, PAGE_BYTES
+from edgecl.budget.cores import CORES
 from edgecl.cli.main import main
-from edgecl.cores import CORES
-from edgecl.export import c_tables
+from edgecl.engines.c import tables as c_tables
+from edgecl.engines.c.checkpoint import encode_checkpoint
 from edgecl.export.c_project import plan_project
-from edgecl.export.checkpoint import encode_checkpoint
 from edgecl.firmware_sim.board import Board, Call, Command
 from edgecl.firmware_sim.build import arm_toolchain, build, host_toolchain, library_objects
 from edgecl.firmware_sim.firmware import switched_on
 from edgecl.firmware_sim.flash_file import FlashFile
-from edgecl.learner import learner_from
+from edgecl.learner.learner import learner_from
 
 pytestmark = needs("cc")
 

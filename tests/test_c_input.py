@@ -12,9 +12,9 @@ from PIL import Image
 
 import edgecl
 from edgecl.buffer.codecs import END_OF_IMAGE, Jpeg
-from edgecl.export.c_literals import array
+from edgecl.engines.c.literals import array
+from edgecl.engines.c.tables import jpeg_tables
 from edgecl.export.c_project import LIBRARY
-from edgecl.export.c_tables import jpeg_tables
 from edgecl.firmware_sim.build import host_toolchain, link
 
 pytestmark = needs("cc")

@@ -10,7 +10,7 @@ from streams import TINY_CONDENSATION, patterns
 import edgecl
 from edgecl.budget.arena import PAGE_BYTES
 from edgecl.budget.plans import c_plans
-from edgecl.export.checkpoint import counters_of, encode_checkpoint
+from edgecl.engines.c.checkpoint import counters_of, encode_checkpoint
 from edgecl.firmware_sim.board import Call, Command
 from edgecl.firmware_sim.build import host_toolchain
 from edgecl.firmware_sim.firmware import checked_logits, switched_on

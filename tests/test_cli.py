@@ -10,7 +10,7 @@ from edgecl.budget.devices import built_in_devices
 from edgecl.data.read import read_dataset
 from edgecl.evaluation.report import all_metrics
 from edgecl.export.runtime import run_onnx
-from edgecl.recipe import FIELDS
+from edgecl.recipe.fields import FIELDS
 
 QUICK = ("--model", "compact", "--width", "8")
 

@@ -12,8 +12,8 @@ from streams import TINY_CONDENSATION, tasks_of
 
 import edgecl
 from edgecl.cli.main import main
+from edgecl.engines.pytorch import tasks
 from edgecl.evaluation.report import all_metrics
-from edgecl.methods import tasks
 
 MLP = ("--model", "mlp", "--width", "32")
 CONDENSING = [f"--set={name}={value}" for name, value in TINY_CONDENSATION.items()]

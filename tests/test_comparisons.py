@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from meter import Meter
 from streams import state_bytes, tasks_of
 
 import edgecl
-from edgecl.budget.admission import Admission
 from edgecl.budget.fit import fit
-from edgecl.comparisons import CHOOSERS, COMPARISONS
+from edgecl.budget.precheck import Admission
 from edgecl.data.streams import make_scenario
-from edgecl.evaluation.play import play
+from edgecl.evaluation.run import play
 from edgecl.export.runtime import run_onnx
+from edgecl.methods.registry import CHOOSERS, COMPARISONS
+from edgecl.plugin.meter import Meter
 
 CASES = {name: {"method": name, "scenario": method.scenarios[-1]} for name, method in COMPARISONS.items()}
 CASES |= {name: {"method": name} for name in ("mir", "aser", "gem")}
@@ -233,5 +233,5 @@ def test_a_method_loads_only_when_it_is_named(tmp_path):
             [sys.executable, "-c", program, method], capture_output=True, text=True
         ).stdout
         families = ("edgecl.methods.rehearsal.", "edgecl.methods.regularisation", "edgecl.isolation")
-        assert "edgecl.learner" in loaded
+        assert "edgecl.learner.learner" in loaded
         assert {module for module in loaded.split() if module.startswith(families)} == expected

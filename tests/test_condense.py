@@ -14,13 +14,13 @@ import edgecl
 from edgecl.budget.fit import fit
 from edgecl.buffer.composites import Composites, stretch
 from edgecl.buffer.quantise import pack, packed_length, unpack
-from edgecl.generator import Generator
-from edgecl.methods import tasks
-from edgecl.methods.condense import condense
-from edgecl.methods.factors import Factors
-from edgecl.methods.matching import Proxy
-from edgecl.models.kernels import KERNELS
-from edgecl.models.weights import initial_weights
+from edgecl.engines.pytorch import tasks
+from edgecl.engines.pytorch.condense.algorithm import condense
+from edgecl.engines.pytorch.condense.factors import Factors
+from edgecl.engines.pytorch.condense.matching import Proxy
+from edgecl.engines.pytorch.kernels import KERNELS
+from edgecl.engines.pytorch.weights import initial_weights
+from edgecl.support.generator import Generator
 
 CPU, SHAPE = torch.device("cpu"), (3, 12, 16)
 TINY = {"preset": "ccmcl-quick", "width": 4, "task_steps": 3, **TINY_CONDENSATION}

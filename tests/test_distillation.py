@@ -9,10 +9,10 @@ from streams import tasks_of
 from torch.nn.functional import cross_entropy, logsigmoid
 
 import edgecl
-from edgecl.defaults import complete
-from edgecl.methods.distillation import LOSSES
-from edgecl.methods.losses import Shift, Targets
-from edgecl.methods.trainer import Trainer
+from edgecl.engines.pytorch.losses import Shift, Targets
+from edgecl.engines.pytorch.teacher_loss import LOSSES
+from edgecl.engines.pytorch.trainer import Trainer
+from edgecl.recipe.defaults import complete
 
 LABELS, OLD, SEEN = [3, 4, 3, 0, 2, 1], [0, 1, 2], 5
 PRIOR = torch.tensor([0.1, 0.05, 0.15, 0.4, 0.3, 0, 0])

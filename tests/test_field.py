@@ -19,10 +19,10 @@ from streams import TINY_CONDENSATION, patterns, state_bytes, tasks_of
 
 import edgecl
 from edgecl.cli.main import main
-from edgecl.data.card import card_image
 from edgecl.data.images import fit_photo
-from edgecl.files import held_for_change
-from edgecl.state import read_state
+from edgecl.data.preprocessing import card_image
+from edgecl.support.files import held_for_change
+from edgecl.support.state import read_state
 
 SHAPE = (3, 12, 12)
 SMALL = ("--model", "mlp", "--input", "3x12x12")

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from edgecl import DoesNotFit, InputError, Limits
 from edgecl.budget.fit import fit
 from edgecl.budget.units import BINARY, COUNTS, parse_bytes, parse_count, show
-from edgecl.defaults import complete
-from edgecl.presets import gather_settings
+from edgecl.recipe.defaults import complete
+from edgecl.recipe.presets import gather_settings
 
 CIFAR = (3, 32, 32)
 

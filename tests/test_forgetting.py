@@ -11,6 +11,7 @@ import torch
 from bench.forgetting import TABLE_4
 from edgecl.cli.main import main
 from edgecl.data.streams import make_scenario
+from edgecl.engines.pytorch.weights import initial_weights
 from edgecl.evaluation.forgetting import study as forgetting
 from edgecl.evaluation.forgetting.integral import MOST_INTERVALS, Point, integrate
 from edgecl.evaluation.forgetting.loss import TaskLoss, training_gradient
@@ -18,7 +19,6 @@ from edgecl.evaluation.forgetting.page import bars
 from edgecl.evaluation.forgetting.report import STATISTICS
 from edgecl.evaluation.forgetting.study import Protocol, Study
 from edgecl.models.networks import NETWORKS, describe
-from edgecl.models.weights import initial_weights
 
 SMALL = ("--width", 6, "--first-steps", 120, "--second-steps", 6, "--batch", 32, "--test-per-class", 6)
 TINY = ("--model", "mlp", "--width", 8, "--first-steps", 3, "--second-steps", 2, "--batch", 8)

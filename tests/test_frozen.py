@@ -13,10 +13,9 @@ from streams import patterns, state_bytes, tasks_of
 from test_task_limits import check_under_meter
 
 import edgecl
-from edgecl import step
 from edgecl.budget.fit import fit
+from edgecl.engines.pytorch import discriminant, step
 from edgecl.export.runtime import run_onnx
-from edgecl.methods import discriminant
 
 HUB_NAME = "timm/resnet18.a1_in1k"
 SHAPE = (3, 16, 20)

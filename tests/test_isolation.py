@@ -7,15 +7,15 @@ from streams import tasks_of
 from torch.nn import functional
 
 import edgecl
-from edgecl import step
-from edgecl.comparisons import COMPARISONS
-from edgecl.isolation import masks
-from edgecl.isolation.units import between, leading
-from edgecl.methods.updates import Calling
-from edgecl.models.kernels import KERNELS
+from edgecl.engines.pytorch import step
+from edgecl.engines.pytorch.kernels import KERNELS
+from edgecl.engines.pytorch.updates import Calling
+from edgecl.engines.pytorch.weights import copied
+from edgecl.methods.isolation import masks
+from edgecl.methods.isolation.units import between, leading
+from edgecl.methods.registry import COMPARISONS
 from edgecl.models.layers import Layer
 from edgecl.models.networks import describe
-from edgecl.models.weights import copied
 
 SHAPE = (3, 12, 12)
 TASKS = tasks_of(SHAPE, tasks=3, per_class=10)
@@ -84,7 +84,7 @@ def test_pnns_adapters_learn_and_its_old_columns_run_with_their_own(model):
 
 
 def test_piggyback_starts_with_every_weight_and_never_moves_one(monkeypatch):
-    monkeypatch.setattr("edgecl.isolation.piggyback.PACE", 3e-3)
+    monkeypatch.setattr("edgecl.methods.isolation.piggyback.PACE", 3e-3)
     (_, first), _, (trainer, last) = stages("piggyback")
     assert masks.START > masks.THRESHOLD
     for name in trainer.shared:

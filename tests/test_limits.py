@@ -5,13 +5,13 @@ import random
 import numpy as np
 import pytest
 import torch
-from meter import Meter
 from streams import patterns
 
 import edgecl
 from edgecl.budget.fit import fit
 from edgecl.budget.plans import step_plans
 from edgecl.models.networks import describe
+from edgecl.plugin.meter import Meter
 
 
 def check_under_meter(shape, classes, limits, recipe, images, labels):

@@ -6,21 +6,21 @@ import torch
 from torch.nn.functional import cross_entropy
 
 import edgecl
+from edgecl.buffer.capacity import Sizing
 from edgecl.buffer.codecs import Raw
 from edgecl.buffer.memory import Memory
-from edgecl.buffer.sizing import Sizing
 from edgecl.buffer.store import record
 from edgecl.data.streams import make_scenario
-from edgecl.defaults import complete
-from edgecl.evaluation.play import play
-from edgecl.generator import Generator
-from edgecl.methods.augment import augment, jitter
-from edgecl.methods.losses import CrossEntropy, Targets
-from edgecl.methods.replay import by_class, by_example
-from edgecl.methods.updates import Average, Sgd
-from edgecl.methods.whitening import Whitening
+from edgecl.engines.pytorch.augment import augment, jitter
+from edgecl.engines.pytorch.losses import CrossEntropy, Targets
+from edgecl.engines.pytorch.replay import by_class, by_example
+from edgecl.engines.pytorch.updates import Average, Sgd
+from edgecl.engines.pytorch.weights import initial_weights
+from edgecl.engines.pytorch.whitening import Whitening
+from edgecl.evaluation.run import play
 from edgecl.models.networks import describe
-from edgecl.models.weights import initial_weights
+from edgecl.recipe.defaults import complete
+from edgecl.support.generator import Generator
 
 TARGETS = Targets(labels=[2, 3, 3, 0, 1, 2], new=3, classes=4)
 

@@ -14,7 +14,7 @@ import edgecl
 from edgecl.data import images, spool
 from edgecl.data.images import read_photo
 from edgecl.data.read import read_dataset
-from edgecl.presets import gather_settings
+from edgecl.recipe.presets import gather_settings
 
 SHAPE, CLEAN = (3, 12, 12), photo("heron", 0)
 SMALL = ("--model", "mlp", "--input", "3x12x12")

@@ -13,7 +13,7 @@ import pytest
 from photos import photo_folder
 
 from edgecl.cli.main import main
-from edgecl.evaluation.play import OutOfTime
+from edgecl.evaluation.run import OutOfTime
 from edgecl.planning import search, workers
 from edgecl.planning.grid import as_csv
 

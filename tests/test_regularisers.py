@@ -8,11 +8,11 @@ from test_rehearsal_methods import SHAPE, as_torch, same
 from torch.nn.functional import cross_entropy, normalize
 
 import edgecl
-from edgecl.methods.losses import Shift, Targets
+from edgecl.engines.pytorch.losses import Shift, Targets
+from edgecl.engines.pytorch.weights import copied
 from edgecl.methods.regularisation.anchors import pull
 from edgecl.methods.regularisation.lwf import Unchanged
 from edgecl.methods.regularisation.sync import sync_loss
-from edgecl.models.weights import copied
 
 TASKS = tasks_of(SHAPE, tasks=3, per_class=10)
 

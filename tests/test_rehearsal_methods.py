@@ -12,11 +12,12 @@ from torch.nn.functional import cross_entropy, normalize
 
 import edgecl
 from edgecl.budget.limits import Ledger
-from edgecl.methods import passes
-from edgecl.methods.losses import Shift, Targets, softmax_gradient
-from edgecl.methods.rehearsal import aser, bic, gem, gss, herding
+from edgecl.engines.pytorch import passes
+from edgecl.engines.pytorch.losses import Shift, Targets, softmax_gradient
+from edgecl.engines.pytorch.weights import copied
+from edgecl.methods.rehearsal import aser, bic, gem
 from edgecl.methods.rehearsal.bsil import BalancedSoftmax
-from edgecl.models.weights import copied
+from edgecl.methods.selection import gss, herding
 
 SHAPE = (3, 12, 12)
 

@@ -4,11 +4,11 @@ import json
 
 import numpy as np
 import pytest
-from meter import Meter
 from streams import TASK_RECIPES, patterns, state_bytes, tasks_of
 
 import edgecl
 from edgecl.budget.fit import fit
+from edgecl.plugin.meter import Meter
 
 SHAPE, RECIPE = (3, 12, 12), {"model": "compact", "width": 6, "batch": 4}
 FULL = fit(RECIPE, SHAPE, 4, edgecl.Limits(buffer="5KB"))

@@ -11,11 +11,11 @@ from test_c_step import RECIPES, assert_same_batch, taught
 
 import edgecl
 from edgecl.budget.arena import STACK_BYTES
-from edgecl.cores import CORES
+from edgecl.budget.cores import CORES
 from edgecl.errors import FirmwareFault
 from edgecl.export.c_project import plan_project
 from edgecl.firmware_sim.build import arm_toolchain, build
-from edgecl.learner import learner_from
+from edgecl.learner.learner import learner_from
 
 pytestmark = needs("cc")
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from streams import patterns, state_bytes
 
 import edgecl
-from edgecl import state
+from edgecl.support import state
 
 RELEASED = Path(__file__).parent / "states"
 

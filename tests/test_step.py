@@ -8,13 +8,13 @@ import torch
 from torch import nn
 
 from bench.reference import plain_network
-from edgecl import step
 from edgecl.budget.plans import StepPlan, step_plans
 from edgecl.budget.schedule import prediction_schedule, training_schedule
-from edgecl.methods.updates import Sgd
+from edgecl.engines.pytorch import step
+from edgecl.engines.pytorch.updates import Sgd
+from edgecl.engines.pytorch.weights import initial_weights
 from edgecl.models.layers import pass_macs
 from edgecl.models.networks import describe
-from edgecl.models.weights import initial_weights
 
 NETWORKS = [
     ("reduced-resnet18", 4, (3, 32, 32)),

@@ -4,13 +4,13 @@ import random
 
 import numpy as np
 import pytest
-from meter import Meter
 from streams import TASK_RECIPES, tasks_of
 
 import edgecl
-from edgecl.budget.admission import Admission
 from edgecl.budget.fit import fit
-from edgecl.methods import condense
+from edgecl.budget.precheck import Admission
+from edgecl.engines.pytorch.condense import algorithm as condense
+from edgecl.plugin.meter import Meter
 
 SHAPES = [(3, 24, 24), (1, 28, 28), (3, 17, 25)]
 

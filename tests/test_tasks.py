@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from streams import TASK_RECIPES, state_bytes, tasks_of
 
 import edgecl
+from edgecl.engines.pytorch.trainer import Trainer
 from edgecl.export.runtime import run_onnx
-from edgecl.generator import Generator
-from edgecl.methods.trainer import Trainer
+from edgecl.support.generator import Generator
 
 SHAPE = (3, 12, 12)
 SMALL = {"model": "compact", "width": 4}

@@ -8,10 +8,10 @@ from math import ceil, prod
 from edgecl.budget.cost import Costs
 from edgecl.budget.placement import Program, aligned, place
 from edgecl.budget.schedule import prediction_schedule
-from edgecl.comparisons import CHOOSERS
 from edgecl.errors import InputError
+from edgecl.methods.registry import CHOOSERS
 from edgecl.models.layers import FLOAT_BYTES, Layer, frozen_prefix, with_pools_joined
-from edgecl.recipe import Recipe
+from edgecl.recipe.fields import Recipe
 
 MODELS = ("reduced-resnet18", "resnet18", "compact", "compact-max", "mlp")
 METHODS = ("replay", "ace", "finetune")

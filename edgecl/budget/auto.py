@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from edgecl.budget.limits import Limits
-from edgecl.defaults import complete
-from edgecl.recipe import BLOCKS, Recipe, Settings, Shape
+from edgecl.recipe.defaults import complete
+from edgecl.recipe.fields import BLOCKS, Recipe, Settings, Shape
 
 # Points of accuracy, smoothed from the ladder's table in docs/results.md, and taken to add up.
 # Width 2, one image a step and a share of 1% are extrapolated.

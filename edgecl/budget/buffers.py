@@ -4,13 +4,13 @@ from math import prod
 
 from edgecl.budget.limits import Limits
 from edgecl.budget.units import DECIMAL, show
+from edgecl.buffer.capacity import LARGEST_BUFFER_BYTES, Sizing, size_buffer, smallest_buffer
 from edgecl.buffer.codecs import Codec, make_codec
 from edgecl.buffer.composites import Composition, compose
 from edgecl.buffer.quantise import packed_length
-from edgecl.buffer.sizing import LARGEST_BUFFER_BYTES, Sizing, size_buffer, smallest_buffer
 from edgecl.errors import DoesNotFit, InputError
 from edgecl.models.networks import stored_shape
-from edgecl.recipe import Recipe, Shape
+from edgecl.recipe.fields import Recipe, Shape
 
 
 def plan_buffer(

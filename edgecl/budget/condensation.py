@@ -10,7 +10,7 @@ from edgecl.budget.schedule import training_schedule
 from edgecl.buffer.composites import Composition
 from edgecl.models.layers import FLOAT_BYTES, Layer
 from edgecl.models.networks import describe
-from edgecl.recipe import Recipe
+from edgecl.recipe.fields import Recipe
 
 PLAN = StepPlan(update_during_backward=True)
 START_STEPS = 150  # of fitting the components to real images

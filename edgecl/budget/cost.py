@@ -11,13 +11,13 @@ from edgecl.budget.extras import Extra
 from edgecl.budget.operations import Schedule
 from edgecl.budget.plans import StepPlan
 from edgecl.budget.schedule import prediction_schedule, training_schedule
+from edgecl.buffer.capacity import Sizing
 from edgecl.buffer.composites import Composition
-from edgecl.buffer.sizing import Sizing
 from edgecl.buffer.store import INDEX_BYTES_PER_SLOT
-from edgecl.comparisons import CHOOSERS, COMPARISONS, WITH_TEACHER
+from edgecl.methods.registry import CHOOSERS, COMPARISONS, WITH_TEACHER
 from edgecl.models.layers import FLOAT_BYTES, Layer, frozen_prefix, head_alone
 from edgecl.models.networks import layers_of
-from edgecl.recipe import Recipe
+from edgecl.recipe.fields import Recipe
 
 SMALL_ARRAYS_BYTES = 8192  # labels, draws, index vectors and the like, which are not counted one by one
 LARGEST_PREDICTION_BATCH = 64  # more is no faster

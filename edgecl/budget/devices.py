@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from edgecl.budget.arena import PAGE_BYTES, Arena
+from edgecl.budget.cores import CORES
 from edgecl.budget.cost import Costs
 from edgecl.budget.units import BINARY, parse_bytes, parse_count, show
-from edgecl.cores import CORES
 from edgecl.errors import DoesNotFit, InputError
-from edgecl.files import blamed_on, field_name, read_toml
+from edgecl.support.files import blamed_on, field_name, read_toml
 
 FIGURES = ("ram", "flash", "macs_per_second", "clock", "sector", "endurance")
 SECTOR_BYTES, ENDURANCE = 4096, 100_000  # of common serial NOR flash

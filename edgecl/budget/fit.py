@@ -12,11 +12,11 @@ from edgecl.budget.cost import Costs
 from edgecl.budget.limits import Limits
 from edgecl.budget.plans import StepPlan, c_plans, step_plans
 from edgecl.budget.units import BINARY, COUNTS, show
-from edgecl.comparisons import BRANCHING
-from edgecl.defaults import complete
 from edgecl.errors import DoesNotFit, InputError
+from edgecl.methods.registry import BRANCHING
 from edgecl.models.networks import layers_of, stored_shape
-from edgecl.recipe import AUTO, Settings, Shape
+from edgecl.recipe.defaults import complete
+from edgecl.recipe.fields import AUTO, Settings, Shape
 
 # Best first. A rung changes only the fields that the user left unset; replay and the learning rate follow
 # the batch. docs/results.md has the measurements behind the order.

@@ -4,11 +4,11 @@ from typing import Any
 
 from edgecl.budget.cost import Costs
 from edgecl.budget.plans import StepPlan
+from edgecl.buffer.capacity import Sizing
 from edgecl.buffer.codecs import make_codec
 from edgecl.buffer.composites import stored_composition
-from edgecl.buffer.sizing import Sizing
 from edgecl.models.networks import checked_shape, layers_of, stored_shape
-from edgecl.recipe import Recipe
+from edgecl.recipe.fields import Recipe
 
 
 def stored_costs(state: dict[str, dict[str, Any]]) -> Costs:

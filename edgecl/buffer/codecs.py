@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, JpegImagePlugin
 
 from edgecl.buffer.quantise import pack, packed_length, unpack
-from edgecl.recipe import Recipe, Shape
+from edgecl.recipe.fields import Recipe, Shape
 
 Pixels = NDArray[np.uint8]
 Example = NDArray[Any]  # pixels, or a latent

@@ -11,7 +11,7 @@ import numpy as np
 from edgecl.buffer.codecs import Pixels
 from edgecl.buffer.quantise import Floats, pack, packed_length, unpack
 from edgecl.buffer.store import PackedStore, record, varint
-from edgecl.recipe import Recipe, Shape
+from edgecl.recipe.fields import Recipe, Shape
 
 MOST_EXAMPLES = 1024  # of a class; condensation takes them as one batch
 COMPONENT_SHARE = 0.7  # of a payload, where the recipe leaves their size open

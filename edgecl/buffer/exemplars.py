@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from edgecl.buffer.capacity import Sizing
 from edgecl.buffer.codecs import Example
 from edgecl.buffer.distances import Distances
 from edgecl.buffer.selection import SELECTIONS, Credit, Ess, Random, Uncharged
-from edgecl.buffer.sizing import Sizing
 from edgecl.buffer.store import PackedStore, record
-from edgecl.generator import Generator
+from edgecl.support.generator import Generator
 
 
 class Exemplars:

@@ -1,10 +1,10 @@
 """All that is kept for rehearsal: composites, real exemplars, or both under one budget."""
 
+from edgecl.buffer.capacity import Sizing
 from edgecl.buffer.codecs import Example, Latent
 from edgecl.buffer.composites import Composites, Composition
 from edgecl.buffer.exemplars import Exemplars
 from edgecl.buffer.selection import Credit, Uncharged
-from edgecl.buffer.sizing import Sizing
 
 
 class Memory:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from edgecl.buffer.codecs import Pixels
 from edgecl.buffer.distances import Distances
 from edgecl.buffer.store import PackedStore
-from edgecl.generator import Generator
+from edgecl.support.generator import Generator
 
 ALONE = np.iinfo(np.int64).max  # the nearest distance of a class's only example
 

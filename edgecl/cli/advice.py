@@ -11,9 +11,9 @@ from edgecl.budget.fit import candidates
 from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
 from edgecl.cli.request import Request
-from edgecl.defaults import complete
 from edgecl.errors import DoesNotFit, InputError
-from edgecl.recipe import AUTO, DEFAULT_WIDTHS
+from edgecl.recipe.defaults import complete
+from edgecl.recipe.fields import AUTO, DEFAULT_WIDTHS
 
 SMALLER_BUFFERS = (3_000_000, 1_000_000, 300_000, 200_000, 100_000, 50_000, 20_000)
 LADDER_FIELDS = ("batch", "replay", "average", "select", "train_share")

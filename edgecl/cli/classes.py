@@ -6,7 +6,7 @@ import edgecl
 from edgecl.cli.text import Result, table
 from edgecl.data.labels import typed_like
 from edgecl.errors import InputError
-from edgecl.files import blamed_on, held_for_change
+from edgecl.support.files import blamed_on, held_for_change
 
 
 def main(options: Namespace) -> Result:

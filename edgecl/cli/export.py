@@ -12,8 +12,8 @@ from edgecl.cli.text import Result, table
 from edgecl.errors import InputError
 from edgecl.export.int8 import checked_int8, stored_images
 from edgecl.export.onnx_file import checked_onnx
-from edgecl.files import check_is_not, check_writable, write_files
-from edgecl.learner import Learner
+from edgecl.learner.learner import Learner
+from edgecl.support.files import check_is_not, check_writable, write_files
 
 FORMATS_OF = {
     "calibrate": ["onnx-int8"],

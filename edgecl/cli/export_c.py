@@ -8,13 +8,13 @@ from edgecl.budget.arena import STACK_BYTES
 from edgecl.budget.units import BINARY, DECIMAL, show
 from edgecl.cli.request import request_for_saved
 from edgecl.cli.text import Result, some_of, table
+from edgecl.engines.c.labels import device_labels
 from edgecl.errors import InputError
 from edgecl.export.c_project import MODEL_HEADER, CProject, plan_project
-from edgecl.export.labels import device_labels
-from edgecl.files import check_writable, write_files
 from edgecl.firmware_sim.build import host_toolchain
 from edgecl.firmware_sim.firmware import checked_logits
-from edgecl.learner import Learner
+from edgecl.learner.learner import Learner
+from edgecl.support.files import check_writable, write_files
 
 STATE_COPY = "learner.ecl"
 

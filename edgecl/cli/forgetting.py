@@ -10,9 +10,9 @@ from edgecl.cli.text import Result, table
 from edgecl.data.dataset import Dataset
 from edgecl.data.streams import Scenario, make_scenario, parse_order
 from edgecl.errors import InputError
-from edgecl.files import check_writable, write_files
 from edgecl.models.networks import describe
-from edgecl.recipe import DEFAULT_WIDTHS, parse_setting
+from edgecl.recipe.fields import DEFAULT_WIDTHS, parse_setting
+from edgecl.support.files import check_writable, write_files
 
 FILES = ("forgetting.json", "forgetting.npz", "forgetting.html")
 TRACKED_IMAGES = 500  # without --test-per-class; every gradient is a pass over them all

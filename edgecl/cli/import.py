@@ -5,9 +5,9 @@ from argparse import Namespace
 import edgecl
 from edgecl.cli.text import Result, some_of, table
 from edgecl.data.labels import typed_like
+from edgecl.engines.c.checkpoint import learned_on_device, newest_checkpoint
 from edgecl.errors import InputError
-from edgecl.export.checkpoint import learned_on_device, newest_checkpoint
-from edgecl.files import blamed_on, check_is_not, check_writable
+from edgecl.support.files import blamed_on, check_is_not, check_writable
 
 LARGEST_DUMP_BYTES = 2_000_000_000
 

@@ -7,8 +7,8 @@ from dataclasses import asdict
 import edgecl
 from edgecl.budget.units import BINARY, show
 from edgecl.cli.text import Result, table
-from edgecl.data.card import preprocessing
 from edgecl.data.images import show_shape
+from edgecl.data.preprocessing import preprocessing
 from edgecl.evaluation.summary import learner_gauges, recipe_in_words
 
 

@@ -9,16 +9,16 @@ from edgecl.cli.request import chosen_settings, chosen_shape, make_request, read
 from edgecl.cli.text import Result, some_of, table
 from edgecl.data.dataset import Dataset
 from edgecl.data.labels import checked_labels
+from edgecl.engines.pytorch.condense.algorithm import chosen_device
 from edgecl.errors import InputError
-from edgecl.evaluation.play import stream
+from edgecl.evaluation.run import stream
 from edgecl.evaluation.summary import learner_gauges, recipe_in_words
-from edgecl.files import blamed_on, held_for_change, weights_name
-from edgecl.health import warnings_about
-from edgecl.learner import Learner
-from edgecl.methods.condense import chosen_device
-from edgecl.methods.finished import forget
-from edgecl.progress import progress_bar
-from edgecl.recipe import AUTO
+from edgecl.learner.health import warnings_about
+from edgecl.learner.learner import Learner
+from edgecl.recipe.fields import AUTO
+from edgecl.support.files import blamed_on, held_for_change, weights_name
+from edgecl.support.progress import progress_bar
+from edgecl.support.resume import forget
 
 SPARE_CLASSES = 10
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import NoReturn
 
 from edgecl import __version__
+from edgecl.budget.cores import CORES
 from edgecl.cli.values import duration, rate, setting, shape, share, whole
-from edgecl.cores import CORES
 from edgecl.errors import InputError
-from edgecl.presets import PRESETS
-from edgecl.recipe import DEFAULT_WIDTHS, FIELDS, SCENARIOS
+from edgecl.recipe.fields import DEFAULT_WIDTHS, FIELDS, SCENARIOS
+from edgecl.recipe.presets import PRESETS
 
 RECIPE_FLAGS = ("model", "width", "pretrained", "method", "select", "store", "scenario", "epochs")
 DATA_HELP = (

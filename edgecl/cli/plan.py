@@ -12,17 +12,17 @@ from typing import Any
 
 from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
-from edgecl.cli import playing
+from edgecl.cli import running
 from edgecl.cli.request import Request, chosen_settings, chosen_shape, data_name, make_request, read_data
 from edgecl.cli.text import Result, table
 from edgecl.data.streams import HELD_OUT_SHARE
 from edgecl.errors import DoesNotFit, InputError
 from edgecl.evaluation.summary import recipe_in_words
 from edgecl.evaluation.templates import render
-from edgecl.files import check_writable, is_weights_file, write_files
 from edgecl.planning.recipe_file import recipe_toml
 from edgecl.planning.search import Candidate, search
-from edgecl.recipe import AUTO, Recipe, Settings
+from edgecl.recipe.fields import AUTO, Recipe, Settings
+from edgecl.support.files import check_writable, is_weights_file, write_files
 
 FILES = ("recipe.toml", "plan.json", "plan.html")
 MOST_SCORED = 1000
@@ -43,8 +43,8 @@ def main(options: Namespace) -> Result:
     whole = read_data(options, chosen_shape(options), seed)
     data = whole.hold_out(HELD_OUT_SHARE, seed)  # so its test set is never used
     options.test_per_class = options.test_per_class or max(MOST_SCORED // len(data.classes), 1)
-    scenario, _ = playing.chosen_scenario(options, data, settings.get("scenario", "class"))
-    as_in_run = playing.chosen_scenario(options, whole, scenario.kind)[0]
+    scenario, _ = running.chosen_scenario(options, data, settings.get("scenario", "class"))
+    as_in_run = running.chosen_scenario(options, whole, scenario.kind)[0]
     request = make_request(options, settings, data.shape, options.max_classes or len(data.classes))
 
     candidates: dict[object, Candidate] = {}
@@ -52,11 +52,11 @@ def main(options: Namespace) -> Result:
     for why, variant in _variants(request):
         try:
             settled = variant.settled()
-            costs = playing.fitted(settled, as_in_run)
+            costs = running.fitted(settled, as_in_run)
         except (InputError, DoesNotFit) as error:
             refusal = refusal or error
             continue
-        trial = playing.as_trial(options, settled, costs, data)
+        trial = running.as_trial(options, settled, costs, data)
         if costs.recipe.costs_by_the_task:  # it fits the whole tasks, and a round's shorter ones earn less
             trial = replace(trial, limits=Limits(**trial.limits.arguments() | {"macs": None}))
         candidates.setdefault((costs.recipe, costs.buffer_bytes), Candidate(why, costs, trial))

@@ -14,21 +14,21 @@ from edgecl.budget.devices import Device, find_device, flash_needed, too_little_
 from edgecl.budget.fit import fit
 from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, DECIMAL, parse_bytes, parse_count, show
+from edgecl.buffer.capacity import size_buffer
 from edgecl.buffer.codecs import make_codec
-from edgecl.buffer.sizing import size_buffer
 from edgecl.cli.parser import RECIPE_FLAGS
 from edgecl.data.dataset import Dataset
 from edgecl.data.images import show_shape
 from edgecl.data.read import read_dataset
-from edgecl.defaults import complete
 from edgecl.errors import DoesNotFit, InputError
-from edgecl.files import blamed_on
 from edgecl.models.networks import checked_shape, layers_of, stored_shape
-from edgecl.presets import gather_settings
-from edgecl.recipe import AUTO, DEFAULT_SHAPE, Settings, Shape
+from edgecl.recipe.defaults import complete
+from edgecl.recipe.fields import AUTO, DEFAULT_SHAPE, Settings, Shape
+from edgecl.recipe.presets import gather_settings
+from edgecl.support.files import blamed_on
 
 if TYPE_CHECKING:
-    from edgecl.learner import Learner
+    from edgecl.learner.learner import Learner
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,10 @@ from random import Random
 from typing import Any
 
 import edgecl
+from edgecl.budget.cores import CORES
 from edgecl.budget.devices import Device
 from edgecl.budget.units import COUNTS, show
-from edgecl.cli import playing
+from edgecl.cli import running
 from edgecl.cli.parser import RECIPE_FLAGS
 from edgecl.cli.request import (
     Request,
@@ -23,19 +24,18 @@ from edgecl.cli.request import (
     request_for_saved,
 )
 from edgecl.cli.text import Result
-from edgecl.cores import CORES
 from edgecl.data.labels import checked_labels
 from edgecl.data.streams import Scenario
+from edgecl.engines.pytorch.condense.algorithm import chosen_device
 from edgecl.errors import DoesNotFit, InputError
-from edgecl.evaluation.play import play
 from edgecl.evaluation.report import make_report
+from edgecl.evaluation.run import play
 from edgecl.export.c_project import plan_project
-from edgecl.files import blamed_on, check_is_not
 from edgecl.firmware_sim.build import Toolchain, arm_toolchain, host_toolchain
 from edgecl.firmware_sim.figures import USUAL_IMAGES_PER_SECOND, device_figures, lasting_interval
 from edgecl.firmware_sim.firmware import Firmware
-from edgecl.learner import Learner, planned_learner
-from edgecl.methods.condense import chosen_device
+from edgecl.learner.learner import Learner, planned_learner
+from edgecl.support.files import blamed_on, check_is_not
 
 FIXED_BY_STATE = (*RECIPE_FLAGS, "preset", "config", "set", "input", "buffer", "buffer_examples", "macs")
 USUAL_CORE = "m7"
@@ -45,7 +45,7 @@ Start = tuple[Learner, Request, Scenario, dict[str, Any]]
 
 
 def main(options: Namespace) -> Result:
-    playing.check_results_writable(options)
+    running.check_results_writable(options)
     chosen_device(options.accelerator)
     learner, request, scenario, stream = _saved(options) if options.state else _new(options)
     toolchain = _toolchain(options, request.device)
@@ -63,22 +63,22 @@ def main(options: Namespace) -> Result:
     with closing(Firmware(learner, export, toolchain, interval, cuts)) as firmware:
         if not scenario.base:
             firmware.usage()  # builds it, so that a refusal comes before any progress bar
-        how = {"resume": options.out / playing.UNFINISHED, "accelerator": options.accelerator}
+        how = {"resume": options.out / running.UNFINISHED, "accelerator": options.accelerator}
         stages = play(firmware, scenario, progress=True, rehearse=options.rehearse, **how)
         learner, figures = firmware.learned(), device_figures(firmware, rate)
     report = make_report(learner, scenario, stages, request.classes, stream, before) | figures
     report["used"]["images_trained"] -= trained
-    playing.write_results(options, learner, report)
-    return playing.summary(options, learner, report, scenario)
+    running.write_results(options, learner, report)
+    return running.summary(options, learner, report, scenario)
 
 
 def _new(options: Namespace) -> Start:
     seed, settings = options.seed or 0, chosen_settings(options)
     data = read_data(options, chosen_shape(options), seed)
     _check_classes(options, len(data.classes))
-    scenario, stream = playing.chosen_scenario(options, data, settings.get("scenario", "class"))
+    scenario, stream = running.chosen_scenario(options, data, settings.get("scenario", "class"))
     request = make_request(options, settings, data.shape, options.max_classes or len(data.classes), in_c=True)
-    return planned_learner(playing.fitted(request, scenario), request.limits, seed), request, scenario, stream
+    return planned_learner(running.fitted(request, scenario), request.limits, seed), request, scenario, stream
 
 
 def _saved(options: Namespace) -> Start:
@@ -92,7 +92,7 @@ def _saved(options: Namespace) -> Start:
     with blamed_on(options.data or "the embedded sample"):
         classes = len({*learner.classes, *checked_labels(data.classes, len(data.classes), learner.classes)})
     _check_classes(options, classes)
-    scenario, stream = playing.chosen_scenario(options, data, learner.recipe["scenario"])
+    scenario, stream = running.chosen_scenario(options, data, learner.recipe["scenario"])
     request = request_for_saved(
         options, learner, options.max_classes or max(classes, learner._trainer.outputs)
     )

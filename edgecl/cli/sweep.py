@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from edgecl.budget.units import BINARY, COUNTS, show
-from edgecl.cli import playing
+from edgecl.cli import running
 from edgecl.cli.parser import make_parser
 from edgecl.cli.request import chosen_settings, chosen_shape, make_request
 from edgecl.cli.text import Result, table
 from edgecl.data.dataset import Dataset
 from edgecl.data.read import read_dataset
 from edgecl.errors import DoesNotFit, InputError, RunsFailed
-from edgecl.files import blamed_on, check_writable, is_weights_file, write_files
 from edgecl.planning import workers
 from edgecl.planning.grid import as_csv, read_grid, summarised
 from edgecl.planning.trial import Figures, Trial
-from edgecl.recipe import FIELDS, Shape
+from edgecl.recipe.fields import FIELDS, Shape
+from edgecl.support.files import blamed_on, check_writable, is_weights_file, write_files
 
 FILES = ("sweep.json", "sweep.csv")
 NOT_OF_A_RUN = ("out", "json", "threads", "help", "set", "accelerator")
@@ -127,9 +127,9 @@ def _read(path: Path | None, shape: Shape) -> tuple[Dataset, str]:
 
 def _trial(run: Namespace, data: Dataset) -> Trial:
     settings = chosen_settings(run)
-    scenario, _ = playing.chosen_scenario(run, data, settings.get("scenario", "class"))
+    scenario, _ = running.chosen_scenario(run, data, settings.get("scenario", "class"))
     request = make_request(run, settings, data.shape, run.max_classes or len(data.classes))
-    return playing.as_trial(run, request, playing.fitted(request, scenario), data)
+    return running.as_trial(run, request, running.fitted(request, scenario), data)
 
 
 def _cell(options: dict[str, Any], outcomes: dict[int, Figures | BaseException]) -> dict[str, Any]:

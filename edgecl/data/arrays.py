@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from edgecl.data.dataset import Dataset, check_size, make_dataset
 from edgecl.errors import InputError
-from edgecl.files import blamed_on
+from edgecl.support.files import blamed_on
 
 IDX_NAME = re.compile(r"(train|t10k|test)[-_](images|labels)[-_.]idx[13][-_]ubyte(\.gz)?", re.IGNORECASE)
 IDX_UNSIGNED_BYTES = b"\x00\x00\x08"

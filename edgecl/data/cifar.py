@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from edgecl.data.dataset import Dataset, check_size, make_dataset
 from edgecl.data.lists import read_lines
 from edgecl.errors import InputError
-from edgecl.files import blamed_on
+from edgecl.support.files import blamed_on
 
 PIXEL_BYTES = 3 * 32 * 32
 

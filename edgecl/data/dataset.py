@@ -10,7 +10,7 @@ from edgecl.data.images import show_shape, why_not_bytes
 from edgecl.data.labels import Label, checked_labels
 from edgecl.data.spool import Spool
 from edgecl.errors import InputError
-from edgecl.recipe import Shape
+from edgecl.recipe.fields import Shape
 
 LARGEST_DATA_BYTES = 4_000_000_000
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from edgecl.errors import InputError
-from edgecl.files import blamed_on
+from edgecl.support.files import blamed_on
 
 PUBLIC_SETS = ("mnist", "fashion-mnist", "cifar10", "cifar100", "svhn")
 SILENT_SECONDS = 60

@@ -14,8 +14,8 @@ from edgecl.data.imagenet import label_list, listed_classes, unnested
 from edgecl.data.images import read_photo, show_shape
 from edgecl.data.spool import room_for
 from edgecl.errors import InputError
-from edgecl.files import blamed_on
-from edgecl.recipe import Shape
+from edgecl.recipe.fields import Shape
+from edgecl.support.files import blamed_on
 
 PHOTO_ENDINGS = re.compile(r"\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[bgpn]m|avif|hei[cf])", re.IGNORECASE)
 LITTER = re.compile(

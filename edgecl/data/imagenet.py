@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edgecl.data.lists import read_lines
 from edgecl.errors import InputError
-from edgecl.files import blamed_on
+from edgecl.support.files import blamed_on
 
 NESTING = ("ILSVRC", "Data", "CLS-LOC")
 LIST_NAMES = ("loc_val_solution.csv", "val_annotations.txt")  # Kaggle's and Tiny-ImageNet's

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from edgecl.errors import InputError
-from edgecl.files import blamed_on
-from edgecl.recipe import Shape
+from edgecl.recipe.fields import Shape
+from edgecl.support.files import blamed_on
 
 LARGEST_PHOTO_PIXELS = 80_000_000
 BACKGROUND = "white"

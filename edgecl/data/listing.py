@@ -11,8 +11,8 @@ from edgecl.data.dataset import Dataset
 from edgecl.data.folders import PHOTO_ENDINGS, SPLIT_NAMES, Classes, natural_order, read_photos
 from edgecl.data.lists import LARGEST_LIST_BYTES
 from edgecl.errors import InputError
-from edgecl.files import blamed_on, read_text
-from edgecl.recipe import Shape
+from edgecl.recipe.fields import Shape
+from edgecl.support.files import blamed_on, read_text
 
 LIST_ENDINGS = (".csv", ".tsv", ".txt")
 SEPARATORS = "\t;,|"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from edgecl.files import read_text
+from edgecl.support.files import read_text
 
 LARGEST_LIST_BYTES = 20_000_000
 

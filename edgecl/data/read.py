@@ -13,8 +13,8 @@ from edgecl.data.folders import read_folders
 from edgecl.data.listing import LIST_ENDINGS, read_listing
 from edgecl.data.svhn import SVHN_NAME, read_svhn
 from edgecl.errors import InputError
-from edgecl.files import blamed_on
-from edgecl.recipe import DEFAULT_SHAPE, Shape
+from edgecl.recipe.fields import DEFAULT_SHAPE, Shape
+from edgecl.support.files import blamed_on
 
 LAYOUTS = {
     "IDX": (IDX_NAME, read_idx),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecl.files import blamed_on
+from edgecl.support.files import blamed_on
 
 LARGEST_IN_MEMORY = 16_000_000  # bytes
 

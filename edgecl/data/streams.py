@@ -10,7 +10,7 @@ from edgecl.data.camera import CAMERA_STREAMS, MIXED, long_tail, mix
 from edgecl.data.dataset import Dataset, Split
 from edgecl.data.domains import DOMAINS
 from edgecl.errors import InputError
-from edgecl.recipe import SCENARIOS
+from edgecl.recipe.fields import SCENARIOS
 
 DEFAULT_TASKS = 5
 HELD_OUT_SHARE = 0.2

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from edgecl.data.dataset import Dataset, check_size, make_dataset
 from edgecl.data.images import show_shape
 from edgecl.errors import InputError
-from edgecl.files import blamed_on
+from edgecl.support.files import blamed_on
 
 SVHN_NAME = re.compile(r"(train|test|extra)_32x32\.mat", re.IGNORECASE)
 NUMBERS = re.compile(r"u?int\d+|single|double")  # MATLAB's names, which NumPy knows too

@@ -14,7 +14,7 @@ from edgecl.evaluation.metrics import pooled_accuracy
 from edgecl.evaluation.report import Report
 from edgecl.evaluation.summary import Gauge, composition_in_words, firmware_in_words, gauges, recipe_in_words
 from edgecl.evaluation.templates import render
-from edgecl.learner import Learner
+from edgecl.learner.learner import Learner
 
 PICTURES_PER_CLASS = 16
 PICTURE_SIDE = 96  # larger images are shrunk to this

@@ -10,10 +10,10 @@ import torch
 from edgecl import __version__
 from edgecl.data.streams import Scenario
 from edgecl.evaluation import metrics
-from edgecl.evaluation.play import Stage
+from edgecl.evaluation.run import Stage
 from edgecl.evaluation.summary import limits_in_force
-from edgecl.health import collapse
-from edgecl.learner import Learner, Usage
+from edgecl.learner.health import collapse
+from edgecl.learner.learner import Learner, Usage
 from edgecl.models.layers import pass_macs
 
 Report = dict[str, Any]

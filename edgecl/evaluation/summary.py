@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
 from edgecl.buffer.composites import Composition
-from edgecl.recipe import Recipe
+from edgecl.recipe.fields import Recipe
 
 if TYPE_CHECKING:
-    from edgecl.learner import Learner
+    from edgecl.learner.learner import Learner
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""The parts of a training step that a recipe switches: losses, replay, augmentation and updates."""
+"""The continual learning methods, one file each. registry.py finds them by name."""

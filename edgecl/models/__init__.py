@@ -1,1 +1,1 @@
-"""The networks: their layer lists, their weights, and the arithmetic of each kind of layer."""
+"""The networks as lists of layers, their initial weights, and pretrained backbones."""

@@ -5,7 +5,7 @@ from itertools import pairwise
 from math import prod
 from typing import Any, Literal
 
-from edgecl.recipe import Shape
+from edgecl.recipe.fields import Shape
 
 Kind = Literal[
     "conv",

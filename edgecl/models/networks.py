@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from edgecl.errors import InputError, whole_number
 from edgecl.models.layers import IMAGES, Kind, Layer, frozen_before, frozen_prefix
-from edgecl.recipe import Recipe, Shape
+from edgecl.recipe.fields import Recipe, Shape
 
 LONGEST_SIDE = 1024
 MOST_CLASSES = 10_000

@@ -10,7 +10,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from edgecl.errors import InputError, whole_number
-from edgecl.files import blamed_on, field_name, read_toml
+from edgecl.support.files import blamed_on, field_name, read_toml
 
 MOST_RUNS = 10_000
 USUAL_SEEDS = 3

@@ -2,7 +2,7 @@
 
 import json
 
-from edgecl.recipe import FIELDS, Settings
+from edgecl.recipe.fields import FIELDS, Settings
 
 
 def recipe_toml(fields: Settings, heading: list[str]) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from edgecl.budget.cost import Costs
 from edgecl.data.dataset import Dataset
 from edgecl.errors import DoesNotFit, InputError
-from edgecl.evaluation.play import Deadline, OutOfTime
+from edgecl.evaluation.run import Deadline, OutOfTime
 from edgecl.planning.trial import Figures, Trial, run_trial
 
 FEWEST_A_CLASS = 10

@@ -8,10 +8,10 @@ from typing import Any
 from edgecl.budget.limits import Limits
 from edgecl.data.dataset import Dataset
 from edgecl.data.streams import make_scenario
-from edgecl.evaluation.play import NEVER, Deadline, play
 from edgecl.evaluation.report import make_report
-from edgecl.files import weights_name
-from edgecl.learner import Learner
+from edgecl.evaluation.run import NEVER, Deadline, play
+from edgecl.learner.learner import Learner
+from edgecl.support.files import weights_name
 
 Figures = dict[str, Any]
 

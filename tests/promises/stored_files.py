@@ -1,6 +1,6 @@
 """Writes small files as users store them, with what the release that wrote them made of them next.
 
-`python tests/promises/stored_files.py FOLDER` runs against the installed release. A folder is never made again.
+`python tests/promises/stored_files.py FOLDER` runs the installed release. A folder is never made again.
 """
 
 import json

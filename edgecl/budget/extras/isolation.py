@@ -4,7 +4,7 @@ from math import ceil, prod
 
 from edgecl.budget.extras import Extra
 from edgecl.budget.tasks import TaskSize
-from edgecl.models import branches
+from edgecl.methods.isolation import branches
 from edgecl.models.layers import FLOAT_BYTES, Layer
 
 CPG_GROWTHS, CPG_STAGES, CPG_MOST_HELD = 2, 3, 100

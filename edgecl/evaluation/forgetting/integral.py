@@ -6,7 +6,7 @@ from math import inf
 
 import torch
 
-from edgecl.models.weights import Weights
+from edgecl.engines.pytorch.weights import Weights
 
 MOST_INTERVALS = 32  # of one step, when they are doubled; each costs two gradients
 

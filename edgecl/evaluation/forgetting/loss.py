@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from edgecl import step
 from edgecl.budget.schedule import prediction_schedule
 from edgecl.data.dataset import Split
+from edgecl.engines.pytorch import step
+from edgecl.engines.pytorch.kernels import KERNELS
+from edgecl.engines.pytorch.weights import Weights
 from edgecl.evaluation.forgetting.integral import Point
-from edgecl.models.kernels import KERNELS
 from edgecl.models.layers import IMAGES, Layer
-from edgecl.models.weights import Weights
 
 CHUNK_BYTES = 16 * 2**20  # of activations, so that memory does not grow with the test set
 

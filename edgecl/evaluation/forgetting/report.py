@@ -10,9 +10,9 @@ import torch
 
 from edgecl import __version__
 from edgecl.data.labels import Label
+from edgecl.engines.pytorch.weights import as_arrays
 from edgecl.evaluation.forgetting.study import MOMENTUM, Findings, Study
 from edgecl.evaluation.report import Report
-from edgecl.models.weights import as_arrays
 
 STATISTICS = "BatchNorm statistics"  # its name among the layers
 

@@ -10,17 +10,17 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from edgecl import step
 from edgecl.budget.plans import StepPlan
 from edgecl.budget.schedule import training_schedule
 from edgecl.data.streams import Scenario
+from edgecl.engines.pytorch import step
+from edgecl.engines.pytorch.updates import Momentum, Sgd
+from edgecl.engines.pytorch.weights import Weights, copied, initial_weights, zeros_for_trained
 from edgecl.errors import InputError
 from edgecl.evaluation.forgetting.integral import integrate
 from edgecl.evaluation.forgetting.loss import Score, TaskLoss, training_gradient
-from edgecl.methods.updates import Momentum, Sgd
 from edgecl.models.layers import Layer
-from edgecl.models.weights import Weights, copied, initial_weights, zeros_for_trained
-from edgecl.progress import progress_bar
+from edgecl.support.progress import progress_bar
 
 MOMENTUM = 0.9
 LARGEST_WEIGHT = 1e4  # training that passes it has diverged, though the numbers may stay finite for a while

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from edgecl.methods.trainer import Trainer
-from edgecl.models.weights import add_output
+from edgecl.engines.pytorch.trainer import Trainer
+from edgecl.engines.pytorch.weights import add_output
 
 
 def pull(weight: Tensor, anchor: Tensor, importance: Tensor, strength: float) -> None:

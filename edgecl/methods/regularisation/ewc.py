@@ -6,11 +6,11 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from edgecl import step
-from edgecl.methods.losses import competing
+from edgecl.engines.pytorch import step
+from edgecl.engines.pytorch.losses import competing
+from edgecl.engines.pytorch.tasks import OfflineTask
+from edgecl.engines.pytorch.updates import Calling
 from edgecl.methods.regularisation.anchors import Anchored, pull
-from edgecl.methods.tasks import OfflineTask
-from edgecl.methods.updates import Calling
 
 
 class Ewc(Anchored):

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from edgecl.methods.distillation import TEMPERATURE, Distilled
-from edgecl.methods.losses import Targets, softmax_gradient
-from edgecl.methods.trainer import Trainer
+from edgecl.engines.pytorch.losses import Targets, softmax_gradient
+from edgecl.engines.pytorch.teacher_loss import TEMPERATURE, Distilled
+from edgecl.engines.pytorch.trainer import Trainer
 
 
 class Unchanged(Distilled):

@@ -2,11 +2,11 @@
 
 from torch import Tensor
 
-from edgecl import step
+from edgecl.engines.pytorch import step
+from edgecl.engines.pytorch.tasks import OfflineTask
+from edgecl.engines.pytorch.updates import Calling
+from edgecl.engines.pytorch.weights import Weights, zeros_for_trained
 from edgecl.methods.regularisation.anchors import Anchored, pull
-from edgecl.methods.tasks import OfflineTask
-from edgecl.methods.updates import Calling
-from edgecl.models.weights import Weights, zeros_for_trained
 
 DAMPING = 0.1
 

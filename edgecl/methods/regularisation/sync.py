@@ -6,11 +6,11 @@ It is a proposal with no published constants or results, so every choice here is
 import torch
 from torch import Tensor
 
-from edgecl import step
 from edgecl.budget.limits import Ledger
 from edgecl.buffer.codecs import Example
-from edgecl.methods.losses import Targets
-from edgecl.methods.trainer import Trainer
+from edgecl.engines.pytorch import step
+from edgecl.engines.pytorch.losses import Targets
+from edgecl.engines.pytorch.trainer import Trainer
 
 NEAR_SHARE = 0.1  # of all pairs
 

@@ -12,10 +12,10 @@ from torch import Tensor
 from edgecl.budget.extras.rehearsal import looked_at
 from edgecl.budget.limits import Ledger
 from edgecl.buffer.codecs import Example
-from edgecl.methods import passes
-from edgecl.methods.choosing import BatchChooser, exemplars_of
-from edgecl.methods.replay import by_class, by_example
-from edgecl.methods.trainer import Trainer
+from edgecl.engines.pytorch import passes
+from edgecl.engines.pytorch.replay import by_class, by_example
+from edgecl.engines.pytorch.selector import BatchChooser, exemplars_of
+from edgecl.engines.pytorch.trainer import Trainer
 
 NEIGHBOURS = 3
 

@@ -9,12 +9,12 @@ from torch import Tensor
 from edgecl.budget.extras.rehearsal import BIC_MOST_HELD, BIC_STEPS
 from edgecl.budget.limits import Ledger
 from edgecl.buffer.codecs import Example
-from edgecl.methods import passes
-from edgecl.methods.distillation import Distilled
-from edgecl.methods.losses import Targets, softmax_gradient
-from edgecl.methods.tasks import OfflineTask
-from edgecl.methods.trainer import Trainer
-from edgecl.models.weights import Weights
+from edgecl.engines.pytorch import passes
+from edgecl.engines.pytorch.losses import Targets, softmax_gradient
+from edgecl.engines.pytorch.tasks import OfflineTask
+from edgecl.engines.pytorch.teacher_loss import Distilled
+from edgecl.engines.pytorch.trainer import Trainer
+from edgecl.engines.pytorch.weights import Weights
 
 HELD_SHARE = 0.1
 RATE, MOMENTUM, SHIFT_PENALTY = 0.02, 0.9, 0.05

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from edgecl.methods.distillation import Distilled
-from edgecl.methods.losses import Prior, Targets, softmax_gradient
-from edgecl.methods.trainer import Trainer
+from edgecl.engines.pytorch.losses import Prior, Targets, softmax_gradient
+from edgecl.engines.pytorch.teacher_loss import Distilled
+from edgecl.engines.pytorch.trainer import Trainer
 
 
 class BalancedSoftmax(Distilled):

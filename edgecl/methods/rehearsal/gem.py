@@ -9,14 +9,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from edgecl import step
 from edgecl.budget.extras.rehearsal import GEM_SWEEPS
 from edgecl.budget.limits import Ledger
 from edgecl.buffer.codecs import Example
-from edgecl.methods import passes
-from edgecl.methods.losses import Targets, softmax_gradient
-from edgecl.methods.trainer import Trainer
-from edgecl.methods.updates import Calling
+from edgecl.engines.pytorch import passes, step
+from edgecl.engines.pytorch.losses import Targets, softmax_gradient
+from edgecl.engines.pytorch.trainer import Trainer
+from edgecl.engines.pytorch.updates import Calling
 
 
 def project(gradient: Tensor, constraints: Tensor, margin: float, ledger: Ledger) -> None:

@@ -4,11 +4,11 @@ nearest mean of the stored examples."""
 import torch
 from torch import Tensor
 
-from edgecl.methods import passes
-from edgecl.methods.losses import CrossEntropy, Targets
-from edgecl.methods.tasks import OfflineTask
-from edgecl.methods.trainer import Trainer
-from edgecl.models.weights import Weights, copied
+from edgecl.engines.pytorch import passes
+from edgecl.engines.pytorch.losses import CrossEntropy, Targets
+from edgecl.engines.pytorch.tasks import OfflineTask
+from edgecl.engines.pytorch.trainer import Trainer
+from edgecl.engines.pytorch.weights import Weights, copied
 
 
 class Sigmoids(CrossEntropy):

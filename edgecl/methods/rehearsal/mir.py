@@ -5,16 +5,15 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from edgecl import step
 from edgecl.budget.extras.rehearsal import looked_at
 from edgecl.budget.limits import Ledger
 from edgecl.buffer.codecs import Example
-from edgecl.methods import passes
-from edgecl.methods.losses import competing, softmax_gradient
-from edgecl.methods.replay import by_example
-from edgecl.methods.trainer import Trainer
-from edgecl.methods.updates import Calling
-from edgecl.models.weights import Weights
+from edgecl.engines.pytorch import passes, step
+from edgecl.engines.pytorch.losses import competing, softmax_gradient
+from edgecl.engines.pytorch.replay import by_example
+from edgecl.engines.pytorch.trainer import Trainer
+from edgecl.engines.pytorch.updates import Calling
+from edgecl.engines.pytorch.weights import Weights
 
 
 class Mir(Trainer):

@@ -1,0 +1,136 @@
+"""What the commands that play a stream share: the scenario before, and the files and summary after."""
+
+import json
+from argparse import Namespace
+from dataclasses import asdict, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from edgecl.budget.buffers import plan_buffer
+from edgecl.budget.cost import Costs
+from edgecl.budget.fit import LARGEST_MODEL_BYTES
+from edgecl.budget.precheck import Admission
+from edgecl.budget.units import COUNTS, show
+from edgecl.cli.request import Request, data_name
+from edgecl.cli.text import Result, table
+from edgecl.data.dataset import Dataset
+from edgecl.data.streams import Scenario, make_scenario, parse_order
+from edgecl.errors import InputError
+from edgecl.evaluation.summary import composition_in_words, firmware_in_words, recipe_in_words
+from edgecl.recipe.defaults import complete
+from edgecl.recipe.fields import parse_setting
+from edgecl.support.files import blamed_on, check_writable, is_weights_file, write_files
+
+if TYPE_CHECKING:
+    from edgecl.learner.learner import Learner
+    from edgecl.planning.trial import Trial
+
+FILES = ("report.json", "report.html", "learner.ecl", "model.onnx")
+AMPLE_MACS = 10**17
+UNFINISHED = "unfinished"  # condensed classes, until the run has written its files
+
+
+def check_results_writable(options: Namespace) -> None:
+    for name in FILES:
+        check_writable(options.out / name)
+
+
+def _stream_arguments(options: Namespace, data: Dataset, kind: str) -> dict[str, Any]:
+    return {
+        "kind": kind,
+        "order": None if options.class_order is None else parse_order(options.class_order, data),
+        "camera": sorted(set(options.stream)),
+        "seed": options.seed or 0,
+        **{name: getattr(options, name) for name in ("tasks", "base_classes", "per_class", "test_per_class")},
+    }
+
+
+def as_trial(options: Namespace, request: Request, costs: Costs, data: Dataset) -> "Trial":
+    from edgecl.planning.trial import Trial
+
+    source, stream = costs.recipe.pretrained, _stream_arguments(options, data, costs.recipe.scenario)
+    with blamed_on(source):
+        weights = _weights_in(source) if is_weights_file(source) else b""
+    return Trial(asdict(costs.recipe), request.limits, request.classes, stream, options.rehearse, weights)
+
+
+@lru_cache(maxsize=1)
+def _weights_in(path: str) -> bytes:
+    if Path(path).stat().st_size > LARGEST_MODEL_BYTES:
+        raise InputError(f"a weights file may have at most {LARGEST_MODEL_BYTES:,} bytes")
+    return Path(path).read_bytes()
+
+
+def chosen_scenario(options: Namespace, data: Dataset, kind: str) -> tuple[Scenario, dict[str, Any]]:
+    """With what the report records of it."""
+    arguments = _stream_arguments(options, data, kind)
+    scenario, order = make_scenario(data, **arguments), arguments["order"]
+    stream = {name: arguments[name] for name in ("base_classes", "per_class", "test_per_class", "camera")}
+    if not any(len(task.test) for task in scenario.tasks):
+        raise InputError(
+            f"{options.data}: nothing to score on; it needs test images, or two images of a class"
+        )
+    return scenario, stream | {
+        "data": data_name(options),
+        "rehearse": options.rehearse,
+        "class_order": [data.classes[label] for label in order] if order else data.classes,
+    }
+
+
+def fitted(request: Request, scenario: Scenario) -> Costs:
+    """What depends on the tasks is checked first, so that a refusal names a value that will do for them."""
+    recipe, limits = complete(request.settings, request.shape), request.limits
+    if recipe.grows_with_tasks and "max_tasks" not in request.settings:
+        request = request.with_settings(max_tasks=parse_setting("max_tasks", len(scenario.tasks))[1])
+    if recipe.needs_tasks and not scenario.bounded:
+        raise InputError(f"{recipe.needs_tasks}, and a gradual or returning stream has no task boundaries")
+    if recipe.condenses and scenario.base:
+        plan_buffer(recipe, request.shape, request.classes, limits, len(scenario.tasks[0].classes))
+    ample = recipe.costs_by_the_task and limits.macs_per_image is not None
+    costs = (replace(request, macs=AMPLE_MACS) if ample else request).fit()
+    labels = [scenario.data.names(task.train.labels) for task in scenario.tasks]
+    Admission(costs, limits).check_run(labels, scenario.base)
+    return costs
+
+
+def write_results(options: Namespace, learner: "Learner", report: dict[str, Any]) -> None:
+    from edgecl.evaluation.page import make_page
+    from edgecl.export.onnx_file import checked_onnx
+    from edgecl.support.resume import forget
+
+    contents = (
+        json.dumps(report, indent=2).encode(),
+        make_page(report, learner).encode(),
+        learner._encoded(),
+        checked_onnx(learner)[0],
+    )
+    write_files({options.out / name: content for name, content in zip(FILES, contents, strict=True)})
+    if report["composites"]:
+        forget(options.out / UNFINISHED)
+
+
+def summary(options: Namespace, learner: "Learner", report: dict[str, Any], scenario: Scenario) -> Result:
+    from edgecl.evaluation.page import report_gauges
+
+    metrics, seconds, costs = report["metrics"], report["timing"]["learn_seconds"], learner._trainer.costs
+    tested, trained = sum(len(task.test) for task in scenario.tasks), report["used"]["images_trained"]
+    scored = f"{tested:,} {'held-out' if scenario.held_out else 'test'} images"
+    rows = [
+        (
+            "final accuracy",
+            f"{metrics['final_accuracy']:.1%} on {scored} of {len(scenario.data.classes)} classes",
+        ),
+        ("learned", f"{scenario.images:,} images in {seconds:.0f} s; trained on {trained:,}"),
+        ("recipe", recipe_in_words(costs.recipe)),
+        *((gauge.name, gauge.text) for gauge in report_gauges(report, learner)),
+        *firmware_in_words(report),
+        ("efficiency", ", ".join(f"{name} {metrics[name]:.3f}" for name in ("SSS", "CE", "MS"))),
+        ("wrote", f"{options.out}: {', '.join(FILES)}"),
+    ]
+    if base := report["base"]:
+        cost = f"{show(base['macs'], COUNTS)} MACs in {base['learn_seconds']:.0f} s"
+        rows.insert(2, ("base phase", f"{base['images']:,} of those images; {cost}, outside the limits"))
+    if costs.composition:
+        rows.insert(-2, ("composites", composition_in_words(costs.composition)))
+    return Result(report, table(rows, "<<"), warnings=report["warnings"])

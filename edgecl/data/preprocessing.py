@@ -1,0 +1,48 @@
+"""How a photo becomes the network's input, and a picture with which a device can prove the same."""
+
+import io
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from edgecl.data.images import BACKGROUND, fit_photo
+from edgecl.recipe.fields import Shape
+
+CELLS = (5, 7)
+
+
+def preprocessing(shape: Shape) -> dict[str, Any]:
+    """In the order of the steps of `fit_photo`."""
+    return {
+        "orientation": "upright",
+        "background": BACKGROUND,
+        "colour": "RGB" if shape[0] == 3 else "grey: 0.299 R + 0.587 G + 0.114 B",
+        "crop": "about the centre, to the input's aspect ratio",
+        "resize": "bilinear, antialiased",
+        "height": shape[1],
+        "width": shape[2],
+    }
+
+
+def card_photo(shape: Shape) -> Image.Image:
+    """Wider and larger than the input. A wrong crop, mirroring or colour order shows in its patches."""
+    row, column = np.indices(CELLS)
+    colours = [
+        (53 * row + 97 * column) % 256,
+        (113 * row + 29 * column * column) % 256,
+        40 * ((row + 3 * column) % 7),
+    ]
+    cells = Image.fromarray(np.stack(colours, axis=2).astype(np.uint8))
+    return cells.resize((3 * shape[2], 2 * shape[1]), Image.Resampling.NEAREST)
+
+
+def card_png(shape: Shape) -> bytes:
+    card_photo(shape).save(file := io.BytesIO(), "PNG", optimize=True)
+    return file.getvalue()
+
+
+def card_image(shape: Shape) -> NDArray[np.uint8]:
+    """(H, W, C): what the photo comes to."""
+    return fit_photo(card_photo(shape), shape)

@@ -1,0 +1,1 @@
+"""The PyTorch engine, which runs every recipe."""

@@ -1,0 +1,1 @@
+"""Condensing a class into composite examples, by matching the gradients of real images."""

@@ -1,0 +1,28 @@
+"""Which stored examples a step replays."""
+
+from edgecl.buffer.memory import Memory
+from edgecl.support.generator import Generator
+
+
+def by_class(memory: Memory, count: int, generator: Generator) -> list[int]:
+    """A class, then one of its examples, so that a rare class is replayed as often as any."""
+    classes, slots = memory.classes(), []
+    for _ in range(count):
+        label = classes[generator.below(len(classes))]
+        slots.append(memory.member(label, generator.below(memory.class_size(label))))
+    return slots
+
+
+def by_example(memory: Memory, count: int, generator: Generator) -> list[int]:
+    """Different examples, all equally likely (Floyd's algorithm). If there are too few, all come first."""
+    stored = len(memory)
+    if count > stored:
+        return [*range(stored)] * (count // stored) + by_example(memory, count % stored, generator)
+    slots: list[int] = []
+    for last in range(stored - count, stored):
+        slot = generator.below(last + 1)
+        slots.append(last if slot in slots else slot)
+    return slots
+
+
+DRAWS = {"class": by_class, "example": by_example}

@@ -1,0 +1,85 @@
+"""How weights move: SGD, and the running average that predicts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from edgecl.engines.pytorch.weights import Weights, as_arrays, copied, copy_arrays, zeros_for_trained
+from edgecl.engines.pytorch.whitening import Whitening
+from edgecl.models.layers import Layer
+
+
+class Momentum:
+    """The decaying sum of each trained tensor's gradients."""
+
+    def __init__(self, layers: tuple[Layer, ...], factor: float) -> None:
+        self.factor = factor
+        self.velocity = zeros_for_trained(layers)
+
+    def rest(self) -> None:
+        for tensor in self.velocity.values():
+            tensor.fill_(0)
+
+    def state_dict(self) -> dict[str, Any]:
+        return as_arrays(self.velocity)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        copy_arrays(state, self.velocity)
+
+
+@dataclass(frozen=True)
+class Sgd:
+    learning_rate: float
+    weight_decay: float
+    momentum: Momentum | None = None
+    whitening: Whitening | None = None
+
+    def apply(self, name: str, weight: Tensor, gradient: Tensor, free: Tensor | None = None) -> None:
+        """`free` masks the move, and not the gradient, since decay and momentum move a weight too."""
+        if self.whitening and name == self.whitening.name:
+            gradient = self.whitening.of(gradient)
+        if self.weight_decay:
+            gradient.add_(weight, alpha=self.weight_decay)
+        if self.momentum and name in self.momentum.velocity:
+            gradient = self.momentum.velocity[name].mul_(self.momentum.factor).add_(gradient)
+        weight.sub_(gradient if free is None else gradient * free, alpha=self.learning_rate)
+
+
+@dataclass(frozen=True)
+class Calling:
+    """An update that is a function of a tensor's name, the tensor and its gradient."""
+
+    function: Callable[[str, Tensor, Tensor], object]
+
+    def apply(self, name: str, weight: Tensor, gradient: Tensor) -> None:
+        self.function(name, weight, gradient)
+
+
+class Average:
+    """An exponential average of the weights and BatchNorm's statistics. Training never reads it.
+
+    Its window starts again at each new class and grows up to `window` images. A fixed one would hide
+    a class that was taught with a few photos, and lag behind any short stream.
+    """
+
+    GROWTH = 0.3  # images of window for each image learned since the last new class
+
+    def __init__(self, weights: Weights, window: int) -> None:
+        self.weights = copied(weights)
+        self.window = window
+        self.images_since_new_class = 0
+
+    def follow(self, weights: Weights, images: int) -> None:
+        self.images_since_new_class += images
+        rate = min(1.0, images / min(self.window, self.GROWTH * self.images_since_new_class))
+        torch._foreach_lerp_(list(self.weights.values()), [weights[name] for name in self.weights], rate)
+
+    def state_dict(self) -> dict[str, Any]:
+        return as_arrays(self.weights) | {"images_since_new_class": self.images_since_new_class}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        copy_arrays(state, self.weights)
+        self.images_since_new_class = int(state["images_since_new_class"])

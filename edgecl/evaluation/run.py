@@ -1,0 +1,116 @@
+"""The one run loop: learn each task, then score every task so far."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+from math import inf
+from typing import Any, Protocol
+
+from tqdm import tqdm
+
+from edgecl.data.dataset import Dataset, Split
+from edgecl.data.labels import Label
+from edgecl.data.streams import Scenario
+from edgecl.learner.learner import Usage
+from edgecl.support.progress import progress_bar
+
+Confusion = Counter[tuple[Label, Label]]  # (true, predicted) -> test images
+
+IMAGES_PER_CALL = 50  # how often the bar moves; the result does not depend on it
+
+
+class Learns(Protocol):
+    def learn(self, images: Any, labels: Any) -> None: ...
+
+    def flush(self) -> None: ...
+
+    def rehearse(self) -> int: ...
+
+    def learn_task(self, images: Any, labels: Any, *, base: bool, progress: bool) -> None: ...
+
+    def predict(self, images: Any, task: int | None = None) -> list[Label]: ...
+
+    def usage(self) -> Usage: ...
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Where things stand after one task."""
+
+    accuracies: list[float | None]  # on each task; None for those to come, whose classes have no output yet
+    confusion: Confusion
+    usage: Usage
+    learn_seconds: float
+
+
+class OutOfTime(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Deadline:
+    at: float = inf  # on the monotonic clock
+
+    def seconds_left(self) -> float:
+        return self.at - time.monotonic()
+
+    def check(self) -> None:
+        if self.seconds_left() < 0:
+            raise OutOfTime
+
+
+NEVER = Deadline()
+
+
+def stream(
+    learner: Learns, data: Dataset, split: Split, bar: "tqdm[Any]", deadline: Deadline = NEVER
+) -> None:
+    for start in range(0, len(split), IMAGES_PER_CALL):
+        deadline.check()
+        labels = split.labels[start : start + IMAGES_PER_CALL]
+        learner.learn(split.images[start : start + IMAGES_PER_CALL], data.names(labels))
+        bar.update(len(labels))
+
+
+def play(
+    learner: Learns,
+    scenario: Scenario,
+    by_task: bool = False,
+    progress: bool = False,
+    rehearse: bool = False,
+    deadline: Deadline = NEVER,
+    **options: Any,
+) -> list[Stage]:
+    """The learner is told the tasks only `by_task`, and in a base phase. `options` go to `learn_task`.
+
+    A stream is flushed before scoring, so each task's costs are its own.
+    """
+    stages, data = [], scenario.data
+    for index, task in enumerate(scenario.tasks):
+        deadline.check()
+        started, base = time.perf_counter(), scenario.base and not index
+        if by_task or base:
+            labels = data.names(task.train.labels)
+            learner.learn_task(task.train.images, labels, base=base, progress=progress, **options)
+        else:
+            with progress_bar(len(task.train), progress, f"task {index + 1}/{len(scenario.tasks)}") as bar:
+                stream(learner, data, task.train, bar, deadline)
+                learner.flush()
+        if rehearse and not base:
+            learner.rehearse()
+        seconds = time.perf_counter() - started
+        stages.append(Stage(*_scores(learner, scenario, index), learner.usage(), seconds))
+    return stages
+
+
+def _scores(learner: Learns, scenario: Scenario, stage: int) -> tuple[list[float | None], Confusion]:
+    accuracies: list[float | None] = [None] * len(scenario.tasks)
+    confusion: Confusion = Counter()
+    for index, task in enumerate(scenario.tasks):
+        # A later task can be scored only if its classes are known already, as a domain's are.
+        if len(task.test) and (index <= stage or scenario.kind == "domain"):
+            guesses = learner.predict(task.test.images, task=index if scenario.kind == "task" else None)
+            pairs = list(zip(scenario.data.names(task.test.labels), guesses, strict=True))
+            accuracies[index] = sum(true == guess for true, guess in pairs) / len(pairs)
+            confusion.update(pairs)
+    return accuracies, confusion

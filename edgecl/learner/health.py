@@ -1,0 +1,57 @@
+"""Signs that a learner has gone wrong, from the images that it keeps and any that it is shown."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from edgecl.data.labels import Label
+from edgecl.errors import InputError
+
+if TYPE_CHECKING:
+    from edgecl.learner.learner import Learner
+
+MOST_IMAGES, IMAGES_AT_ONCE = 200, 16
+COLLAPSED_SHARE = 0.95
+
+
+def collapse(pairs: Counter[tuple[Label, Label]]) -> list[str]:
+    """`pairs` counts images by their class and their answer. Each class weighs the same."""
+    sizes, answers = Counter[Label](), dict[Label, float]()
+    for (true, _), count in pairs.items():
+        sizes[true] += count
+    for (true, answer), count in pairs.items():
+        answers[answer] = answers.get(answer, 0) + count / sizes[true] / len(sizes)
+    return [
+        f"the learner has collapsed: it answers {answer!r} for {share:.0%} of the images of "
+        f"{len(sizes)} classes; give it more images, or rehearse"
+        for answer, share in answers.items()
+        if len(sizes) > 1 and share >= COLLAPSED_SHARE
+    ]
+
+
+def warnings_about(learner: "Learner", images: Any = (), labels: Sequence[Label] = ()) -> list[str]:
+    """In the task scenario, about the latest task."""
+    trainer, memory = learner._trainer, learner._trainer.memory
+    task = len(trainer.task_starts) - 1 if trainer.recipe.scenario == "task" and trainer.task_starts else None
+    first = 0 if task is None else trainer.task_starts[task]
+    stored = (memory.example(slot) for slot in _spread(len(memory) * memory.has_images))
+    seen = chain(
+        ((image, learner._names[output]) for image, output in stored if output >= first),
+        ((images[row], labels[row]) for row in _spread(len(labels))),
+    )
+    pairs = Counter[tuple[Label, Label]]()
+    try:
+        learner._check_finite()
+        while some := list(islice(seen, IMAGES_AT_ONCE)):
+            answers = learner.predict([image for image, _ in some], task)
+            pairs.update(zip((label for _, label in some), answers, strict=True))
+    except InputError as diverged:
+        return [str(diverged)]
+    return collapse(pairs)
+
+
+def _spread(count: int) -> list[int]:
+    return [*np.linspace(0, count - 1, min(count, MOST_IMAGES)).round().astype(int).tolist()]

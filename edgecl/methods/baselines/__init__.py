@@ -1,0 +1,1 @@
+"""The plain methods, which the others are measured against."""

@@ -1,0 +1,1 @@
+"""The methods that retrain on synthetic examples: CCMCL, and its baseline."""

@@ -1,0 +1,1 @@
+"""The methods whose loss follows a teacher network: DPNCL, and its baseline."""

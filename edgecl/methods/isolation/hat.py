@@ -1,0 +1,68 @@
+"""Hard attention to the task (Serra et al., 2018): a task learns a gate for each unit, and opens few."""
+
+import torch
+from torch import Tensor
+
+from edgecl.budget.limits import Ledger
+from edgecl.buffer.codecs import Example
+from edgecl.engines.pytorch import step
+from edgecl.engines.pytorch.losses import Targets
+from edgecl.engines.pytorch.tasks import OfflineTask
+from edgecl.engines.pytorch.updates import Sgd
+from edgecl.methods.isolation.units import Gated, Units
+from edgecl.methods.regularisation.sync import Sync
+
+STEEPEST, LARGEST_EMBEDDING, LARGEST_EXPONENT = 400, 6, 50
+LEARNING_SHARE = 0.75  # the rest of the task is learned under the rounded gates
+
+
+class Hat(Sync, Gated):
+    """With `sync`, it has that loss too."""
+
+    embeddings: Units
+    of_gates: Units  # this step's gradient
+    unused: Units
+    steepness: float
+    ledger_of_task: Ledger
+
+    def learn_task(self, task: OfflineTask) -> None:
+        self.unused = {name: ~used for name, used in self.used_units().items()}
+        self.ledger_of_task = task.ledger
+        random = self.new_random()
+        self.embeddings = {
+            name: torch.empty(len(own)).normal_(generator=random) for name, own in self.unused.items()
+        }
+        self.protect()
+        task.train(LEARNING_SHARE, before_step=self.anneal)
+        # A layer with no open gate would cut the network in two.
+        self.gates = {name: (own > 0) | (own == own.max()) for name, own in self.embeddings.items()}
+        self.embeddings = {}
+        task.train(1 - LEARNING_SHARE)
+        self.finish()
+
+    def anneal(self, epochs: float) -> None:
+        self.steepness = 1 / STEEPEST + (STEEPEST - 1 / STEEPEST) * (epochs % 1)
+        self.gates = {name: (own * self.steepness).sigmoid_() for name, own in self.embeddings.items()}
+        share = self.recipe.strength / max(sum(int(own.sum()) for own in self.unused.values()), 1)
+        self.of_gates = {name: own * share for name, own in self.unused.items()}
+
+    def move(self, name: str, gradient: Tensor, sgd: Sgd) -> None:
+        if self.embeddings and (matrix := self.gated_names.get(name)):
+            weight = self.weights[name]
+            if weight.ndim > 1:
+                self.ledger_of_task.spend(weight.numel())
+                self.of_gates[matrix] += torch.bmm(gradient[:, None], weight[:, :, None]).flatten()
+            else:
+                self.of_gates[matrix].addcmul_(gradient, weight)
+        super().move(name, gradient, sgd)
+
+    def descend(
+        self, inputs: Example, targets: Targets, update: step.Update, momentum: float, ledger: Ledger
+    ) -> None:
+        super().descend(inputs, targets, update, momentum, ledger)
+        for name, own in self.embeddings.items():
+            # The paper's compensation leaves the slope of a gentle sigmoid, at the scale of the steepest.
+            slope = own.sigmoid() * own.neg().sigmoid_() * STEEPEST
+            slope.masked_fill_((own * self.steepness).abs_() > LARGEST_EXPONENT, 0)
+            own.addcmul_(self.of_gates[name], slope, value=-self.recipe.learning_rate)
+            own.clamp_(-LARGEST_EMBEDDING, LARGEST_EMBEDDING)

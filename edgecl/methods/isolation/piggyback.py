@@ -1,0 +1,51 @@
+"""Piggyback (Mallya et al., 2018): the weights stay, and each task learns which of them to switch off.
+
+Without pretrained weights, the first task trains them.
+"""
+
+import torch
+from torch import Tensor
+
+from edgecl.engines.pytorch.tasks import OfflineTask
+from edgecl.engines.pytorch.updates import Sgd
+from edgecl.engines.pytorch.weights import Weights
+from edgecl.methods.isolation.branches import of_task
+from edgecl.methods.isolation.isolated import Isolated
+from edgecl.methods.isolation.masks import PACE, START, THRESHOLD, nudge, packed, unpacked
+
+
+class Piggyback(Isolated):
+    scores: Weights  # while a task is learned
+
+    def learn_task(self, task: OfflineTask) -> None:
+        masked = self.shared if self.task or self.recipe.pretrained else []
+        self.scores = {name: torch.full_like(self.weights[name], START) for name in masked}
+        task.train()
+        self.kept |= {
+            of_task(self.task, f"{name}.mask"): packed(self.scores[name] > THRESHOLD) for name in masked
+        }
+        del self.scores
+
+    @property
+    def training_weights(self) -> Weights:
+        return self.weights | {
+            name: self.weights[name] * (own > THRESHOLD) for name, own in self.scores.items()
+        }
+
+    def move(self, name: str, gradient: Tensor, sgd: Sgd) -> None:
+        """The gradient passes straight through the threshold."""
+        if name in self.scores:
+            nudge(
+                self.scores[name],
+                gradient.mul_(self.weights[name]),
+                PACE * sgd.learning_rate / self.recipe.learning_rate,
+            )
+        else:
+            super().move(name, gradient, sgd)
+
+    def weights_of(self, task: int) -> Weights:
+        weights = super().weights_of(task)
+        for name in self.shared:
+            if (bits := self.kept.get(of_task(task, f"{name}.mask"))) is not None:
+                weights[name] = weights[name] * unpacked(bits, weights[name].shape)
+        return weights

@@ -1,0 +1,89 @@
+"""Relevance mapping networks: a task learns a mask together with the weights.
+
+Those that it selects are frozen. Without a task, the largest logit of any wins, so each network is taught to
+give 0 for noise.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from edgecl.budget.limits import Ledger
+from edgecl.buffer.codecs import Example
+from edgecl.engines.pytorch import step
+from edgecl.engines.pytorch.losses import Targets
+from edgecl.engines.pytorch.tasks import OfflineTask
+from edgecl.engines.pytorch.updates import Sgd
+from edgecl.engines.pytorch.weights import Weights
+from edgecl.methods.isolation.branches import of_task
+from edgecl.methods.isolation.isolated import Isolated
+from edgecl.methods.isolation.masks import nudge, packed, unpacked
+
+STEEPNESS, PACE = 100, 1e-3
+LEARNING_SHARE = 0.7  # the rest of the task is learned under the rounded mask
+NOISE_SHARE, NOISE_WEIGHT = 0.2, 0.1
+
+
+class Rmn(Isolated):
+    relevance: Weights  # while a task is learned; above 0 where a weight is selected
+    free: Weights
+    rounded: bool
+
+    def mask_of(self, task: int, name: str) -> Tensor:
+        return unpacked(self.kept[of_task(task, f"{name}.mask")], self.weights[name].shape)
+
+    def learn_task(self, task: OfflineTask) -> None:
+        random, claim = self.new_random(), self.recipe.claim
+        self.relevance, self.free, self.rounded = {}, {}, False
+        for name in self.shared:
+            self.relevance[name] = torch.empty_like(self.weights[name]).uniform_(
+                claim - 1, claim, generator=random
+            )
+            self.free[name] = torch.ones(self.weights[name].shape, dtype=torch.bool)
+            for earlier in range(self.task):
+                self.free[name] &= ~self.mask_of(earlier, name)
+        task.train(LEARNING_SHARE)
+        self.rounded = True
+        task.train(1 - LEARNING_SHARE)
+        self.kept |= {
+            of_task(self.task, f"{name}.mask"): packed(own > 0) for name, own in self.relevance.items()
+        }
+        del self.relevance, self.free
+
+    def _gate(self, name: str) -> Tensor:
+        # The clamp keeps clear of subnormal numbers, which are slow.
+        own = self.relevance[name]
+        return (own > 0).float() if self.rounded else own.mul(STEEPNESS).clamp_(min=-20).sigmoid_()
+
+    @property
+    def training_weights(self) -> Weights:
+        return self.weights | {name: self._gate(name).mul_(self.weights[name]) for name in self.free}
+
+    def move(self, name: str, gradient: Tensor, sgd: Sgd) -> None:
+        if name in self.free:
+            gradient.mul_(gate := self._gate(name))
+            if not self.rounded:
+                nudge(self.relevance[name], gate.neg_().add_(1).mul_(gradient).mul_(self.weights[name]), PACE)
+            del gate
+        sgd.apply(name, self.weights[name], gradient, self.free.get(name))
+
+    def descend(
+        self, inputs: Example, targets: Targets, update: step.Update, momentum: float, ledger: Ledger
+    ) -> None:
+        """The last images give way to noise."""
+        real = len(inputs) - int(NOISE_SHARE * len(inputs)) * (self.recipe.scenario == "class")
+        random = self.new_random()
+        torch.from_numpy(inputs[real:]).random_(256, generator=random)
+        super().descend(inputs, replace(targets, new=real), update, momentum, ledger)
+
+    def loss_gradient(self, logits: Tensor, targets: Targets) -> Tensor:
+        of_noise = logits[targets.new :, self.outputs_of(self.task)] * (NOISE_WEIGHT / len(logits))
+        gradient = super().loss_gradient(logits, targets)
+        gradient[targets.new :, self.outputs_of(self.task)] = of_noise
+        return gradient
+
+    def weights_of(self, task: int) -> Weights:
+        return super().weights_of(task) | {
+            name: self.weights[name] * self.mask_of(task, name) for name in self.shared
+        }

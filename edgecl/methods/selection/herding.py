@@ -1,0 +1,67 @@
+"""Herding (Rebuffi et al., 2017): of each class, the examples whose mean stays nearest to the class' own.
+
+Every class has an equal share of the buffer. Its examples lie in the order of their choice, so it shrinks by
+losing the last.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from edgecl.budget.limits import Ledger
+from edgecl.buffer.store import record
+from edgecl.engines.pytorch import passes
+from edgecl.engines.pytorch.selector import Chooser, exemplars_of
+from edgecl.engines.pytorch.tasks import OfflineTask
+
+
+def herded(features: Tensor, ledger: Ledger) -> Iterator[int]:
+    """The rows of `features`, which have a length of 1, best first."""
+    mean, taken = features.mean(dim=0), torch.zeros(len(features))
+    lacking = mean.clone()
+    for _ in range(len(features)):
+        ledger.spend(features.numel())
+        row = int(torch.addmv(taken, features, lacking).argmax())
+        taken[row] = -torch.inf
+        lacking.add_(mean).sub_(features[row])
+        yield row
+
+
+class Herding(Chooser):
+    def store_task(self, task: OfflineTask) -> None:
+        trainer, exemplars = task.trainer, exemplars_of(task.trainer)
+        store = exemplars.store
+        arriving = set(task.labels)
+        classes = len({*store.classes(), *arriving})
+        room = (len(store.array) - store.header_length) // classes
+        slots = min(max(len(store.ends) // classes, 1), trainer.recipe.keep_per_class or len(store.ends))
+        lengths, counts = Counter[int](), Counter[int]()
+
+        def takes(label: int, length: int, share: float = 1) -> bool:
+            """Once it has refused one of a class, it refuses the rest. One example is never too much."""
+            lengths[label], counts[label] = lengths[label] + length, counts[label] + 1
+            return counts[label] == 1 or (lengths[label] <= share * room and counts[label] <= share * slots)
+
+        store.keep_only(lambda label, length: takes(label, length, 0.5 if label in arriving else 1))
+        lengths.clear()
+        counts.clear()
+        for slot in range(len(store)):
+            takes(int(store.labels[slot]), store.record_bytes(slot))
+
+        for label in sorted(arriving):
+            order = trainer.order_generator.permutation(len(task.labels))
+            pool = list(
+                islice((row for row in order if task.labels[row] == label), trainer.recipe.candidates)
+            )
+            features = passes.features(trainer, trainer.trained_weights, pool, task.images.take, task.ledger)
+            for place in herded(passes.directions(features), task.ledger):
+                (payload,) = exemplars.recode(task.images.take([pool[place]]), task.ledger)
+                packed = record(label, payload, exemplars.codec.fixed_length) if payload else b""
+                if packed and not (takes(label, len(packed)) and store.has_room(len(packed))):
+                    break
+                if packed:
+                    exemplars.add(packed)
+            del features

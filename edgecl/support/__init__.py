@@ -1,0 +1,1 @@
+"""Plumbing: files, the state file, random numbers, Ctrl-C and progress bars."""
