@@ -12,7 +12,7 @@ from bench.accuracy import VALIDATION_SHARE, dataset
 from bench.table import Figures
 from edgecl.data.streams import make_scenario
 from edgecl.evaluation.report import make_report
-from edgecl.evaluation.run import play
+from edgecl.evaluation.run import run_tasks
 from edgecl.recipe.fields import DEFAULT_SHAPE
 
 
@@ -27,7 +27,7 @@ def run_scenario(path: Path, settings: dict[str, Any], seed: int) -> Figures:
     scenario, started = make_scenario(data, seed=seed, **stream), time.perf_counter()
     learner = edgecl.Learner(data.shape, len(data.classes), seed, limits=limits, recipe=settings["recipe"])
     by_task = bool(learner._trainer.recipe.needs_tasks)
-    stages = play(learner, scenario, by_task, accelerator=torch.cuda.is_available())
+    stages = run_tasks(learner, scenario, by_task, accelerator=torch.cuda.is_available())
     report = make_report(learner, scenario, stages, len(data.classes), {})
     return {
         "accuracy": round(report["metrics"]["final_accuracy"], 4),

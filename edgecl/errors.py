@@ -31,7 +31,7 @@ class RunsFailed(RuntimeError):
     """Some runs of a sweep have no result. The others' were written."""
 
 
-def whole_number(name: str, value: object, lowest: int, highest: int) -> int:
+def checked_integer(name: str, value: object, lowest: int, highest: int) -> int:
     """`value` as an int, or an InputError that names it."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not lowest <= int(value) <= highest:
         raise InputError(f"{name} must be a whole number from {lowest:,} to {highest:,}, not {value!r}")

@@ -9,7 +9,7 @@ from edgecl.budget.arena import LARGEST_ARENA_BYTES, STACK_BYTES, Arena, check_r
 from edgecl.budget.devices import SECTOR_BYTES, Device, arena_on, flash_needed, too_little_flash
 from edgecl.budget.plans import c_plans
 from edgecl.budget.units import BINARY, show
-from edgecl.data.preprocessing import card_image, card_photo, preprocessing
+from edgecl.data.preprocessing import make_test_image, make_test_photo, preprocessing
 from edgecl.engines.c.checkpoint import with_outputs
 from edgecl.engines.c.labels import device_labels
 from edgecl.engines.c.literals import literal, numbers
@@ -96,15 +96,15 @@ class CProject:
                 for name, value in preprocessing(self.learner.input_shape).items()
                 if name in ("colour", "crop", "resize")
             },
-            card=self._card(),
+            card=self._test_image(),
         )
         return {MODEL_HEADER: header.encode(), MODEL_SOURCE: model_source(self.learner, arena).encode()}
 
-    def _card(self) -> str:
+    def _test_image(self) -> str:
         learner, logits = self.learner, [0.0] * self.arena.costs.outputs
-        for label, logit in zip(device_labels(learner), learner._card_logits().tolist(), strict=True):
+        for label, logit in zip(device_labels(learner), learner._test_logits().tolist(), strict=True):
             logits[label] = logit
-        pixels = card_image(learner.input_shape).ravel().tolist()
+        pixels = make_test_image(learner.input_shape).ravel().tolist()
         return numbers("uint8_t", "edgecl_test_image", pixels) + numbers(
             "float", "edgecl_test_logits", logits
         )
@@ -116,7 +116,7 @@ class CProject:
             for path in sorted(LIBRARY.rglob("*"))
             if path.is_file()
         }
-        card_photo(self.learner.input_shape).save(photo := io.BytesIO(), "PPM")
+        make_test_photo(self.learner.input_shape).save(photo := io.BytesIO(), "PPM")
         return library | self.generated() | {"test_photo.ppm": photo.getvalue()}
 
 
@@ -125,7 +125,7 @@ def plan_project(
 ) -> CProject:
     """Under the quickest step plan that fits. The recipe is the learner's, and is never lowered."""
     check_runs_in_c(learner._trainer.recipe)
-    learner._admission.check_start(base=False)
+    learner._precheck.check_start(base=False)
     learner._check_finite()
     if outputs is not None and outputs < learner._trainer.outputs:
         raise InputError(

@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from edgecl.data.preprocessing import card_image
+from edgecl.data.preprocessing import make_test_image
 from edgecl.errors import ExportMismatch, InputError
 from edgecl.export.graph import LOGITS
 from edgecl.export.onnx_file import float_model, short
@@ -69,7 +69,7 @@ def checked_int8(
         images[np.random.default_rng(0).permutation(_spread(len(images)))], 2
     )
     content = _quantised(float_model(learner, batch, task, for_int8=True), calibration, batch or 1)
-    content = _with_own_test_logits(content, card_image(learner.input_shape), batch or 1)
+    content = _with_own_test_logits(content, make_test_image(learner.input_shape), batch or 1)
     expected, logits = (run_onnx(file, unseen, batch or 1) for file in (plain, content))
     error, size = (float(np.sqrt(np.mean(np.square(values)))) for values in (logits - expected, expected))
     if not error <= TOLERANCE * size:

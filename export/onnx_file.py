@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from edgecl.data.preprocessing import card_png, preprocessing
+from edgecl.data.preprocessing import make_test_png, preprocessing
 from edgecl.engines.pytorch.weights import Weights, as_arrays
-from edgecl.errors import InputError, whole_number
+from edgecl.errors import InputError, checked_integer
 from edgecl.export.folding import fold_norms
 from edgecl.export.graph import INT8_VERSIONS, VERSIONS, build_model
 from edgecl.export.joined import joined
@@ -39,7 +39,7 @@ def export_onnx(
 def checked_onnx(learner: Learner, batch: int | None = None, task: int | None = None) -> tuple[bytes, float]:
     """The file's bytes, and the largest difference between its logits and the learner's."""
     if batch is not None:
-        batch = whole_number("batch", batch, 1, LARGEST_BATCH)
+        batch = checked_integer("batch", batch, 1, LARGEST_BATCH)
     images = probe_images(learner)
     task = task if task is None else learner._chosen_task(task)
     expected = np.concatenate(list(learner._logits(images, task)))
@@ -60,8 +60,8 @@ def float_model(
     metadata: dict[str, Any] = {
         "classes": learner._classes_of(task),
         "preprocessing": preprocessing(learner.input_shape),
-        "test_photo": base64.b64encode(card_png(learner.input_shape)).decode(),
-        "test_logits": short(learner._card_logits(task)),
+        "test_photo": base64.b64encode(make_test_png(learner.input_shape)).decode(),
+        "test_logits": short(learner._test_logits(task)),
     }
     if trainer.recipe.scenario == "task" and task is None:
         metadata["task_starts"] = starts

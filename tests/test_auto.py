@@ -9,7 +9,7 @@ from test_limits import check_under_meter
 
 import edgecl
 from edgecl import DoesNotFit, InputError, Limits
-from edgecl.budget.auto import worth
+from edgecl.budget.auto import accuracy_gain
 from edgecl.budget.fit import fit
 
 CIFAR = (3, 32, 32)
@@ -32,7 +32,7 @@ def test_more_budget_never_gives_a_worse_recipe(held, name, values):
         limits, costs = Limits(**held, **{name: value}), chosen(**held, **{name: value})
         assert costs.ram_bytes <= (limits.ram_bytes or costs.ram_bytes)
         assert costs.macs_per_image <= (limits.macs_per_image or costs.macs_per_image)
-        worths.append(worth(costs.recipe, CIFAR))
+        worths.append(accuracy_gain(costs.recipe, CIFAR))
     assert worths == sorted(worths)
     assert len(set(worths)) >= 4
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from edgecl.budget.limits import Ledger
-from edgecl.buffer.capacity import Sizing, size_buffer
+from edgecl.budget.limits import MacBudget
+from edgecl.buffer.capacity import BufferCapacity, size_buffer
 from edgecl.buffer.codecs import END_OF_IMAGE, Jpeg, Latent, make_codec
 from edgecl.buffer.distances import thumbnail
 from edgecl.buffer.exemplars import Exemplars
@@ -21,13 +21,13 @@ from edgecl.support.generator import Generator
 def memory_of(select="ess", store="raw", shape=(1, 2, 2), limit=None, examples=None, seed=0):
     recipe = complete({"select": select, "store": store}, shape)
     codec = make_codec(recipe, shape)
-    return Exemplars(Sizing(codec, *size_buffer(codec, limit, examples), select), seed)
+    return Exemplars(BufferCapacity(codec, *size_buffer(codec, limit, examples), select), seed)
 
 
-def offer(memory, image, label, ledger=None):
+def offer(memory, image, label, budget=None):
     """`image` may be one grey level."""
-    ledger, image = ledger or Ledger(10**15), np.broadcast_to(image, memory.codec.layout).astype(np.uint8)
-    memory.offer(memory.recode(image[None], ledger)[0], image, label, ledger)
+    budget, image = budget or MacBudget(10**15), np.broadcast_to(image, memory.codec.layout).astype(np.uint8)
+    memory.offer(memory.recode(image[None], budget)[0], image, label, budget)
 
 
 def levels(memory):
@@ -126,11 +126,11 @@ def test_ess_evicts_by_equation_5_10():
 
 
 def test_ess_is_cheap_on_a_still_camera():
-    memory, ledger = memory_of(examples=50), Ledger(10**9)
+    memory, budget = memory_of(examples=50), MacBudget(10**9)
     for _ in range(200):
-        offer(memory, 7, 0, ledger)
+        offer(memory, 7, 0, budget)
     assert len(memory) == 50
-    assert ledger.spent <= 200 * 2 * 50 * 4
+    assert budget.spent <= 200 * 2 * 50 * 4
 
 
 def test_ess_passes_over_an_image_that_it_cannot_pay_for():
@@ -138,9 +138,9 @@ def test_ess_passes_over_an_image_that_it_cannot_pay_for():
     for level in range(8):
         offer(memory, level * level, 0)
     outcomes = set()
-    for credit in range(0, 200, 4):
-        before, ledger = levels(memory), Ledger(credit)
-        offer(memory, 50 + credit, 0, ledger)
+    for balance in range(0, 200, 4):
+        before, budget = levels(memory), MacBudget(balance)
+        offer(memory, 50 + balance, 0, budget)
         assert len(memory) == 8
         outcomes.add(levels(memory) == before)
     assert outcomes == {True, False}

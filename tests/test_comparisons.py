@@ -12,9 +12,9 @@ from streams import state_bytes, tasks_of
 
 import edgecl
 from edgecl.budget.fit import fit
-from edgecl.budget.precheck import Admission
+from edgecl.budget.precheck import Precheck
 from edgecl.data.streams import make_scenario
-from edgecl.evaluation.run import play
+from edgecl.evaluation.run import run_tasks
 from edgecl.export.runtime import run_onnx
 from edgecl.methods.registry import CHOOSERS, COMPARISONS
 from edgecl.plugin.meter import Meter
@@ -62,7 +62,7 @@ def test_it_learns_with_its_defaults(name, fashion):
     by_task = recipe.get("scenario") == "task"
     scenario = make_scenario(fashion, kind=recipe.get("scenario", "class"), per_class=60, test_per_class=30)
     learner = edgecl.Learner(fashion.shape, recipe=recipe, limits=edgecl.Limits(buffer="30KB"))
-    accuracies = play(learner, scenario, bool(learner._trainer.recipe.needs_tasks))[-1].accuracies
+    accuracies = run_tasks(learner, scenario, bool(learner._trainer.recipe.needs_tasks))[-1].accuracies
     assert np.mean(accuracies) > (0.85 if by_task else 0.28)  # finetune has 0.2 among all classes
 
 
@@ -117,7 +117,7 @@ def test_it_keeps_the_tightest_limits_under_the_meter_and_counts_what_it_keeps(n
     costs = fit(recipe, SHAPE, 6, edgecl.Limits(buffer="2KB"))
     macs = costs.macs_per_image
     try:
-        Admission(costs, edgecl.Limits(buffer="2KB", macs=macs)).check_run([task[1] for task in tasks], False)
+        Precheck(costs, edgecl.Limits(buffer="2KB", macs=macs)).check_run([task[1] for task in tasks], False)
     except edgecl.DoesNotFit as refusal:
         macs = refusal.needed["macs"]
     learner = check_under_meter(recipe, edgecl.Limits(buffer="2KB", ram=costs.ram_bytes, macs=macs), tasks)

@@ -127,7 +127,7 @@ def test_two_ordinary_steps_give_the_second_order_gradient(changes):
 
     proxy, images = Proxy(costs, weights, 2), factors.images()
     proxy.look_at(real)
-    factors.descend(images, proxy.distance_gradient(images), rate=0.01)
+    factors.update(images, proxy.distance_gradient(images), rate=0.01)
     for start, values, squares, slope in zip(
         tracked.values, factors.values, factors.squares, expected, strict=True
     ):

@@ -9,7 +9,7 @@ from streams import tasks_of
 from torch.nn.functional import cross_entropy, logsigmoid
 
 import edgecl
-from edgecl.engines.pytorch.losses import Shift, Targets
+from edgecl.engines.pytorch.losses import Imbalance, Targets
 from edgecl.engines.pytorch.teacher_loss import LOSSES
 from edgecl.engines.pytorch.trainer import Trainer
 from edgecl.recipe.defaults import complete
@@ -17,13 +17,13 @@ from edgecl.recipe.defaults import complete
 LABELS, OLD, SEEN = [3, 4, 3, 0, 2, 1], [0, 1, 2], 5
 PRIOR = torch.tensor([0.1, 0.05, 0.15, 0.4, 0.3, 0, 0])
 LOGITS, TEACHER = 2 * torch.randn(2, 6, 7, generator=torch.Generator().manual_seed(0))
-TARGETS = Targets(LABELS, 3, SEEN, (), Shift(OLD, 0.6, 7.0, PRIOR), TEACHER)
+TARGETS = Targets(LABELS, 3, SEEN, (), Imbalance(OLD, 0.6, 7.0, PRIOR), TEACHER)
 
 
-def gradient(method="dpncl", logits=LOGITS, teacher=TEACHER, **shift):
+def gradient(method="dpncl", logits=LOGITS, teacher=TEACHER, **imbalance):
     loss = LOSSES[method](complete({"method": method, "distill": 2}, (1, 8, 8)), 7)
     return loss.gradient(
-        logits.clone(), replace(TARGETS, teacher=teacher, shift=replace(TARGETS.shift, **shift))
+        logits.clone(), replace(TARGETS, teacher=teacher, imbalance=replace(TARGETS.imbalance, **imbalance))
     )
 
 
@@ -87,11 +87,11 @@ def test_each_scheme_mixes_and_corrects_as_worked_out_by_hand(monkeypatch, chang
     learner.learn_task(images[:120], labels[:120])
     assert (len(calls[-1][0]), calls[-1][2], calls[-1][4].old) == (60, 0, [])
     learner.learn_task(images[120:], labels[120:])
-    new, _, replayed, _, shift, *_ = calls[-1]
+    new, _, replayed, _, imbalance, *_ = calls[-1]
     assert (len(new), replayed) == split
-    assert (shift.old, shift.old_share) == ([0, 1, 2, 3], pytest.approx(4 / 6))
-    np.testing.assert_allclose(shift.prior, prior, rtol=1e-6)
-    np.testing.assert_allclose(shift.precision, precision)
+    assert (imbalance.old, imbalance.old_share) == ([0, 1, 2, 3], pytest.approx(4 / 6))
+    np.testing.assert_allclose(imbalance.prior, prior, rtol=1e-6)
+    np.testing.assert_allclose(imbalance.precision, precision)
 
 
 def test_the_teacher_is_the_last_tasks_network_and_never_moves(monkeypatch):

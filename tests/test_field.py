@@ -20,7 +20,7 @@ from streams import TINY_CONDENSATION, patterns, state_bytes, tasks_of
 import edgecl
 from edgecl.cli.main import main
 from edgecl.data.images import fit_photo
-from edgecl.data.preprocessing import card_image
+from edgecl.data.preprocessing import make_test_image
 from edgecl.support.files import held_for_change
 from edgecl.support.state import read_state
 
@@ -68,8 +68,8 @@ def test_waiting_images_leave_with_their_class_and_a_refusal_changes_nothing(tmp
     learner = edgecl.Learner(SHAPE, model="mlp")
     learner.learn(patterns(5, SHAPE)[0], ["a", "b", "c", "b", "a"])
     learner.remove_class("b")
-    assert learner._waiting_outputs == [0, 1, 0]
-    np.testing.assert_array_equal(learner._waiting[:3], patterns(5, SHAPE)[0][::2])
+    assert learner._pending_outputs == [0, 1, 0]
+    np.testing.assert_array_equal(learner._pending[:3], patterns(5, SHAPE)[0][::2])
     learner.rename_class("c", "d")
     learner.learn(patterns(1, SHAPE)[0], ["d"])
     learner.remove_class("a")
@@ -165,9 +165,9 @@ def test_the_preprocessing_and_a_test_photo_are_in_the_state_the_onnx_file_and_t
         (tmp_path / "fw/test_photo.ppm").read_bytes(),
     ):
         np.testing.assert_array_equal(
-            fit_photo(card := Image.open(io.BytesIO(file)), SHAPE), card_image(SHAPE)
+            fit_photo(card := Image.open(io.BytesIO(file)), SHAPE), make_test_image(SHAPE)
         )
-    pixels = card_image(SHAPE)
+    pixels = make_test_image(SHAPE)
     np.testing.assert_allclose(about["test_logits"], photos["test_logits"], rtol=1e-5)
     for wrong in (pixels[..., ::-1], pixels[:, ::-1], pixels[::-1], np.asarray(card.resize((12, 12)))):
         assert np.abs(next(edgecl.load(state)._logits([wrong]))[0] - photos["test_logits"]).max() > 0.02

@@ -58,7 +58,7 @@ def test_megabits_are_not_taken_for_megabytes():
 
 def test_buffer_examples_replace_the_default_bytes():
     assert (Limits().buffer_bytes, Limits(buffer_examples=5).buffer_bytes) == (300_000, None)
-    assert fitted({"store": "raw"}, buffer="10KB", buffer_examples=5).sizing.slots == 3
+    assert fitted({"store": "raw"}, buffer="10KB", buffer_examples=5).capacity.slots == 3
 
 
 def test_flags_win_over_the_file_and_the_file_over_the_preset(tmp_path):
@@ -167,7 +167,7 @@ def test_a_fit_is_within_the_limits_and_a_refusal_names_the_smallest_value(field
 def test_a_buffer_must_hold_one_example():
     with pytest.raises(DoesNotFit, match="3,073 bytes"):
         fitted({"store": "raw"}, buffer=3072)
-    assert fitted({"store": "raw"}, buffer=3073).sizing.slots == 1
-    assert fitted({"method": "finetune"}, buffer=0).sizing is None
+    assert fitted({"store": "raw"}, buffer=3073).capacity.slots == 1
+    assert fitted({"method": "finetune"}, buffer=0).capacity is None
     with pytest.raises(InputError, match="at most 1,000,000,000 bytes"):
         fitted(buffer="2GB")

@@ -119,16 +119,16 @@ def test_packnet_says_when_it_is_full():
 def test_cpg_grows_only_if_it_misses_its_goal_and_old_logits_survive_that():
     learner = learner_of("cpg", goal=0.95, epochs=20, momentum=0, batch=20)
     learner.learn_task(*tasks_of(SHAPE, tasks=1, per_class=50)[0])
-    logits, width = next(learner._logits(PROBES, 0)), learner._trainer.kept["width"].item()
+    logits, width = next(learner._logits(PROBES, 0)), learner._trainer.method_state["width"].item()
     learner.learn_task(np.zeros((100, 12, 12, 3), np.uint8), [2, 3] * 50)  # nothing tells these apart
-    assert (width, learner._trainer.kept["width"].item()) == (0.5, 1)
+    assert (width, learner._trainer.method_state["width"].item()) == (0.5, 1)
     np.testing.assert_array_equal(next(learner._logits(PROBES, 0)), logits)
 
 
 def test_hat_learns_fewer_gates_under_more_pressure_and_keeps_a_bit_for_each():
     def open_gates(strength):
         trainer, _ = next(stages("hat", strength=strength, epochs=30, model="mlp"))
-        assert trainer.kept["task0.hidden0.dense.units"].numel() == 3  # bytes for 20
+        assert trainer.method_state["task0.hidden0.dense.units"].numel() == 3  # bytes for 20
         return sum(own.sum() for own in trainer.units_of(0).values())
 
     assert 2 <= open_gates(50) < open_gates(0)

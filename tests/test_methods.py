@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 import edgecl
-from edgecl.buffer.capacity import Sizing
+from edgecl.buffer.capacity import BufferCapacity
 from edgecl.buffer.codecs import Raw
 from edgecl.buffer.memory import Memory
 from edgecl.buffer.store import record
@@ -17,7 +17,7 @@ from edgecl.engines.pytorch.replay import by_class, by_example
 from edgecl.engines.pytorch.updates import Average, Sgd
 from edgecl.engines.pytorch.weights import initial_weights
 from edgecl.engines.pytorch.whitening import Whitening
-from edgecl.evaluation.run import play
+from edgecl.evaluation.run import run_tasks
 from edgecl.models.networks import describe
 from edgecl.recipe.defaults import complete
 from edgecl.support.generator import Generator
@@ -101,7 +101,10 @@ def test_whitening_trains_as_a_whitening_layer_would():
 
 
 def test_replay_draws_classes_or_examples_evenly():
-    memory, generator = Memory(Sizing(Raw((1, 1, 1)), 100, 10, "random"), None, 0), Generator(0, "test")
+    memory, generator = (
+        Memory(BufferCapacity(Raw((1, 1, 1)), 100, 10, "random"), None, 0),
+        Generator(0, "test"),
+    )
     for label in [0] * 9 + [1]:
         memory.exemplars.store.append(record(label, b"x", 1))
     assert by_class(memory, 2000, generator).count(9) / 2000 == pytest.approx(0.5, abs=0.04)
@@ -132,4 +135,4 @@ def test_the_average_starts_short_and_grows_to_its_window():
 )
 def test_rehearsal_remembers_real_classes_and_finetuning_forgets(fashion, recipe, lowest, highest):
     learner = edgecl.Learner(fashion.shape, limits=edgecl.Limits(buffer="150KB"), recipe=recipe)
-    assert lowest < np.mean(play(learner, make_scenario(fashion))[-1].accuracies) < highest
+    assert lowest < np.mean(run_tasks(learner, make_scenario(fashion))[-1].accuracies) < highest

@@ -8,7 +8,7 @@ from test_rehearsal_methods import SHAPE, as_torch, same
 from torch.nn.functional import cross_entropy, normalize
 
 import edgecl
-from edgecl.engines.pytorch.losses import Shift, Targets
+from edgecl.engines.pytorch.losses import Imbalance, Targets
 from edgecl.engines.pytorch.weights import copied
 from edgecl.methods.regularisation.anchors import pull
 from edgecl.methods.regularisation.lwf import Unchanged
@@ -104,7 +104,7 @@ def test_sis_path_integral_is_the_fall_of_the_loss():
 def test_lwf_asks_nothing_of_a_student_that_equals_its_teacher_and_spares_the_old_outputs():
     logits = torch.randn(4, 4, generator=torch.Generator().manual_seed(0))
     shift, loss = (
-        Shift([0, 1], prior=torch.tensor([0, 0, 0.5, 0.5])),
+        Imbalance([0, 1], prior=torch.tensor([0, 0, 0.5, 0.5])),
         Unchanged(taught([], method="lwf", distill=1).recipe, 4),
     )
     assert not loss.gradient(logits.clone(), Targets([2, 3, 2, 3], 4, 4, (), shift, logits))[:, :2].any()
@@ -120,9 +120,9 @@ def test_lwfs_teacher_is_the_last_tasks_network_throughout(monkeypatch):
     learner = edgecl.Learner(SHAPE, 6, recipe={"model": "compact", "width": 4, "method": "lwf"})
     learner.learn_task(*TASKS[0])
     trainer, unchanged = learner._trainer, []
-    before, descend = copied(trainer.predicting_weights), trainer.descend
+    before, descend = copied(trainer.predicting_weights), trainer.train_step
     monkeypatch.setattr(
-        trainer, "descend", lambda *step: descend(*step) or unchanged.append(same(trainer.teacher, before))
+        trainer, "train_step", lambda *step: descend(*step) or unchanged.append(same(trainer.teacher, before))
     )
     learner.learn_task(*TASKS[1])
     assert unchanged == [True] * 4

@@ -11,9 +11,9 @@ from streams import patterns, tasks_of
 from torch.nn.functional import cross_entropy, normalize
 
 import edgecl
-from edgecl.budget.limits import Ledger
+from edgecl.budget.limits import MacBudget
 from edgecl.engines.pytorch import passes
-from edgecl.engines.pytorch.losses import Shift, Targets, softmax_gradient
+from edgecl.engines.pytorch.losses import Imbalance, Targets, softmax_gradient
 from edgecl.engines.pytorch.weights import copied
 from edgecl.methods.rehearsal import aser, bic, gem
 from edgecl.methods.rehearsal.bsil import BalancedSoftmax
@@ -23,7 +23,7 @@ SHAPE = (3, 12, 12)
 
 
 def ample():
-    return Ledger(credit=10**15)
+    return MacBudget(balance=10**15)
 
 
 def learner_of(examples=40, **recipe):
@@ -64,19 +64,22 @@ def test_mir_replays_the_examples_that_a_brute_force_ranking_would():
     after, before = (
         cross_entropy(as_torch(each, pixels), own, reduction="none") for each in (moved, weights)
     )
-    assert trainer.draw(images, labels, 5, ample()) == (after - before).argsort(descending=True)[:5].tolist()
+    assert (
+        trainer.sample_replay(images, labels, 5, ample())
+        == (after - before).argsort(descending=True)[:5].tolist()
+    )
 
 
 @pytest.mark.parametrize("recipe", [{"method": "mir"}, {"method": "aser"}, {"select": "gss"}], ids=str)
 def test_looking_changes_no_weight_and_no_statistic(recipe):
-    learner, (images, labels), ledger = learner_of(**recipe), patterns(105, SHAPE), ample()
+    learner, (images, labels), budget = learner_of(**recipe), patterns(105, SHAPE), ample()
     learner.learn(images[:100], labels[:100])
     trainer, before = learner._trainer, copied(learner._trainer.weights)
-    trainer.draw(images[100:], labels[100:], 5, ledger)
-    trainer.chooser.offer(
-        trainer, trainer.memory.exemplars.recode(images[100:], ledger), images[100:], labels[100:], ledger
+    trainer.sample_replay(images[100:], labels[100:], 5, budget)
+    trainer.selector.offer(
+        trainer, trainer.memory.exemplars.recode(images[100:], budget), images[100:], labels[100:], budget
     )
-    assert ledger.spent > 20 * trainer.costs.prediction.macs.total()
+    assert budget.spent > 20 * trainer.costs.prediction.macs.total()
     assert same(trainer.weights, before)
 
 
@@ -176,7 +179,7 @@ def test_an_averaged_gem_step_is_the_new_images_gradient_bent_by_the_stored_ones
         )
     )
     assert new @ old < 0
-    trainer.descend(images, Targets(labels, 5, 6), trainer.update(1.0), 0.1, ample())
+    trainer.train_step(images, Targets(labels, 5, 6), trainer.update(1.0), 0.1, ample())
     moved = torch.cat([(weights[name] - trainer.weights[name]).detach().flatten() for name in weights])
     torch.testing.assert_close(moved, new - (new @ old) / (old @ old) * old, rtol=1e-3, atol=1e-5)
 
@@ -231,18 +234,18 @@ def test_bic_corrects_only_the_new_outputs_on_images_that_it_did_not_train_on(mo
     )
     learner.learn_task(*tasks[0])
     trainer, inferred = learner._trainer, passes.inferred
-    descend = trainer.descend
+    descend = trainer.train_step
 
     def watched_descend(inputs, *arguments):
         trained.update(image.tobytes() for image in inputs)
         descend(inputs, *arguments)
 
-    def watched_inferred(trainer, schedule, weights, items, load, ledger):
+    def watched_inferred(trainer, schedule, weights, items, load, budget):
         fitted.update(image.tobytes() for image in load(items))
         between.append(copied(trainer.trained_weights))
-        return inferred(trainer, schedule, weights, items, load, ledger)
+        return inferred(trainer, schedule, weights, items, load, budget)
 
-    monkeypatch.setattr(trainer, "descend", watched_descend)
+    monkeypatch.setattr(trainer, "train_step", watched_descend)
     monkeypatch.setattr(passes, "inferred", watched_inferred)
     learner.learn_task(*tasks[1])
     assert (len(fitted), fitted & trained) == (4 * 2, set())
@@ -266,7 +269,7 @@ def test_bsil_is_cross_entropy_on_the_logits_plus_the_log_shares(shares):
         torch.randn(6, 4, generator=torch.Generator().manual_seed(0)).requires_grad_(),
         torch.tensor(shares),
     )
-    targets = Targets([0, 1, 2, 3, 3, 2], 6, 4, shift=Shift(prior=prior))
+    targets = Targets([0, 1, 2, 3, 3, 2], 6, 4, shift=Imbalance(prior=prior))
     cross_entropy(logits + prior.log(), torch.tensor(targets.labels)).backward()
     gradient = BalancedSoftmax(learner_of(method="bsil")._trainer.recipe, 4).gradient(
         logits.detach().clone(), targets

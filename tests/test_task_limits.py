@@ -8,7 +8,7 @@ from streams import TASK_RECIPES, tasks_of
 
 import edgecl
 from edgecl.budget.fit import fit
-from edgecl.budget.precheck import Admission
+from edgecl.budget.precheck import Precheck
 from edgecl.engines.pytorch.condense import algorithm as condense
 from edgecl.plugin.meter import Meter
 
@@ -60,7 +60,7 @@ def test_each_kind_of_task_keeps_the_tightest_limits_that_it_is_given(name):
     macs = costs.macs_per_image
     costs = fit(recipe, shape, classes, edgecl.Limits(buffer=buffer, ram=ram, macs=macs))
     try:
-        Admission(costs, edgecl.Limits(buffer=buffer, macs=macs)).check_run(
+        Precheck(costs, edgecl.Limits(buffer=buffer, macs=macs)).check_run(
             [labels for _, labels in tasks], base
         )
     except edgecl.DoesNotFit as refusal:

@@ -78,19 +78,19 @@ class Arena:
     @property
     def record_room(self) -> int:
         """The buffer's bytes but for the JPEG header, which is among the constants."""
-        sizing = self.costs.sizing
-        return sizing.capacity - len(sizing.codec.header) if sizing else 0
+        capacity = self.costs.capacity
+        return capacity.bytes - len(capacity.codec.header) if capacity else 0
 
     @property
     def _longest(self) -> int:
-        return self.costs.sizing.codec.longest if self.costs.sizing else 0
+        return self.costs.capacity.codec.longest if self.costs.capacity else 0
 
     @cached_property
     def _lasting(self) -> dict[str, dict[str, int]]:
         """By purpose, and then by their names in `ecl_map`."""
-        costs, recipe, sizing = self.costs, self.costs.recipe, self.costs.sizing
-        images, slots = recipe.batch + recipe.replay, sizing.slots if sizing else 0
-        ess = sizing.geometry if sizing else None
+        costs, recipe, capacity = self.costs, self.costs.recipe, self.costs.capacity
+        images, slots = recipe.batch + recipe.replay, capacity.slots if capacity else 0
+        ess = capacity.geometry if capacity else None
         return {
             "weights": {"weights": self.weight_bytes},
             "averaged weights": {"average": self.weight_bytes * bool(recipe.average)},
@@ -125,7 +125,7 @@ class Arena:
         codec = max(
             2 * ceil(height / 2) * ceil(width / 2),  # JPEG's colour planes
             FLOAT_BYTES * prod(costs.composition.component_shape) if costs.composition else 0,
-            costs.sizing.slots if costs.sizing else 0,  # ESS's marks
+            costs.capacity.slots if costs.capacity else 0,  # ESS's marks
         )
         records = {"record": self._longest, "other_record": self._longest}
         return {"decoded": costs.image_bytes, **records, "page": PAGE_BYTES, "codec": codec}

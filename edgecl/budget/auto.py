@@ -68,7 +68,7 @@ def choices(settings: Settings, shape: Shape, classes: int, limits: Limits) -> I
         yield fixed | dict(network) | step | dict(zip(varied, values, strict=True))
 
 
-def worth(recipe: Recipe, shape: Shape) -> float:
+def accuracy_gain(recipe: Recipe, shape: Shape) -> float:
     """Only the order means anything."""
     points = _between(SHARE, recipe.train_share)
     if recipe.pretrained:

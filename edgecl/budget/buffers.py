@@ -4,7 +4,7 @@ from math import prod
 
 from edgecl.budget.limits import Limits
 from edgecl.budget.units import DECIMAL, show
-from edgecl.buffer.capacity import LARGEST_BUFFER_BYTES, Sizing, size_buffer, smallest_buffer
+from edgecl.buffer.capacity import LARGEST_BUFFER_BYTES, BufferCapacity, size_buffer, smallest_buffer
 from edgecl.buffer.codecs import Codec, make_codec
 from edgecl.buffer.composites import Composition, compose
 from edgecl.buffer.quantise import packed_length
@@ -15,13 +15,13 @@ from edgecl.recipe.fields import Recipe, Shape
 
 def plan_buffer(
     recipe: Recipe, shape: Shape, classes: int, limits: Limits, base_classes: int = 1
-) -> tuple[Sizing | None, Composition | None]:
+) -> tuple[BufferCapacity | None, Composition | None]:
     """Each condensed class gets the limit over `classes`, and exemplars get all that composites leave."""
     if not recipe.rehearses:
         return None, None
     codec = make_codec(recipe, stored_shape(recipe, shape))
     if recipe.keeps_everything:
-        return Sizing(codec, 0, 0, recipe.select, unlimited=True), None
+        return BufferCapacity(codec, 0, 0, recipe.select, unlimited=True), None
     if limits.buffer_examples == 0:
         raise DoesNotFit("buffer_examples must be at least 1; finetune needs none", {"buffer_examples": 1})
     smallest, composition = smallest_buffer(codec, classes), None
@@ -31,7 +31,7 @@ def plan_buffer(
         composition = beside_exemplars(recipe, codec, classes, limits, base_classes)
     elif limits.buffer_bytes is not None and limits.buffer_bytes < smallest:
         raise _too_small(f"one {recipe.store} example", smallest, limits.buffer_bytes)
-    return Sizing(
+    return BufferCapacity(
         codec, *size_buffer(codec, limits.buffer_bytes, limits.buffer_examples), recipe.select
     ), composition
 

@@ -69,7 +69,7 @@ class Condensation:
         # Real targets, the images and their gradient. Colour takes one more copy, to change its layout.
         fitting, relaid = 3 * examples * picture, (sizes.shape[0] > 1) * examples * picture
         enlarged = sizes.components * picture
-        passing = [
+        temporary = [
             fitting + relaid + (sizes.weighted + sizes.enlarges) * enlarged + FLOAT_BYTES * weights,
             fitting + sizes.enlarges * 3 * enlarged + 2 * factors,
             4 * factors,  # packing
@@ -79,11 +79,11 @@ class Condensation:
             proxy = 3 * sum(layer.stored_bytes for layer in self.layers)  # weights, real gradients, nudged
             gates = examples * sum(layer.output_bytes for layer in self.layers if layer.kind == "relu")
             largest = max(layer.stored_bytes for layer in self.layers)
-            passing += [
+            temporary += [
                 recipe.real_batch * prod(sizes.shape) + self.real_pass.peak(recipe.real_batch).total(),
                 recipe.real_batch * prod(sizes.shape) + sizes.scratch_bytes,
                 examples * picture + self.synthetic_pass.peak(examples).total() + largest,
                 2 * examples * picture + gates + self.nudged_pass.peak(examples).total(),
             ]
         stretches = FLOAT_BYTES * sum(map(prod, zip(sizes.component_shape[1:], sizes.shape[1:], strict=True)))
-        return proxy + 2 * factors + stretches + max(passing)  # the factors, and RMSprop's mean squares
+        return proxy + 2 * factors + stretches + max(temporary)  # the factors, and RMSprop's mean squares

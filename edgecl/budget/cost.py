@@ -7,11 +7,11 @@ from math import ceil, prod
 
 from edgecl.budget.condensation import Condensation
 from edgecl.budget.discriminant import DiscriminantCosts
-from edgecl.budget.extras import Extra
+from edgecl.budget.extras import MethodCosts
 from edgecl.budget.operations import Schedule
 from edgecl.budget.plans import StepPlan
 from edgecl.budget.schedule import prediction_schedule, training_schedule
-from edgecl.buffer.capacity import Sizing
+from edgecl.buffer.capacity import BufferCapacity
 from edgecl.buffer.composites import Composition
 from edgecl.buffer.store import INDEX_BYTES_PER_SLOT
 from edgecl.methods.registry import CHOOSERS, COMPARISONS, WITH_TEACHER
@@ -35,7 +35,7 @@ class Costs:
     layers: tuple[Layer, ...]
     recipe: Recipe
     plan: StepPlan
-    sizing: Sizing | None
+    capacity: BufferCapacity | None
     composition: Composition | None = None
 
     @property
@@ -45,7 +45,7 @@ class Costs:
     def with_outputs(self, outputs: int) -> "Costs":
         return replace(self, layers=layers_of(self.recipe, self.layers[0].input_shape, outputs))
 
-    def thawed(self) -> "Costs":
+    def unfrozen(self) -> "Costs":
         """Of the base phase that trains the blocks which are then frozen: all layers, and no buffer."""
         images = self.recipe.batch + self.recipe.replay
         recipe = replace(self.recipe, frozen=0, method="finetune", store="raw", batch=images, replay=0)
@@ -91,11 +91,11 @@ class Costs:
         return any(layer.statistics for layer in self.layers)
 
     @cached_property
-    def extras(self) -> list[Extra]:
+    def extras(self) -> list[MethodCosts]:
         """The method's first."""
-        recipe, chooser = self.recipe, CHOOSERS.get(self.recipe.select) if self.sizing else None
+        recipe, selector = self.recipe, CHOOSERS.get(self.recipe.select) if self.capacity else None
         beside = COMPARISONS["sync"] if recipe.sync and recipe.method != "sync" else None
-        return [part.costs()(self) for part in (recipe.comparison, chooser, beside) if part]
+        return [part.costs()(self) for part in (recipe.comparison, selector, beside) if part]
 
     def network(self, task: int) -> tuple[Layer, ...]:
         return self.extras[0].network(task) if self.extras else self.layers
@@ -110,12 +110,12 @@ class Costs:
 
     def condenses(self, base: bool) -> bool:
         """Whether a task is condensed. Beside exemplars, only the base phase is."""
-        return self.composition is not None and (base or self.sizing is None)
+        return self.composition is not None and (base or self.capacity is None)
 
     @property
     def buffer_bytes(self) -> int:
         """As planned. Beside exemplars, composites are cut from the exemplars' capacity."""
-        return self.sizing.capacity if self.sizing else self.composition.capacity if self.composition else 0
+        return self.capacity.bytes if self.capacity else self.composition.capacity if self.composition else 0
 
     @cached_property
     def prediction(self) -> Schedule:
@@ -141,7 +141,7 @@ class Costs:
             "averaged weights": learning * bool(self.recipe.average),
             "teacher": self.weight_bytes * (self.recipe.distils and self.recipe.offline),
             "class means and scatter": self.discriminant.resident_bytes if self.discriminant else 0,
-            **{purpose: size for extra in self.extras for purpose, size in extra.kept(tasks).items()},
+            **{purpose: size for extra in self.extras for purpose, size in extra.model_bytes(tasks).items()},
         }
 
     def model_bytes_after(self, tasks: int) -> int:
@@ -172,26 +172,26 @@ class Costs:
         return self.whitened.parameters * self._patch_values if self.whitened else 0
 
     @cached_property
-    def _resident(self) -> dict[str, int]:
+    def _persistent(self) -> dict[str, int]:
         recipe = self.recipe
         index = INDEX_BYTES_PER_SLOT * self.composition.classes if self.composition else 0
         vectors = recipe.prior + (recipe.method == "dpncl") + 2 * recipe.offline  # of a value a class
         whitening = FLOAT_BYTES * self._patch_values**2 + (self.whitened.stored_bytes if self.whitened else 0)
         small = SMALL_ARRAYS_BYTES * (1 + bool(self.extras))
         return self._model(recipe.max_tasks) | {
-            "the method's working copies": sum(extra.held_bytes() for extra in self.extras),
+            "the method's working copies": sum(extra.persistent_bytes() for extra in self.extras),
             "momentum": self.momentum_bytes,
-            "buffer index and caches": index + (self.sizing.cache_bytes if self.sizing else 0),
+            "buffer index and caches": index + (self.capacity.cache_bytes if self.capacity else 0),
             "waiting images": 0 if recipe.offline else recipe.batch * self.image_bytes,
             "small arrays": small + vectors * self.layers[-1].output_bytes + whitening,
         }
 
     @cached_property
-    def _passing(self) -> dict[str, int]:
+    def _temporary(self) -> dict[str, int]:
         """Gathering a batch, training on it and storing it take turns, so only the largest need counts."""
-        recipe, sizing = self.recipe, self.sizing
+        recipe, capacity = self.recipe, self.capacity
         images = recipe.batch + recipe.replay
-        payloads = (1 if recipe.offline else recipe.batch) * sizing.codec.longest if sizing else 0
+        payloads = (1 if recipe.offline else recipe.batch) * capacity.codec.longest if capacity else 0
         # A first task has nothing to replay, and a whole step's images are gathered from it.
         gathered = images if recipe.offline and not recipe.retrain else 0
         latent = self._frozen_layers[-1].output_bytes if self.prefix else 0
@@ -200,7 +200,7 @@ class Costs:
         latents = {"latents": (images + recipe.stores_latents * recipe.batch) * latent}
         batch = {"the step's images": held + payloads}
         decoding = max(
-            sizing.codec.scratch_bytes if sizing else 0,
+            capacity.codec.scratch_bytes if capacity else 0,
             self.composition.scratch_bytes if self.composition else 0,
         )
         training = self.training.peak(images).copy()
@@ -211,7 +211,9 @@ class Costs:
         augmenting = max(
             3 * self.image_bytes, JITTER_COPIES * images * self.image_bytes * bool(recipe.jitter)
         )
-        strips = bool(sizing and not sizing.codec.fixed_length and not recipe.offline)  # and their two copies
+        strips = bool(
+            capacity and not capacity.codec.fixed_length and not recipe.offline
+        )  # and their two copies
         needs = [
             batch
             | (
@@ -223,7 +225,7 @@ class Costs:
             {
                 "the step's images": payloads + recipe.offline * self.image_bytes,
                 "latents": recipe.stores_latents * recipe.batch * latent,
-                "scratch": sizing.scratch_bytes if sizing else 0,
+                "scratch": capacity.scratch_bytes if capacity else 0,
             },
             {"the step's images": payloads, "scratch": decoding + 2 * payloads * strips},
             {"predicting": self._predicting_bytes(1)},
@@ -234,7 +236,7 @@ class Costs:
             needs.append(batch | {"latents": passed * latent} | self.prefix.peak(at_once))
         if recipe.distils:
             needs.append(batch | self.prediction.peak(images))
-        needs += [batch | {"the method's own passes": extra.passing_bytes()} for extra in self.extras]
+        needs += [batch | {"the method's own passes": extra.temporary_bytes()} for extra in self.extras]
         if recipe.method == "freeze":
             needs.append(batch | self.head_training.peak(images))
         if self.condensation and self.condenses(base=False):
@@ -244,7 +246,7 @@ class Costs:
     @property
     def ram(self) -> dict[str, int]:
         """Bytes by purpose, at the peak."""
-        return {purpose: size for purpose, size in (self._resident | self._passing).items() if size}
+        return {purpose: size for purpose, size in (self._persistent | self._temporary).items() if size}
 
     @property
     def ram_bytes(self) -> int:
@@ -253,7 +255,7 @@ class Costs:
     @cached_property
     def prediction_batch(self) -> int:
         """The most images to predict at once in the RAM that a step needs anyway."""
-        room, images = sum(self._passing.values()), LARGEST_PREDICTION_BATCH
+        room, images = sum(self._temporary.values()), LARGEST_PREDICTION_BATCH
         while images > 1 and self._predicting_bytes(images) > room:
             images //= 2
         return images
@@ -273,7 +275,7 @@ class Costs:
 
     @property
     def _recode_macs(self) -> int:
-        return 2 * self.sizing.codec.macs if self.sizing else 0
+        return 2 * self.capacity.codec.macs if self.capacity else 0
 
     def batch_macs(
         self, new: int, replayed: int, recoded: int = 0, schedule: Schedule | None = None, task: int = 0
@@ -293,7 +295,8 @@ class Costs:
     @cached_property
     def selection_macs(self) -> int:
         return sum(
-            (extra.image_macs() for extra in self.extras), self.sizing.selection_macs if self.sizing else 0
+            (extra.image_macs() for extra in self.extras),
+            self.capacity.selection_macs if self.capacity else 0,
         )
 
     @property
@@ -302,7 +305,7 @@ class Costs:
         return self._recode_macs + self.prefix_macs * self.recipe.stores_latents
 
     @property
-    def upkeep_macs(self) -> int:
+    def buffer_update_macs(self) -> int:
         """For each incoming image, trained on or not: encoding it, decoding it, and finding it a place."""
         return self.selection_macs + self._storing_macs
 
@@ -324,8 +327,10 @@ class Costs:
             once = (
                 0 if self.recipe.task_steps else self.training_of(0).macs.total() * thousandths // SHARE_STEPS
             )
-            return self.upkeep_macs + once
-        return self.upkeep_macs + ceil(self._training_macs * thousandths / (SHARE_STEPS * self.recipe.batch))
+            return self.buffer_update_macs + once
+        return self.buffer_update_macs + ceil(
+            self._training_macs * thousandths / (SHARE_STEPS * self.recipe.batch)
+        )
 
     def share_within(self, macs: int | None) -> float:
         """The largest share of the batches that `macs` an image pay for."""
@@ -333,7 +338,9 @@ class Costs:
             return 1.0
         if self.recipe.costs_by_the_task:  # nothing is lowered; `budget.tasks` checks each task
             return float(macs >= self.macs_per_image)
-        thousandths = (macs - self.upkeep_macs) * self.recipe.batch * SHARE_STEPS // self._training_macs
+        thousandths = (
+            (macs - self.buffer_update_macs) * self.recipe.batch * SHARE_STEPS // self._training_macs
+        )
         return min(max(thousandths, 0), SHARE_STEPS) / SHARE_STEPS
 
     @cached_property

@@ -99,7 +99,7 @@ def _place(table: dict[str, Any], name: str) -> str:
 
 
 def arena_on(costs: Costs, device: Device | None) -> Arena:
-    return Arena(costs, bool(costs.sizing and device and device.buffer_in == "flash"))
+    return Arena(costs, bool(costs.capacity and device and device.buffer_in == "flash"))
 
 
 def flash_needed(costs: Costs, device: Device | None, filled: int = 0) -> dict[str, int]:

@@ -20,7 +20,7 @@ from edgecl.recipe.fields import AUTO, Settings, Shape
 
 # Best first. A rung changes only the fields that the user left unset; replay and the learning rate follow
 # the batch. docs/results.md has the measurements behind the order.
-LADDER: tuple[Settings, ...] = (
+FALLBACKS: tuple[Settings, ...] = (
     {},
     {"batch": 8},
     {"batch": 6},
@@ -99,7 +99,7 @@ def _chosen(
                 paid_for.append(
                     replace(costs, recipe=replace(recipe, train_share=settings.get("train_share", share)))
                 )
-    for costs in sorted(paid_for, key=lambda costs: -auto.worth(costs.recipe, shape)):
+    for costs in sorted(paid_for, key=lambda costs: -auto.accuracy_gain(costs.recipe, shape)):
         if (ram is None or costs.model_bytes < ram) and suits(costs):
             plans = (c_plans if in_c else step_plans)(costs.layers)
             for plan in takewhile(lambda plan: not plan.recompute_blocks, plans):
@@ -122,19 +122,21 @@ def candidates(
         selects = [best.select]
     elif best.costs_by_the_task and limits.macs_per_image is not None:
         selects = ["balanced"]  # whether ESS could be paid for would show only with the tasks
-    ladder = LADDER[:-1] if best.offline and not best.rehearses else LADDER  # the last has one image a step
-    rungs = [{**rung, "select": select} for rung in ladder for select in selects]
-    recipes = list(dict.fromkeys(complete({**rung, **settings}, shape) for rung in rungs))
+    fallbacks = (
+        FALLBACKS[:-1] if best.offline and not best.rehearses else FALLBACKS
+    )  # the last has one image a step
+    choices = [{**fallback, "select": select} for fallback in fallbacks for select in selects]
+    recipes = list(dict.fromkeys(complete({**fallback, **settings}, shape) for fallback in choices))
     layers = layers_of(recipes[0], shape, classes)
     if (size := sum(layer.stored_bytes for layer in layers)) > LARGEST_MODEL_BYTES:
         raise InputError(f"a model may have at most {LARGEST_MODEL_BYTES:,} bytes, and this has {size:,}")
     for recipe in recipes:
-        sizing, composition = plan_buffer(recipe, shape, classes, limits)
+        capacity, composition = plan_buffer(recipe, shape, classes, limits)
         for plan in (c_plans if in_c else step_plans)(layers):
             # Gates draw noise and the Sync loss reads the features, so neither is recomputed or rounded.
             exact = not plan.recompute_blocks and plan.saved_bits == 32
             if exact or not (recipe.method in BRANCHING or recipe.sync):
-                yield Costs(layers, recipe, plan, sizing, composition)
+                yield Costs(layers, recipe, plan, capacity, composition)
 
 
 def _refusal(options: list[Costs], in_ram: list[Costs], share: float, limits: Limits) -> DoesNotFit:

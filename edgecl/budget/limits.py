@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgecl.budget.units import parse_bytes, parse_count
-from edgecl.errors import whole_number
+from edgecl.errors import checked_integer
 
 DEFAULT_BUFFER_BYTES = 300_000
 
@@ -32,7 +32,7 @@ class Limits:
         buffer_examples: int | None = None,
     ) -> None:
         if buffer_examples is not None:
-            buffer_examples = whole_number("buffer_examples", buffer_examples, 0, 10**7)
+            buffer_examples = checked_integer("buffer_examples", buffer_examples, 0, 10**7)
         elif buffer is None:
             buffer = DEFAULT_BUFFER_BYTES
         self.ram_bytes = None if ram is None else parse_bytes("ram", ram)
@@ -51,24 +51,24 @@ class Limits:
 
 
 @dataclass
-class Ledger:
+class MacBudget:
     """MAC credit. Each incoming image earns some; it may be saved up, and never borrowed."""
 
-    credit: int = 0
+    balance: int = 0
     spent: int = 0
 
     def earn(self, macs: int) -> None:
-        self.credit += macs
+        self.balance += macs
 
     def spend(self, macs: int) -> None:
         """Called before the work, so a miscounted step fails instead of breaking the limit."""
-        if macs > self.credit:
-            raise RuntimeError(f"{macs:,} MACs were about to be spent from a credit of {self.credit:,}")
-        self.credit -= macs
+        if macs > self.balance:
+            raise RuntimeError(f"{macs:,} MACs were about to be spent from a credit of {self.balance:,}")
+        self.balance -= macs
         self.spent += macs
 
     def state_dict(self) -> dict[str, Any]:
-        return {"credit": self.credit, "spent": self.spent}
+        return {"credit": self.balance, "spent": self.spent}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.credit, self.spent = int(state["credit"]), int(state["spent"])
+        self.balance, self.spent = int(state["credit"]), int(state["spent"])

@@ -8,7 +8,7 @@ from edgecl.budget.cost import Costs
 from edgecl.budget.limits import Limits
 from edgecl.budget.tasks import TaskSize, check_macs
 from edgecl.budget.units import BINARY, show
-from edgecl.buffer.capacity import Sizing
+from edgecl.buffer.capacity import BufferCapacity
 from edgecl.data.labels import Label
 from edgecl.errors import DoesNotFit, InputError
 from edgecl.models.networks import MOST_CLASSES
@@ -17,7 +17,7 @@ BASE_PHASE = "a base phase first: --base-classes N in run, --base in learn, or l
 
 
 @dataclass(frozen=True)
-class Admission:
+class Precheck:
     """For a learner with these costs and limits, that has come this far."""
 
     costs: Costs
@@ -25,7 +25,7 @@ class Admission:
     known: Sequence[Label] = ()  # a label for each output in use
     images: int = 0  # trained on
     stored: int = 0
-    credit: int = 0
+    balance: int = 0
     tasks: int = 0
 
     def check_stream(self, labels: Collection[Label]) -> None:
@@ -62,21 +62,23 @@ class Admission:
             if costs.composition and costs.condenses(size.base):
                 composed += size.classes * costs.composition.examples
             most = costs.recipe.keep_per_class * sum(each.classes for each in sizes) or images
-            real = min(images, most, costs.sizing.slots) if costs.sizing else 0
+            real = min(images, most, costs.capacity.slots) if costs.capacity else 0
             after = replace(after, known=known, images=images, stored=composed + real, tasks=after.tasks + 1)
-        if costs.sizing and costs.sizing.unlimited:
-            costs.sizing.with_room_for(after.images)
-        self.sizing_for(sizes[0])
+        if costs.capacity and costs.capacity.unlimited:
+            costs.capacity.with_room_for(after.images)
+        self.capacity_for(sizes[0])
         self._check_macs(sizes, len(after.known))
 
-    def sizing_for(self, size: TaskSize) -> Sizing | None:
+    def capacity_for(self, size: TaskSize) -> BufferCapacity | None:
         """The exemplars' room during this task, if the task changes it."""
-        sizing, composition = self.costs.sizing, self.costs.composition
-        if sizing and sizing.unlimited:
-            return sizing.with_room_for(size.images)
-        if sizing and composition and size.base:
-            beside_exemplars(self.costs.recipe, sizing.codec, composition.classes, self.limits, size.classes)
-            return replace(sizing, capacity=sizing.capacity - size.classes * composition.record_bytes)
+        capacity, composition = self.costs.capacity, self.costs.composition
+        if capacity and capacity.unlimited:
+            return capacity.with_room_for(size.images)
+        if capacity and composition and size.base:
+            beside_exemplars(
+                self.costs.recipe, capacity.codec, composition.classes, self.limits, size.classes
+            )
+            return replace(capacity, bytes=capacity.bytes - size.classes * composition.record_bytes)
         return None
 
     def _sized(self, labels: Sequence[Label], base: bool) -> tuple[TaskSize, set[Label]]:
@@ -132,4 +134,4 @@ class Admission:
     def _check_macs(self, sizes: list[TaskSize], classes: int) -> None:
         if self.costs.recipe.costs_by_the_task and self.limits.macs_per_image is not None:
             grown = self.costs.with_outputs(max(classes, self.costs.outputs))
-            check_macs(grown, sizes, self.limits.macs_per_image, self.credit)
+            check_macs(grown, sizes, self.limits.macs_per_image, self.balance)

@@ -30,7 +30,7 @@ class TaskPlan:
     macs: int  # an upper bound, for all of it
 
 
-def plan_task(costs: Costs, size: TaskSize, credit: int | None = None) -> TaskPlan:
+def plan_task(costs: Costs, size: TaskSize, balance: int | None = None) -> TaskPlan:
     """Epochs are cut short where the `credit`, with the task's own, does not cover them."""
     recipe = costs.recipe
     total = max(recipe.batch + recipe.replay, 2)  # only a base phase can ask for 1, and BatchNorm needs 2
@@ -41,14 +41,14 @@ def plan_task(costs: Costs, size: TaskSize, credit: int | None = None) -> TaskPl
             costs.condensation.macs(first=not size.stored) + (size.classes - 1) * costs.condensation.macs()
         )
     else:
-        storing = size.images * costs.upkeep_macs
+        storing = size.images * costs.buffer_update_macs
     storing += sum(extra.task_macs(size) for extra in costs.extras)
     # Under noos the split follows how many JPEG examples happen to fit, so the bound holds for any split.
     splits = (0, total) if recipe.oversample == "noos" and size.stored else (new,)
     each = max(costs.batch_macs(count, total - count, count, task=size.earlier_tasks) for count in splits)
     batches = recipe.task_steps or _batches(costs, size, new or total)
-    if credit is not None and not recipe.costs_by_the_task:
-        batches = min(batches, (credit - storing) // each)
+    if balance is not None and not recipe.costs_by_the_task:
+        batches = min(batches, (balance - storing) // each)
     most = max((ceil(extra.EFFORT * batches) + extra.PHASES - 1 for extra in costs.extras), default=batches)
     return TaskPlan(batches, new, replayed, costs.condenses(size.base), storing + most * each)
 
@@ -76,9 +76,9 @@ def _replayed(costs: Costs, size: TaskSize) -> int:
     return min(max(round(total * share), 1), total - 1)
 
 
-def check_macs(costs: Costs, sizes: Iterable[TaskSize], limit: int, credit: int) -> None:
+def check_macs(costs: Costs, sizes: Iterable[TaskSize], limit: int, balance: int) -> None:
     """Refuses tasks that, one after another, would at some point have to borrow."""
-    needed, macs, images = 0, -credit, 0
+    needed, macs, images = 0, -balance, 0
     for size in sizes:
         if not size.base:
             macs, images = macs + plan_task(costs, size).macs, images + size.images

@@ -14,9 +14,9 @@ LONGEST_LABEL_BYTES = 2
 
 
 @dataclass(frozen=True)
-class Sizing:
+class BufferCapacity:
     codec: Codec
-    capacity: int  # bytes
+    bytes: int
     slots: int  # the most examples; the index and the caches are allocated for this many
     select: str
     unlimited: bool = False  # `joint` keeps every image, and its store and index are outside the limits
@@ -46,9 +46,9 @@ class Sizing:
         """Set aside for each incoming image."""
         return Ess.SCANS_PER_IMAGE * self.slots * self.geometry.macs if self.geometry else 0
 
-    def with_room_for(self, examples: int) -> "Sizing":
+    def with_room_for(self, examples: int) -> "BufferCapacity":
         capacity, slots = size_buffer(self.codec, None, self.slots + examples)
-        return replace(self, capacity=capacity, slots=slots)
+        return replace(self, bytes=capacity, slots=slots)
 
 
 def _record_bytes(codec: Codec, payload: int, label_bytes: int = 1) -> int:

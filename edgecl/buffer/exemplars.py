@@ -2,23 +2,23 @@
 
 from typing import Any
 
-from edgecl.buffer.capacity import Sizing
+from edgecl.buffer.capacity import BufferCapacity
 from edgecl.buffer.codecs import Example
 from edgecl.buffer.distances import Distances
-from edgecl.buffer.selection import SELECTIONS, Credit, Ess, Random, Uncharged
+from edgecl.buffer.selection import SELECTIONS, Ess, Random, Spendable, Uncharged
 from edgecl.buffer.store import PackedStore, record
 from edgecl.support.generator import Generator
 
 
 class Exemplars:
-    def __init__(self, sizing: Sizing, seed: int) -> None:
-        self.codec = sizing.codec
-        self.store = PackedStore(sizing.capacity, sizing.slots, self.codec.header, self.codec.fixed_length)
+    def __init__(self, capacity: BufferCapacity, seed: int) -> None:
+        self.codec = capacity.codec
+        self.store = PackedStore(capacity.bytes, capacity.slots, self.codec.header, self.codec.fixed_length)
         self.generator = Generator(seed, "select")
         self.selection = (
-            Ess(self.store, self.generator, Distances(sizing.geometry, self.store))
-            if sizing.geometry
-            else SELECTIONS.get(sizing.select, Random)(self.store, self.generator)
+            Ess(self.store, self.generator, Distances(capacity.geometry, self.store))
+            if capacity.geometry
+            else SELECTIONS.get(capacity.select, Random)(self.store, self.generator)
         )
         self.offered = 0
         self.peak_bytes, self.peak_examples = self.store.used_bytes, 0
@@ -30,30 +30,30 @@ class Exemplars:
         """The image (H, W, C) and its class. The caller accounts for `codec.macs`."""
         return self.codec.decode(self.store.payload(slot)), int(self.store.labels[slot])
 
-    def recode(self, images: Example, ledger: Credit) -> list[bytes | None]:
+    def recode(self, images: Example, budget: Spendable) -> list[bytes | None]:
         """The payloads of `images` (N, H, W, C), which are overwritten with what those decode to.
 
         If only stored images bore the codec's marks, the network would learn to know old classes by them.
         """
-        ledger.spend(2 * len(images) * self.codec.macs)
+        budget.spend(2 * len(images) * self.codec.macs)
         payloads = self.codec.encode(images)
         for row, payload in enumerate(payloads):
             images[row] = self.codec.decode(payload)
         return [payload if len(payload) <= self.codec.longest else None for payload in payloads]
 
-    def offer(self, payload: bytes, image: Example, label: int, ledger: Credit) -> None:
+    def offer(self, payload: bytes, image: Example, label: int, budget: Spendable) -> None:
         """Stores a recoded image if the selection wants it, evicting as many examples as that takes."""
         packed = record(label, payload, self.codec.fixed_length)
         if not self.store.could_hold(len(packed)):
             return
         self.offered += 1
-        if not self.selection.admits(label, self.offered, ledger):
+        if not self.selection.admits(label, self.offered, budget):
             return
         while not self.store.has_room(len(packed)):
-            if not self.selection.evict(label, ledger):
+            if not self.selection.evict(label, budget):
                 return
         self.add(packed)
-        self.selection.note(len(self) - 1, image, ledger)
+        self.selection.note(len(self) - 1, image, budget)
 
     def add(self, packed: bytes) -> None:
         self.store.append(packed)

@@ -1,32 +1,32 @@
 """All that is kept for rehearsal: composites, real exemplars, or both under one budget."""
 
-from edgecl.buffer.capacity import Sizing
+from edgecl.buffer.capacity import BufferCapacity
 from edgecl.buffer.codecs import Example, Latent
 from edgecl.buffer.composites import Composites, Composition
 from edgecl.buffer.exemplars import Exemplars
-from edgecl.buffer.selection import Credit, Uncharged
+from edgecl.buffer.selection import Spendable, Uncharged
 
 
 class Memory:
     """The composites' examples have the first slots, and the exemplars the rest."""
 
-    def __init__(self, sizing: Sizing | None, composition: Composition | None, seed: int) -> None:
-        self.exemplars = None if sizing is None else Exemplars(sizing, seed)
+    def __init__(self, capacity: BufferCapacity | None, composition: Composition | None, seed: int) -> None:
+        self.exemplars = None if capacity is None else Exemplars(capacity, seed)
         # Beside exemplars, composites get their room only when the base phase says how many there are.
         self.composites = (
-            None if composition is None else Composites(composition, 0 if sizing else composition.classes)
+            None if composition is None else Composites(composition, 0 if capacity else composition.classes)
         )
 
     @property
     def parts(self) -> list[Composites | Exemplars]:
         return [part for part in (self.composites, self.exemplars) if part is not None]
 
-    def resize(self, sizing: Sizing, condensed_classes: int) -> None:
+    def resize(self, capacity: BufferCapacity, condensed_classes: int) -> None:
         """Shares the bytes out anew. The exemplars stay, and there must be no composites yet."""
         assert self.exemplars is not None
         state, self.exemplars = self.exemplars.state_dict(), None
         state["packed"] = state["packed"].copy()  # so that the old array is freed before the new one exists
-        self.exemplars = Exemplars(sizing, seed=0)
+        self.exemplars = Exemplars(capacity, seed=0)
         self.exemplars.load_state_dict(state)
         if self.composites is not None:
             self.composites = Composites(self.composites.composition, condensed_classes)
@@ -78,12 +78,12 @@ class Memory:
     def _synthetic(self, label: int) -> range:
         return self.composites.members(label) if self.composites else range(0)
 
-    def example(self, slot: int, ledger: Credit | None = None) -> tuple[Example, int]:
+    def example(self, slot: int, budget: Spendable | None = None) -> tuple[Example, int]:
         """The image (H, W, C) and its class."""
-        ledger, synthetic = ledger or Uncharged(), len(self.composites or ())
+        budget, synthetic = budget or Uncharged(), len(self.composites or ())
         if self.composites and slot < synthetic:
-            ledger.spend(self.composites.composition.decode_macs)
+            budget.spend(self.composites.composition.decode_macs)
             return self.composites.example(slot)
         assert self.exemplars is not None
-        ledger.spend(self.exemplars.codec.macs)
+        budget.spend(self.exemplars.codec.macs)
         return self.exemplars.example(slot - synthetic)

@@ -13,8 +13,8 @@ from edgecl.support.generator import Generator
 ALONE = np.iinfo(np.int64).max  # the nearest distance of a class's only example
 
 
-class Credit(Protocol):
-    credit: int
+class Spendable(Protocol):
+    balance: int
 
     def spend(self, macs: int) -> None: ...
 
@@ -22,7 +22,7 @@ class Credit(Protocol):
 class Uncharged:
     """For work outside the limits, such as rebuilding caches that were paid for when the images came."""
 
-    credit = 0
+    balance = 0
 
     def spend(self, macs: int) -> None:
         pass
@@ -34,26 +34,26 @@ class Random:
     def __init__(self, store: PackedStore, generator: Generator) -> None:
         self.store, self.generator = store, generator
 
-    def admits(self, label: int, offered: int, ledger: Credit) -> bool:
+    def admits(self, label: int, offered: int, budget: Spendable) -> bool:
         """`offered` counts the images so far, this one included."""
         return True
 
     def victim(self) -> int:
         return self.generator.below(len(self.store))
 
-    def evict(self, newcomer: int, ledger: Credit) -> bool:
+    def evict(self, newcomer: int, budget: Spendable) -> bool:
         """Removes one example for an image of class `newcomer`. False if the MACs for that are lacking."""
         self.store.remove(self.victim())
         return True
 
-    def note(self, slot: int, image: Pixels, ledger: Credit) -> None:
+    def note(self, slot: int, image: Pixels, budget: Spendable) -> None:
         """Learns of the image that was just stored. Later slots are not looked at."""
 
 
 class Reservoir(Random):
     """Every image so far is equally likely to be in the buffer, whatever its class."""
 
-    def admits(self, label: int, offered: int, ledger: Credit) -> bool:
+    def admits(self, label: int, offered: int, budget: Spendable) -> bool:
         return self.generator.below(offered) < len(self.store) or offered == len(self.store) + 1
 
 
@@ -89,8 +89,8 @@ class Ess(Balanced):
         self.distance_macs = distances.geometry.macs
         self.nearest = np.zeros(len(store.ends), np.int64)
 
-    def admits(self, label: int, offered: int, ledger: Credit) -> bool:
-        return ledger.credit >= self._entry_macs(label)
+    def admits(self, label: int, offered: int, budget: Spendable) -> bool:
+        return budget.balance >= self._entry_macs(label)
 
     def _entry_macs(self, label: int) -> int:
         return (self.store.class_sizes[label] + 1) * self.distance_macs
@@ -104,23 +104,23 @@ class Ess(Balanced):
             return int(members[self.generator.below(len(members))])
         return int(members[odds.searchsorted(self.generator.below(int(odds[-1])), side="right")])
 
-    def evict(self, newcomer: int, ledger: Credit) -> bool:
+    def evict(self, newcomer: int, budget: Spendable) -> bool:
         slot = self.victim()
         others = self.store.members(int(self.store.labels[slot]))
         others = others[others != slot]
         reserve = self._entry_macs(newcomer)
-        if ledger.credit < len(others) * self.distance_macs + reserve:
+        if budget.balance < len(others) * self.distance_macs + reserve:
             return False
-        ledger.spend(len(others) * self.distance_macs)
+        budget.spend(len(others) * self.distance_macs)
         squared = self.distances.between(slot, others)
         # A still camera fills a class with copies. While two of them stay, no nearest distance changes.
         copies = len(squared) - np.count_nonzero(squared)
         bereft = others[squared == self.nearest.take(others)] if copies < 2 else others[:0]
         del squared
         repair_macs = len(bereft) * (len(others) - 1) * self.distance_macs
-        if ledger.credit < repair_macs + reserve:
+        if budget.balance < repair_macs + reserve:
             return False
-        ledger.spend(repair_macs)
+        budget.spend(repair_macs)
         for member in bereft:
             self.nearest[member] = _least(self.distances.between(member, others[others != member]))
 
@@ -130,9 +130,9 @@ class Ess(Balanced):
         self.store.remove(slot)
         return True
 
-    def note(self, slot: int, image: Pixels, ledger: Credit) -> None:
+    def note(self, slot: int, image: Pixels, budget: Spendable) -> None:
         others = (self.store.labels[:slot] == self.store.labels[slot]).nonzero()[0]
-        ledger.spend((len(others) + 1) * self.distance_macs)
+        budget.spend((len(others) + 1) * self.distance_macs)
         self.distances.note(slot, image)
         squared = self.distances.between(slot, others)
         self.nearest[slot] = _least(squared)

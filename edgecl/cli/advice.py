@@ -16,7 +16,7 @@ from edgecl.recipe.defaults import complete
 from edgecl.recipe.fields import AUTO, DEFAULT_WIDTHS
 
 SMALLER_BUFFERS = (3_000_000, 1_000_000, 300_000, 200_000, 100_000, 50_000, 20_000)
-LADDER_FIELDS = ("batch", "replay", "average", "select", "train_share")
+FALLBACK_FIELDS = ("batch", "replay", "average", "select", "train_share")
 
 
 def raised_to_fit(request: Request, first: str = "") -> Request:
@@ -75,7 +75,7 @@ def _changes(request: Request, refusal: DoesNotFit) -> Iterator[tuple[str, Reque
         raised = raised_to_fit(request, first=name)
         yield _in_words(request, raised), raised
 
-    if pinned := [name for name in LADDER_FIELDS if name in request.settings]:
+    if pinned := [name for name in FALLBACK_FIELDS if name in request.settings]:
         freed = {name: value for name, value in request.settings.items() if name not in pinned}
         yield f"{', '.join(pinned)} left unset, to be lowered", replace(request, settings=freed)
 

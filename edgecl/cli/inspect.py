@@ -26,7 +26,7 @@ def main(options: Namespace) -> Result:
             f"task {bisect_right(trainer.task_starts, output) - 1}; {note}"
             for output, note in enumerate(notes)
         ]
-    waiting = len(learner._waiting_outputs)
+    waiting = len(learner._pending_outputs)
     rows = [
         (
             "input",

@@ -49,7 +49,7 @@ def _learn(options: Namespace) -> Result:
         how = {"base": options.base, "resume": unfinished, "accelerator": options.accelerator}
         learner.learn_task(data.train.images, data.names(data.train.labels), progress=True, **how)
     else:
-        learner._admission.check_stream(labels)
+        learner._precheck.check_stream(labels)
         with progress_bar(len(data.train), shown=True) as bar:
             stream(learner, data, data.train, bar)
             learner.flush()

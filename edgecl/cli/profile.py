@@ -102,7 +102,7 @@ def _by_layer(layers: tuple[Layer, ...]) -> list[str]:
 
 
 def _by_purpose(request: Request, costs: Costs) -> list[str]:
-    device, limits, sizing = request.device, request.limits, costs.sizing
+    device, limits, capacity = request.device, request.limits, costs.capacity
     flash = flash_needed(costs, device)
     sections = [
         (Gauge("RAM", costs.ram_bytes, limits.ram_bytes, BINARY), costs.ram),
@@ -114,13 +114,13 @@ def _by_purpose(request: Request, costs: Costs) -> list[str]:
     rows = _gauge_rows(sections)
     if costs.composition:
         rows.append(("buffer", show(costs.buffer_bytes, DECIMAL), composition_in_words(costs.composition)))
-    elif sizing and not sizing.unlimited:
+    elif capacity and not capacity.unlimited:
         count = (
-            f"{sizing.slots:,} raw examples"
-            if sizing.codec.fixed_length
-            else f"at most {sizing.slots:,} examples"
+            f"{capacity.slots:,} raw examples"
+            if capacity.codec.fixed_length
+            else f"at most {capacity.slots:,} examples"
         )
-        rows.append(("buffer", show(sizing.capacity, DECIMAL), count))
+        rows.append(("buffer", show(capacity.bytes, DECIMAL), count))
     return table(rows if rows[-1] else rows[:-1], "<><")
 
 
@@ -178,7 +178,7 @@ def _task_notes(costs: Costs) -> list[str]:
     """The MACs that do not follow the number of images, and so are not in the table."""
     recipe, notes = costs.recipe, []
     if costs.condensation:
-        where = ", in the base phase" if costs.sizing else ""
+        where = ", in the base phase" if costs.capacity else ""
         notes.append(f"Condensing a class takes {show(costs.condensation.macs(), COUNTS)} MACs{where}.")
     if recipe.costs_by_the_task:
         batch = costs.batch_macs(0, recipe.batch + recipe.replay)

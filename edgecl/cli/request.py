@@ -102,11 +102,11 @@ class Request:
         if self.settings.get("model") != AUTO or not self.frozen_in_flash:
             return self
         options = [self.with_settings(**network) for network in auto.networks(self.settings)]
-        return max(options, key=Request._worth)
+        return max(options, key=Request._accuracy_gain)
 
-    def _worth(self) -> float:
+    def _accuracy_gain(self) -> float:
         with suppress(DoesNotFit):
-            return auto.worth(self.fit().recipe, self.shape)
+            return auto.accuracy_gain(self.fit().recipe, self.shape)
         return -inf
 
     def _flash_bytes(self, costs: Costs) -> int:

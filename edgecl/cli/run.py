@@ -20,13 +20,13 @@ def main(options: Namespace) -> Result:
     # These load torch, so they wait until the limits are known to hold.
     from edgecl.engines.pytorch.condense.algorithm import chosen_device
     from edgecl.evaluation.report import make_report
-    from edgecl.evaluation.run import play
+    from edgecl.evaluation.run import run_tasks
 
     chosen_device(options.accelerator)
     learner = edgecl.Learner(
         data.shape, request.classes, seed, limits=request.limits, recipe=asdict(costs.recipe)
     )
-    stages = play(
+    stages = run_tasks(
         learner,
         scenario,
         bool(costs.recipe.needs_tasks),

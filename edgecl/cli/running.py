@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from edgecl.budget.buffers import plan_buffer
 from edgecl.budget.cost import Costs
 from edgecl.budget.fit import LARGEST_MODEL_BYTES
-from edgecl.budget.precheck import Admission
+from edgecl.budget.precheck import Precheck
 from edgecl.budget.units import COUNTS, show
 from edgecl.cli.request import Request, data_name
 from edgecl.cli.text import Result, table
@@ -90,7 +90,7 @@ def fitted(request: Request, scenario: Scenario) -> Costs:
     ample = recipe.costs_by_the_task and limits.macs_per_image is not None
     costs = (replace(request, macs=AMPLE_MACS) if ample else request).fit()
     labels = [scenario.data.names(task.train.labels) for task in scenario.tasks]
-    Admission(costs, limits).check_run(labels, scenario.base)
+    Precheck(costs, limits).check_run(labels, scenario.base)
     return costs
 
 

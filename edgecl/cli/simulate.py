@@ -29,7 +29,7 @@ from edgecl.data.streams import Scenario
 from edgecl.engines.pytorch.condense.algorithm import chosen_device
 from edgecl.errors import DoesNotFit, InputError
 from edgecl.evaluation.report import make_report
-from edgecl.evaluation.run import play
+from edgecl.evaluation.run import run_tasks
 from edgecl.export.c_project import plan_project
 from edgecl.firmware_sim.build import Toolchain, arm_toolchain, host_toolchain
 from edgecl.firmware_sim.figures import USUAL_IMAGES_PER_SECOND, device_figures, lasting_interval
@@ -64,7 +64,7 @@ def main(options: Namespace) -> Result:
         if not scenario.base:
             firmware.usage()  # builds it, so that a refusal comes before any progress bar
         how = {"resume": options.out / running.UNFINISHED, "accelerator": options.accelerator}
-        stages = play(firmware, scenario, progress=True, rehearse=options.rehearse, **how)
+        stages = run_tasks(firmware, scenario, progress=True, rehearse=options.rehearse, **how)
         learner, figures = firmware.learned(), device_figures(firmware, rate)
     report = make_report(learner, scenario, stages, request.classes, stream, before) | figures
     report["used"]["images_trained"] -= trained

@@ -26,7 +26,7 @@ def preprocessing(shape: Shape) -> dict[str, Any]:
     }
 
 
-def card_photo(shape: Shape) -> Image.Image:
+def make_test_photo(shape: Shape) -> Image.Image:
     """Wider and larger than the input. A wrong crop, mirroring or colour order shows in its patches."""
     row, column = np.indices(CELLS)
     colours = [
@@ -38,11 +38,11 @@ def card_photo(shape: Shape) -> Image.Image:
     return cells.resize((3 * shape[2], 2 * shape[1]), Image.Resampling.NEAREST)
 
 
-def card_png(shape: Shape) -> bytes:
-    card_photo(shape).save(file := io.BytesIO(), "PNG", optimize=True)
+def make_test_png(shape: Shape) -> bytes:
+    make_test_photo(shape).save(file := io.BytesIO(), "PNG", optimize=True)
     return file.getvalue()
 
 
-def card_image(shape: Shape) -> NDArray[np.uint8]:
+def make_test_image(shape: Shape) -> NDArray[np.uint8]:
     """(H, W, C): what the photo comes to."""
-    return fit_photo(card_photo(shape), shape)
+    return fit_photo(make_test_photo(shape), shape)

@@ -33,7 +33,7 @@ def make_report(
     trainer, usage = learner._trainer, stages[-1].usage
     costs, memory = trainer.costs, trainer.memory
     spent = [used.macs_total + used.base_macs if used else 0 for used in (before, *(s.usage for s in stages))]
-    whole_pass = pass_macs(costs.thawed().layers)
+    whole_pass = pass_macs(costs.unfrozen().layers)
     tasks = [
         {
             "classes": [scenario.data.classes[label] for label in task.classes],

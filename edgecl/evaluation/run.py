@@ -72,7 +72,7 @@ def stream(
         bar.update(len(labels))
 
 
-def play(
+def run_tasks(
     learner: Learns,
     scenario: Scenario,
     by_task: bool = False,

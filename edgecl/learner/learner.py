@@ -13,16 +13,16 @@ from numpy.typing import NDArray
 
 from edgecl.budget.cost import Costs
 from edgecl.budget.fit import fit
-from edgecl.budget.limits import Ledger, Limits
-from edgecl.budget.precheck import Admission
+from edgecl.budget.limits import Limits, MacBudget
+from edgecl.budget.precheck import Precheck
 from edgecl.budget.stored import stored_costs
 from edgecl.budget.tasks import TaskSize, plan_task
 from edgecl.data.images import Images
 from edgecl.data.labels import Label, checked_labels
-from edgecl.data.preprocessing import card_image, card_png, preprocessing
+from edgecl.data.preprocessing import make_test_image, make_test_png, preprocessing
 from edgecl.engines.pytorch.tasks import OfflineTask, Session, open_session
 from edgecl.engines.pytorch.trainer import trainer_for
-from edgecl.errors import InputError, whole_number
+from edgecl.errors import InputError, checked_integer
 from edgecl.learner.editing import remove_output
 from edgecl.learner.health import warnings_about
 from edgecl.learner.migration import UPGRADES
@@ -80,7 +80,7 @@ class Learner:
             raise InputError(f"limits must be an edgecl.Limits, not {limits!r}")
         limits = limits or Limits()
         settings = gather_settings(preset, recipe, {} if model is None else {"model": model})
-        seed = whole_number("seed", seed, 0, 2**32 - 1)
+        seed = checked_integer("seed", seed, 0, 2**32 - 1)
         self._start(fit(settings, checked_shape(input_shape), max_classes, limits), limits, seed)
 
     def _start(self, costs: Costs, limits: Limits, seed: int) -> None:
@@ -98,8 +98,8 @@ class Learner:
         self._outputs: dict[Label, int] = {}  # in the task scenario, of the latest task alone
         channels, height, width = self.input_shape
         room = 0 if costs.recipe.offline else costs.recipe.batch
-        self._waiting = np.zeros((room, height, width, channels), np.uint8)
-        self._waiting_outputs: list[int] = []
+        self._pending = np.zeros((room, height, width, channels), np.uint8)
+        self._pending_outputs: list[int] = []
         self._images_received = self._base_macs = 0
         self._device_labels: list[int] = []  # of the first classes, if it has learned in C
 
@@ -125,7 +125,7 @@ class Learner:
         """
         checked = Images(images, self.input_shape)
         names = checked_labels(labels, len(checked), self._names)
-        self._admission.check_stream(names)
+        self._precheck.check_stream(names)
         with interrupts_held() as interrupted:
             for image, name in zip(checked, names, strict=True):
                 if interrupted:
@@ -134,36 +134,36 @@ class Learner:
 
     def flush(self) -> None:
         """Learns from the images that still wait for a full step."""
-        self._admission.check_ram()
+        self._precheck.check_ram()
         with interrupts_held():
-            self._learn_waiting()
+            self._learn_pending()
 
     def rehearse(self, steps: int | None = None) -> int:
         """Trains on the buffer alone with the MAC credit that the stream has left, and gives the steps taken.
 
         It takes at most `steps`, or by default those of a few passes over the buffer.
         """
-        self._admission.check_ram()
+        self._precheck.check_ram()
         trainer, recipe, limit = self._trainer, self._trainer.recipe, self._limits.macs_per_image
-        images, ledger = recipe.batch + recipe.replay, trainer.ledger
+        images, budget = recipe.batch + recipe.replay, trainer.budget
         if steps is None:
             steps = rehearsed_steps(recipe, len(trainer.memory))
-        batches = whole_number("steps", steps, 0, 10**9) // recipe.steps * bool(len(trainer.memory))
+        batches = checked_integer("steps", steps, 0, 10**9) // recipe.steps * bool(len(trainer.memory))
         batches *= not recipe.compares_offline  # what such a method derives from a task would go stale
         each = trainer.costs.batch_macs(0, images)
         if limit is not None:
             # The stream keeps what it is saving for its next batch.
-            waiting = len(self._waiting_outputs) * trainer.costs.macs_per_image
-            kept = ledger.credit if recipe.train_share < 1 else min(ledger.credit, waiting)
-            batches = min(batches, (limit * self._images_received - ledger.spent - kept) // each)
-        idle, done = Ledger(credit=batches * each), 0
+            waiting = len(self._pending_outputs) * trainer.costs.macs_per_image
+            kept = budget.balance if recipe.train_share < 1 else min(budget.balance, waiting)
+            batches = min(batches, (limit * self._images_received - budget.spent - kept) // each)
+        idle, done = MacBudget(balance=batches * each), 0
         with interrupts_held() as interrupted:
             while done < batches and not interrupted:
                 trainer.rehearse(idle)
                 done += 1
-            ledger.spent += idle.spent
+            budget.spent += idle.spent
             if limit is not None:
-                ledger.credit = min(ledger.credit, limit * self._images_received - ledger.spent)
+                budget.balance = min(budget.balance, limit * self._images_received - budget.spent)
         return done * recipe.steps
 
     def learn_task(
@@ -186,15 +186,15 @@ class Learner:
         session = open_session(accelerator, resume if recipe.condenses else None, progress)
         checked = Images(images, self.input_shape)
         names = checked_labels(labels, len(checked), self._names)
-        size = self._admission.check_task(names, base)
-        sizing = self._admission.sizing_for(size)
+        size = self._precheck.check_task(names, base)
+        capacity = self._precheck.capacity_for(size)
         with undone_on_failure(self._state, self._restore):
-            self._learn_waiting()
+            self._learn_pending()
             trainer.begin_task()
             if recipe.scenario == "task":
                 self._outputs = {}
-            if sizing:
-                trainer.resize_memory(sizing, size.classes)
+            if capacity:
+                trainer.resize_memory(capacity, size.classes)
             outputs = [self._output_for(name) for name in names]
             if base or recipe.offline:
                 self._learn_offline(checked, outputs, size, session)
@@ -204,32 +204,32 @@ class Learner:
                     for row in order:
                         self._receive(checked[row], outputs[row])
                         bar.update()
-                    self._learn_waiting()
+                    self._learn_pending()
             trainer.end_task()
             self._check_finite()
 
     @property
-    def _admission(self) -> Admission:
+    def _precheck(self) -> Precheck:
         trainer = self._trainer
-        return Admission(
+        return Precheck(
             trainer.costs,
             self._limits,
             known=self._names,
             images=trainer.images_trained,
             stored=len(trainer.memory),
-            credit=trainer.ledger.credit,
+            balance=trainer.budget.balance,
             tasks=len(trainer.task_starts),
         )
 
     def _learn_offline(self, images: Images, outputs: list[int], size: TaskSize, session: Session) -> None:
         trainer, limit = self._trainer, self._limits.macs_per_image
-        ledger = Ledger() if size.base else trainer.ledger
+        budget = MacBudget() if size.base else trainer.budget
         if size.base or limit is None:
             plan = plan_task(trainer.costs, size)
-            ledger.earn(plan.macs)
+            budget.earn(plan.macs)
         else:
-            ledger.earn(limit * size.images)
-            plan = plan_task(trainer.costs, size, ledger.credit)
+            budget.earn(limit * size.images)
+            plan = plan_task(trainer.costs, size, budget.balance)
         OfflineTask(
             trainer,
             images,
@@ -238,11 +238,11 @@ class Learner:
             size.earlier_images,
             plan,
             size.base,
-            ledger,
+            budget,
             session,
         ).learn()
         if size.base:
-            self._base_macs = ledger.spent
+            self._base_macs = budget.spent
         else:
             self._images_received += size.images
 
@@ -256,17 +256,17 @@ class Learner:
     def _receive(self, image: NDArray[np.uint8], output: int) -> None:
         # A head that has grown costs a little more than was planned, and the limit still holds.
         planned = self._trainer.costs.macs_per_image
-        self._trainer.ledger.earn(min(planned, self._limits.macs_per_image or planned))
+        self._trainer.budget.earn(min(planned, self._limits.macs_per_image or planned))
         self._images_received += 1
-        self._waiting[len(self._waiting_outputs)] = image
-        self._waiting_outputs.append(output)
-        if len(self._waiting_outputs) == len(self._waiting):
-            self._learn_waiting()
+        self._pending[len(self._pending_outputs)] = image
+        self._pending_outputs.append(output)
+        if len(self._pending_outputs) == len(self._pending):
+            self._learn_pending()
 
-    def _learn_waiting(self) -> None:
-        outputs, self._waiting_outputs = self._waiting_outputs, []
+    def _learn_pending(self) -> None:
+        outputs, self._pending_outputs = self._pending_outputs, []
         if outputs:
-            self._trainer.learn(self._waiting[: len(outputs)], outputs)
+            self._trainer.learn(self._pending[: len(outputs)], outputs)
 
     @overload
     def predict(self, images: Any, task: int | None = None) -> list[Label]: ...
@@ -339,7 +339,7 @@ class Learner:
             return None
         if task is None and len(starts) > 1:
             raise InputError(f"in the task scenario, say which task: 0 to {len(starts) - 1}")
-        return whole_number("task", 0 if task is None else task, 0, len(starts) - 1)
+        return checked_integer("task", 0 if task is None else task, 0, len(starts) - 1)
 
     def _logits(self, images: Any, task: int | None = None) -> Iterator[NDArray[np.float32]]:
         """(a few images, the classes of one task or of all) at a time."""
@@ -360,7 +360,7 @@ class Learner:
             buffer_bits=8 * memory.used_bytes,
             buffer_examples=len(memory),
             model_bits=8 * costs.model_bytes_after(len(self._trainer.task_starts)),
-            macs_total=self._trainer.ledger.spent,
+            macs_total=self._trainer.budget.spent,
             base_macs=self._base_macs,
         )
 
@@ -370,14 +370,14 @@ class Learner:
 
     def _encoded(self) -> bytes:
         self._check_finite()  # a diverged learner must not replace the last good file
-        photo = np.frombuffer(card_png(self.input_shape), np.uint8)
-        photos = preprocessing(self.input_shape) | {"test_photo": photo, "test_logits": self._card_logits()}
+        photo = np.frombuffer(make_test_png(self.input_shape), np.uint8)
+        photos = preprocessing(self.input_shape) | {"test_photo": photo, "test_logits": self._test_logits()}
         return encode_state(self._state() | {"photos": photos})
 
-    def _card_logits(self, task: int | None = None) -> NDArray[np.float32]:
+    def _test_logits(self, task: int | None = None) -> NDArray[np.float32]:
         if not self._names:
             return np.empty(0, np.float32)
-        return np.array(next(self._logits(card_image(self.input_shape)[None], task))[0])
+        return np.array(next(self._logits(make_test_image(self.input_shape)[None], task))[0])
 
     def _check_finite(self) -> None:
         trainer = self._trainer
@@ -399,8 +399,8 @@ class Learner:
             "classes": self.classes,
             "images_received": self._images_received,
             "base_macs": self._base_macs,
-            "waiting_images": self._waiting[: len(self._waiting_outputs)],
-            "waiting_outputs": self._waiting_outputs,
+            "waiting_images": self._pending[: len(self._pending_outputs)],
+            "waiting_outputs": self._pending_outputs,
         }
         if self._device_labels:
             state["learner"]["device_labels"] = self._device_labels
@@ -413,9 +413,9 @@ class Learner:
         self._names = list(own["classes"])
         self._outputs = {name: output for output, name in enumerate(self._names)}
         self._images_received, self._base_macs = int(own["images_received"]), int(own["base_macs"])
-        self._waiting_outputs = list(own["waiting_outputs"])
+        self._pending_outputs = list(own["waiting_outputs"])
         self._device_labels = list(own.get("device_labels", ()))
-        self._waiting[: len(self._waiting_outputs)] = own["waiting_images"]
+        self._pending[: len(self._pending_outputs)] = own["waiting_images"]
 
 
 def rehearsed_steps(recipe: Recipe, stored: int) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
-from edgecl.errors import InputError, whole_number
+from edgecl.errors import InputError, checked_integer
 from edgecl.models.layers import IMAGES, Kind, Layer, frozen_before, frozen_prefix
 from edgecl.recipe.fields import Recipe, Shape
 
@@ -163,7 +163,7 @@ def describe(
     if enlarge > 1:
         net.add("input.enlarge", "enlarge", stride=enlarge)
     build(net, width)
-    net.add("head", "dense", whole_number("max_classes", classes, 1, MOST_CLASSES))
+    net.add("head", "dense", checked_integer("max_classes", classes, 1, MOST_CLASSES))
     if net.layers[-2].kind == "max":
         net.layers[-1] = replace(net.layers[-1], gain=MAXIMUM_GAIN)
     return frozen_before(tuple(net.layers), 0)
@@ -171,7 +171,7 @@ def describe(
 
 def layers_of(recipe: Recipe, input_shape: Shape, classes: int) -> tuple[Layer, ...]:
     options = (recipe.blocks, recipe.enlarge, bool(recipe.pretrained), recipe.frozen)
-    classes = whole_number("max_classes", classes, 1, MOST_CLASSES)
+    classes = checked_integer("max_classes", classes, 1, MOST_CLASSES)
     return _frozen_network(recipe.model, recipe.width, input_shape, classes, *options)
 
 
@@ -200,5 +200,5 @@ def _frozen_network(
 def checked_shape(shape: object) -> Shape:
     if not isinstance(shape, tuple | list) or len(shape) != 3 or shape[0] not in (1, 3):
         raise InputError(f"the input shape must be channels (1 or 3), height, width, not {shape!r}")
-    height, width = (whole_number("an image's side", side, 1, LONGEST_SIDE) for side in shape[1:])
+    height, width = (checked_integer("an image's side", side, 1, LONGEST_SIDE) for side in shape[1:])
     return int(shape[0]), height, width

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from edgecl.errors import InputError, whole_number
+from edgecl.errors import InputError, checked_integer
 from edgecl.support.files import blamed_on, field_name, read_toml
 
 MOST_RUNS = 10_000
@@ -39,8 +39,8 @@ def read_grid(path: Path) -> Grid:
         }
         seeds = varied.pop("seeds", seeds)
         if not isinstance(seeds, list):
-            seeds = list(range(whole_number("seeds", seeds, 1, MOST_RUNS)))
-        seeds = list(dict.fromkeys(whole_number("a seed", seed, 0, 2**32 - 1) for seed in seeds))
+            seeds = list(range(checked_integer("seeds", seeds, 1, MOST_RUNS)))
+        seeds = list(dict.fromkeys(checked_integer("a seed", seed, 0, 2**32 - 1) for seed in seeds))
         if both := shared.keys() & varied.keys():
             raise InputError(f"{min(both)} stands both above [grid] and in it")
         if "seed" in shared | varied:

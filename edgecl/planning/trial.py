@@ -9,7 +9,7 @@ from edgecl.budget.limits import Limits
 from edgecl.data.dataset import Dataset
 from edgecl.data.streams import make_scenario
 from edgecl.evaluation.report import make_report
-from edgecl.evaluation.run import NEVER, Deadline, play
+from edgecl.evaluation.run import NEVER, Deadline, run_tasks
 from edgecl.learner.learner import Learner
 from edgecl.support.files import weights_name
 
@@ -36,7 +36,7 @@ def run_trial(trial: Trial, data: Dataset, deadline: Deadline = NEVER) -> Figure
             recipe["pretrained"].write_bytes(trial.pretrained)
         learner = Learner(data.shape, trial.classes, trial.stream["seed"], limits=trial.limits, recipe=recipe)
     by_task = bool(learner._trainer.recipe.needs_tasks)
-    stages = play(learner, scenario, by_task, rehearse=trial.rehearse, deadline=deadline)
+    stages = run_tasks(learner, scenario, by_task, rehearse=trial.rehearse, deadline=deadline)
     report = make_report(learner, scenario, stages, trial.classes, {})
     used = report["used"]
     return {

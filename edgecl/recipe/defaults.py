@@ -86,8 +86,8 @@ def complete(settings: Settings, input_shape: Shape) -> Recipe:
         "condense_rate": 0.01,
     }
     own = COMPARISONS[method].defaults if method in COMPARISONS else {}
-    chooser = CHOOSERS.get(settings.get("select", own.get("select", "")))
-    defaults |= (chooser.defaults if chooser else {}) | own
+    selector = CHOOSERS.get(settings.get("select", own.get("select", "")))
+    defaults |= (selector.defaults if selector else {}) | own
     if settings.get("task_steps"):
         defaults["epochs"] = 1
     chosen = defaults | dict(settings) | {"model": model}

@@ -6,7 +6,7 @@ from dataclasses import MISSING, dataclass, field, fields
 from numbers import Real
 from typing import Any
 
-from edgecl.errors import InputError, whole_number
+from edgecl.errors import InputError, checked_integer
 from edgecl.methods.registry import CHOOSERS, COMPARISONS, WITH_TEACHER, Method
 from edgecl.support.files import field_name
 
@@ -239,7 +239,7 @@ def parse_setting(key: str, value: object) -> tuple[str, Any]:
     number = 0 if switch is False else _number(value)
     lowest, highest = rules["within"]
     if kind is int:
-        return name, whole_number(name, number, lowest, highest)
+        return name, checked_integer(name, number, lowest, highest)
     if isinstance(number, bool) or not isinstance(number, Real | int) or not lowest <= number <= highest:
         raise InputError(f"{name} must be a number from {lowest:g} to {highest:g}, not {value!r}")
     return name, float(number)

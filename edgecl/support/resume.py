@@ -10,7 +10,7 @@ ENDING = ".condensed"
 CHECKSUM_BYTES = 32
 
 
-def remembered(
+def cached(
     folder: Path, inputs: Iterable[bytes | memoryview], length: int, make: Callable[[], bytes]
 ) -> bytes:
     """What `make` gives, which must depend on nothing but `inputs`. A damaged file is made anew."""

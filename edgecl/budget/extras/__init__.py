@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from edgecl.budget.tasks import TaskSize
 
 
-class Extra:
+class MethodCosts:
     """Every figure is an upper bound, and `kept` is exact. Tasks are counted from 0."""
 
     PHASES, EFFORT = 1, 1.0  # the most spells of training in a task, and their length over the recipe's
@@ -22,20 +22,20 @@ class Extra:
         self.largest_bytes = FLOAT_BYTES * max(layer.parameters for layer in costs.layers)
         self.features = prod(costs.layers[-1].input_shape)
         self.forward_macs = sum(layer.forward_macs for layer in costs.layers)
-        self.decoding_macs = costs.sizing.codec.macs if costs.sizing else 0
+        self.decoding_macs = costs.capacity.codec.macs if costs.capacity else 0
 
     def network(self, task: int) -> tuple[Layer, ...]:
         return self.costs.layers
 
-    def kept(self, tasks: int) -> dict[str, int]:
+    def model_bytes(self, tasks: int) -> dict[str, int]:
         """Bytes by purpose that are part of the model after this many tasks."""
         return {}
 
-    def held_bytes(self) -> int:
+    def persistent_bytes(self) -> int:
         """Beside every step."""
         return 0
 
-    def passing_bytes(self) -> int:
+    def temporary_bytes(self) -> int:
         """For work that takes turns with the steps."""
         return 0
 
@@ -49,11 +49,11 @@ class Extra:
     def task_macs(self, size: "TaskSize") -> int:
         return 0
 
-    def inferring_bytes(self, values: int) -> int:
+    def inference_bytes(self, values: int) -> int:
         """For `methods.passes.inferred`, with this many floats in its result and beside it."""
         return self.costs.prediction.peak(self.images).total() + self.loading_bytes() + FLOAT_BYTES * values
 
     def loading_bytes(self) -> int:
-        sizing = self.costs.sizing
-        decoding = sizing.codec.scratch_bytes + sizing.scratch_bytes if sizing else 0
+        capacity = self.costs.capacity
+        decoding = capacity.codec.scratch_bytes + capacity.scratch_bytes if capacity else 0
         return self.images * (self.costs.image_bytes + FLOAT_BYTES * self.features) + decoding

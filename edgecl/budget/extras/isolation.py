@@ -2,7 +2,7 @@
 
 from math import ceil, prod
 
-from edgecl.budget.extras import Extra
+from edgecl.budget.extras import MethodCosts
 from edgecl.budget.tasks import TaskSize
 from edgecl.methods.isolation import branches
 from edgecl.models.layers import FLOAT_BYTES, Layer
@@ -11,7 +11,7 @@ CPG_GROWTHS, CPG_STAGES, CPG_MOST_HELD = 2, 3, 100
 ROUTER_STEPS = 100
 
 
-class Isolated(Extra):
+class Isolated(MethodCosts):
     FLOATS = MASKS = 0  # for each shared weight while a task is learned
     TEMPORARIES = 3  # of the largest tensor
 
@@ -33,7 +33,7 @@ class Isolated(Extra):
     def mask_bytes(self, tasks: int) -> int:
         return 0
 
-    def kept(self, tasks: int) -> dict[str, int]:
+    def model_bytes(self, tasks: int) -> dict[str, int]:
         known = {layer.name for layer in self.costs.layers}
         added = (
             layer.stored_bytes
@@ -44,7 +44,7 @@ class Isolated(Extra):
         own = self.own_bytes() * max(tasks - 1, 0) + sum(added)
         return {"the tasks' own weights": own, "masks": self.mask_bytes(tasks)}
 
-    def held_bytes(self) -> int:
+    def persistent_bytes(self) -> int:
         each = FLOAT_BYTES * self.FLOATS + self.MASKS
         small = 2 * self.costs.layers[-1].stored_bytes + 12 * FLOAT_BYTES * sum(self.units())
         return each * sum(self.matrices()) + self.TEMPORARIES * self.largest_bytes + small
@@ -85,11 +85,11 @@ class Cpg(PackNet):
     def mask_bytes(self, tasks: int) -> int:
         return super().mask_bytes(tasks) + self.bit_a_weight() * max(tasks - 1, 0) + FLOAT_BYTES * bool(tasks)
 
-    def held_bytes(self) -> int:
-        return super().held_bytes() + self.own_bytes()
+    def persistent_bytes(self) -> int:
+        return super().persistent_bytes() + self.own_bytes()
 
-    def passing_bytes(self) -> int:
-        return self.inferring_bytes(CPG_MOST_HELD * (self.costs.outputs + 8))
+    def temporary_bytes(self) -> int:
+        return self.inference_bytes(CPG_MOST_HELD * (self.costs.outputs + 8))
 
     def task_macs(self, size: TaskSize) -> int:
         return self.PHASES * min(size.images, CPG_MOST_HELD) * self.forward_macs
@@ -101,8 +101,10 @@ class Rmn(Isolated):
     def mask_bytes(self, tasks: int) -> int:
         return self.bit_a_weight() * tasks
 
-    def held_bytes(self) -> int:
-        return super().held_bytes() + self.images * self.costs.image_bytes * (self.recipe.scenario == "class")
+    def persistent_bytes(self) -> int:
+        return super().persistent_bytes() + self.images * self.costs.image_bytes * (
+            self.recipe.scenario == "class"
+        )
 
 
 class Tfm(Isolated):
@@ -111,10 +113,10 @@ class Tfm(Isolated):
     def mask_bytes(self, tasks: int) -> int:
         return tasks * sum(ceil(units / 8) for units in self.units())
 
-    def held_bytes(self) -> int:
+    def persistent_bytes(self) -> int:
         """A dense layer's gates are folded into a copy of its weights."""
         dense = (layer.stored_bytes for layer in self.costs.layers[:-1] if layer.kind == "dense")
-        return super().held_bytes() + sum(dense)
+        return super().persistent_bytes() + sum(dense)
 
 
 class Hat(Tfm):
@@ -130,17 +132,17 @@ class Gating(Tfm):
     def network(self, task: int) -> tuple[Layer, ...]:
         return branches.with_gates(self.costs.layers, task)
 
-    def kept(self, tasks: int) -> dict[str, int]:
+    def model_bytes(self, tasks: int) -> dict[str, int]:
         routing = FLOAT_BYTES * tasks * (tasks * self.features + 1) * self.recipe.rehearses
-        return super().kept(tasks) | {"task classifier": routing}
+        return super().model_bytes(tasks) | {"task classifier": routing}
 
-    def held_bytes(self) -> int:
-        return super().held_bytes() + 4 * FLOAT_BYTES * self.images * sum(self.units())
+    def persistent_bytes(self) -> int:
+        return super().persistent_bytes() + 4 * FLOAT_BYTES * self.images * sum(self.units())
 
-    def passing_bytes(self) -> int:
+    def temporary_bytes(self) -> int:
         tasks, examples = self.recipe.max_tasks, self.recipe.candidates
         values = (examples + 3 * tasks + 3) * (tasks + 1) * self.features + 4 * examples * (tasks + 4)
-        return self.inferring_bytes(values) * self.recipe.rehearses
+        return self.inference_bytes(values) * self.recipe.rehearses
 
     def task_macs(self, size: TaskSize) -> int:
         tasks, forward = size.earlier_tasks + 1, sum(layer.forward_macs for layer in self.network(0))

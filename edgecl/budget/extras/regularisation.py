@@ -1,41 +1,41 @@
 """The costs of the regularisers. A teacher is counted with the plain step's."""
 
-from edgecl.budget.extras import Extra
+from edgecl.budget.extras import MethodCosts
 from edgecl.budget.tasks import TaskSize
 from edgecl.models.layers import FLOAT_BYTES
 
 
-class Ewc(Extra):
-    def kept(self, tasks: int) -> dict[str, int]:
+class Ewc(MethodCosts):
+    def model_bytes(self, tasks: int) -> dict[str, int]:
         copies = min(tasks, 1) if self.recipe.merge else tasks
         return {"Fisher values and anchors": 2 * FLOAT_BYTES * self.parameters * copies}
 
-    def held_bytes(self) -> int:
+    def persistent_bytes(self) -> int:
         return self.largest_bytes
 
     def task_macs(self, size: TaskSize) -> int:
         return min(size.images, self.recipe.candidates) * self.costs.training.macs.total()
 
 
-class Si(Extra):
-    def kept(self, tasks: int) -> dict[str, int]:
+class Si(MethodCosts):
+    def model_bytes(self, tasks: int) -> dict[str, int]:
         return {"importances and anchors": 2 * FLOAT_BYTES * self.parameters * bool(tasks)}
 
-    def held_bytes(self) -> int:
+    def persistent_bytes(self) -> int:
         return FLOAT_BYTES * self.parameters + 2 * self.largest_bytes
 
 
-class Lwf(Extra):
+class Lwf(MethodCosts):
     pass
 
 
-class Sync(Extra):
+class Sync(MethodCosts):
     """The plain step ends at the features, so the head is counted here."""
 
     def _vectors(self, images: int) -> int:
         return images if self.recipe.sync_over == "images" else self.features
 
-    def held_bytes(self) -> int:
+    def persistent_bytes(self) -> int:
         pairs, values = self._vectors(self.images) ** 2, self.images * (self.features + self.costs.outputs)
         return 2 * self.costs.layers[-1].stored_bytes + FLOAT_BYTES * (4 * pairs + 5 * values)
 

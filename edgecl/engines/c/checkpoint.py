@@ -41,7 +41,7 @@ class Counters:
     images_received: int
     images_trained: int
     images_since_new_class: int
-    credit: int
+    balance: int
     spent: int
     replay_generator: int
     augment_generator: int
@@ -102,8 +102,8 @@ def encode_checkpoint(learner: Learner) -> bytes:
         images_received=own["images_received"],
         images_trained=trainer.images_trained,
         images_since_new_class=trainer.average.images_since_new_class if trainer.average else 0,
-        credit=trainer.ledger.credit,
-        spent=trainer.ledger.spent,
+        balance=trainer.budget.balance,
+        spent=trainer.budget.spent,
         replay_generator=trainer.replay_generator.word,
         augment_generator=trainer.augment_generator.word,
         select_generator=int(buffer.get("generator", "0"), 16),
@@ -188,7 +188,7 @@ def learned_on_device(
         state["learner"] |= {"classes": named(labels, learner.classes, names), "device_labels": labels}
         learned = learner_from(state)
         stored = learned._trainer.memory.classes()
-        if max([*stored, *learned._waiting_outputs], default=-1) >= len(labels):
+        if max([*stored, *learned._pending_outputs], default=-1) >= len(labels):
             raise ValueError("an example has no class")
     except InputError:
         raise
@@ -228,7 +228,7 @@ def _decoded(learner: Learner, body: bytes) -> tuple[State, list[int]]:
         raise ValueError("its lengths do not add up")
 
     state["trainer"]["images_trained"] = counters.images_trained
-    state["ledger"] = {"credit": counters.credit, "spent": counters.spent}
+    state["ledger"] = {"credit": counters.balance, "spent": counters.spent}
     state["replay"]["generator"] = f"{counters.replay_generator:016x}"
     state["augment"]["generator"] = f"{counters.augment_generator:016x}"
     if "average" in state:

@@ -140,16 +140,16 @@ class _Source:
         }
 
     def _buffer(self) -> Fields:
-        recipe, sizing, memory = self.costs.recipe, self.costs.sizing, self.learner._trainer.memory
-        if not sizing:
+        recipe, capacity, memory = self.costs.recipe, self.costs.capacity, self.learner._trainer.memory
+        if not capacity:
             return {}
-        codec, ess = sizing.codec, sizing.geometry
+        codec, ess = capacity.codec, capacity.geometry
         fields = {
             "codec": Name(f"ECL_{recipe.store.removeprefix('composite+').upper()}"),
-            "select": Name(f"ECL_{sizing.select.upper()}"),
+            "select": Name(f"ECL_{capacity.select.upper()}"),
             "in_flash": self.arena.buffer_in_flash,
             "room": self.arena.record_room,
-            "slots": sizing.slots,
+            "slots": capacity.slots,
             "other_bytes": len(codec.header)
             + (memory.composites.store.used_bytes if memory.composites else 0),
             "fixed_length": codec.fixed_length or 0,
@@ -159,7 +159,7 @@ class _Source:
             "vector_length": ess.length if ess else 0,
             "codec_macs": codec.macs,
             "distance_macs": ess.macs if ess else 0,
-            "selection_macs": sizing.selection_macs,
+            "selection_macs": capacity.selection_macs,
         }
         if isinstance(codec, Jpeg):
             fields["jpeg"] = self._array("ecl_jpeg_tables", "jpeg", jpeg_tables(codec))

@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from edgecl.budget.discriminant import DiscriminantCosts
-from edgecl.budget.limits import Ledger
+from edgecl.budget.limits import MacBudget
 from edgecl.engines.pytorch.weights import Weights, as_arrays, copy_arrays
 
 PRIOR_IMAGES = 0.5  # for each feature: made-up images of even spread, which steady the covariance of a few
@@ -30,10 +30,10 @@ class Discriminant:
         }
 
     def learn(
-        self, features: NDArray[np.float32], labels: list[int], weights: Weights, ledger: Ledger
+        self, features: NDArray[np.float32], labels: list[int], weights: Weights, budget: MacBudget
     ) -> None:
         """Takes in `features` (N, ...), which it overwrites, and writes the last layer anew."""
-        ledger.spend(self.costs.macs(len(labels)))
+        budget.spend(self.costs.macs(len(labels)))
         rows = features.reshape(len(labels), -1)
         means, counts = self.sums["means"].numpy(), self.sums["counts"].numpy()
         for row, label in zip(rows, labels, strict=True):  # Welford's update

@@ -12,7 +12,7 @@ from edgecl.recipe.fields import Recipe
 
 
 @dataclass(frozen=True)
-class Shift:
+class Imbalance:
     """How a batch leans away from the old classes, for the losses that have a teacher."""
 
     old: Sequence[int] = ()
@@ -27,7 +27,7 @@ class Targets:
     new: int
     classes: int  # seen so far; the outputs after these are masked
     task_starts: Sequence[int] = ()  # if given, an image competes only among its own task's outputs
-    shift: Shift = Shift()
+    imbalance: Imbalance = Imbalance()
     teacher: Tensor | None = None  # its logits (N, outputs)
 
 

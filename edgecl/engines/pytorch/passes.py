@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edgecl.budget.limits import Ledger
+from edgecl.budget.limits import MacBudget
 from edgecl.budget.operations import Schedule
 from edgecl.buffer.codecs import Pixels
 from edgecl.engines.pytorch import step
@@ -21,13 +21,13 @@ from edgecl.engines.pytorch.weights import Weights
 Load = Callable[[Sequence[int]], Pixels]
 
 
-def stored(trainer: Trainer, ledger: Ledger) -> Load:
+def stored(trainer: Trainer, budget: MacBudget) -> Load:
     """From slots to their images."""
 
     def load(slots: Sequence[int]) -> Pixels:
         pixels = np.empty((len(slots), *trainer.memory.example_layout), np.uint8)
         for row, slot in enumerate(slots):
-            pixels[row] = trainer.memory.example(slot, ledger)[0]
+            pixels[row] = trainer.memory.example(slot, budget)[0]
         return pixels
 
     return load
@@ -38,22 +38,29 @@ def labels_of(trainer: Trainer, slots: Sequence[int]) -> list[int]:
 
 
 def inferred(
-    trainer: Trainer, schedule: Schedule, weights: Weights, items: Sequence[int], load: Load, ledger: Ledger
+    trainer: Trainer,
+    schedule: Schedule,
+    weights: Weights,
+    items: Sequence[int],
+    load: Load,
+    budget: MacBudget,
 ) -> Tensor:
     """(items, the schedule's outputs), worked out for as many at a time as a step has."""
     at_once = trainer.recipe.batch + trainer.recipe.replay
     outputs = torch.empty(len(items), prod(schedule.operations[-1].layer.shape))
     for start in range(0, len(items), at_once):
         some = items[start : start + at_once]
-        ledger.spend(len(some) * schedule.macs.total())
+        budget.spend(len(some) * schedule.macs.total())
         given = step.features(schedule, weights, load(some), 0)
         outputs[start : start + at_once] = torch.from_numpy(given.reshape(len(some), -1))
     return outputs
 
 
-def features(trainer: Trainer, weights: Weights, items: Sequence[int], load: Load, ledger: Ledger) -> Tensor:
+def features(
+    trainer: Trainer, weights: Weights, items: Sequence[int], load: Load, budget: MacBudget
+) -> Tensor:
     """What the head reads, (items, features)."""
-    return inferred(trainer, trainer.costs.features, weights, items, load, ledger)
+    return inferred(trainer, trainer.costs.features, weights, items, load, budget)
 
 
 def directions(vectors: Tensor) -> Tensor:
@@ -73,9 +80,11 @@ def new_vectors(trainer: Trainer, count: int) -> Tensor:
     return torch.empty(count, sum(prod(shape) for layer in layers for shape in layer.updated.values()))
 
 
-def write_gradient(trainer: Trainer, into: Tensor, pixels: Pixels, labels: list[int], ledger: Ledger) -> None:
+def write_gradient(
+    trainer: Trainer, into: Tensor, pixels: Pixels, labels: list[int], budget: MacBudget
+) -> None:
     """Of the plain cross-entropy, with BatchNorm as it is when predicting."""
     parts, schedule = trained_parts(trainer, into), trainer.costs.fixed_training
-    ledger.spend(len(pixels) * schedule.macs.total())
+    budget.spend(len(pixels) * schedule.macs.total())
     loss = partial(softmax_gradient, targets=trainer.targets(labels))
     step.train(schedule, trainer.weights, pixels, loss, Calling(lambda name, _, own: parts[name].copy_(own)))

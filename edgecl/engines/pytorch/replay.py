@@ -25,4 +25,4 @@ def by_example(memory: Memory, count: int, generator: Generator) -> list[int]:
     return slots
 
 
-DRAWS = {"class": by_class, "example": by_example}
+SAMPLERS = {"class": by_class, "example": by_example}

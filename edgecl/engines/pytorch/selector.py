@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from edgecl.budget.limits import Ledger
+from edgecl.budget.limits import MacBudget
 from edgecl.buffer.codecs import Example
 from edgecl.buffer.exemplars import Exemplars
 from edgecl.buffer.store import record
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from edgecl.engines.pytorch.trainer import Trainer
 
 
-class Chooser:
+class Selector:
     """It leaves the choice to the buffer's own selection."""
 
     def offer(
@@ -24,29 +24,35 @@ class Chooser:
         payloads: Sequence[bytes | None],
         images: Example,
         labels: list[int],
-        ledger: Ledger,
+        budget: MacBudget,
         cap: int = 0,
     ) -> None:
         """A batch that has been through the codec. A class that has `cap` examples gets no more."""
         for payload, image, label in zip(payloads, images, labels, strict=False):
             if payload is not None and not 0 < cap <= trainer.memory.class_size(label):
-                exemplars_of(trainer).offer(payload, image, label, ledger)
+                exemplars_of(trainer).offer(payload, image, label, budget)
 
     def store_task(self, task: "OfflineTask") -> None:
         trainer, offered = task.trainer, Counter[int]()
-        upkeep = Ledger()  # apart, so that a dear selection cannot take what training needs
+        update_budget = MacBudget()  # apart, so that a dear selection cannot take what training needs
         with progress_bar(len(task.labels), task.session.progress, task.title("storing")) as bar:
             for row in trainer.order_generator.permutation(len(task.labels)):
-                upkeep.earn(trainer.costs.upkeep_macs)
+                update_budget.earn(trainer.costs.buffer_update_macs)
                 offered[label := task.labels[row]] += 1
                 if not 0 < trainer.recipe.keep_per_class < offered[label]:
-                    images = trainer.as_stored(task.images.take([row]), upkeep)
-                    self.offer(trainer, exemplars_of(trainer).recode(images, upkeep), images, [label], upkeep)
+                    images = trainer.as_stored(task.images.take([row]), update_budget)
+                    self.offer(
+                        trainer,
+                        exemplars_of(trainer).recode(images, update_budget),
+                        images,
+                        [label],
+                        update_budget,
+                    )
                 bar.update()
-        task.ledger.spend(upkeep.spent)
+        task.budget.spend(update_budget.spent)
 
 
-class BatchChooser(Chooser):
+class BatchSelector(Selector):
     """One that weighs a batch's images against one another."""
 
     def offer(
@@ -55,7 +61,7 @@ class BatchChooser(Chooser):
         payloads: Sequence[bytes | None],
         images: Example,
         labels: list[int],
-        ledger: Ledger,
+        budget: MacBudget,
         cap: int = 0,
     ) -> None:
         exemplars, rows, records = exemplars_of(trainer), list[int](), []
@@ -67,10 +73,10 @@ class BatchChooser(Chooser):
                 records.append(packed)
         exemplars.offered += len(rows)
         if rows:
-            self.choose(trainer, records, images[rows], [labels[row] for row in rows], ledger)
+            self.choose(trainer, records, images[rows], [labels[row] for row in rows], budget)
 
     def choose(
-        self, trainer: "Trainer", records: list[bytes], images: Example, labels: list[int], ledger: Ledger
+        self, trainer: "Trainer", records: list[bytes], images: Example, labels: list[int], budget: MacBudget
     ) -> None:
         raise NotImplementedError
 

@@ -12,19 +12,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from edgecl.budget.limits import Ledger
+from edgecl.budget.limits import MacBudget
 from edgecl.budget.tasks import TaskPlan, TaskSize, plan_task
 from edgecl.buffer.codecs import Example, Pixels
 from edgecl.data.images import Images
 from edgecl.engines.pytorch.condense.algorithm import chosen_device, condense
-from edgecl.engines.pytorch.losses import Shift
+from edgecl.engines.pytorch.losses import Imbalance
 from edgecl.engines.pytorch.step import NORM_MOMENTUM
 from edgecl.engines.pytorch.trainer import Trainer
 from edgecl.errors import InputError
 from edgecl.support.files import check_writable
 from edgecl.support.generator import Generator
 from edgecl.support.progress import progress_bar
-from edgecl.support.resume import remembered
+from edgecl.support.resume import cached
 
 RATE_DROP = 0.1
 CATCHING_UP = 5  # a task lasts at least this many of BatchNorm's time constants
@@ -58,7 +58,7 @@ class OfflineTask:
     earlier_images: int
     plan: TaskPlan
     base: bool
-    ledger: Ledger  # with credit for all of `plan`
+    budget: MacBudget  # with credit for all of `plan`
     session: Session
 
     @torch.inference_mode(False)
@@ -73,22 +73,22 @@ class OfflineTask:
             self.trainer.start_afresh()
             self.train()
             return
-        thaws = recipe.frozen and not recipe.pretrained and self.base
-        if thaws:
-            self._train_thawed()
+        unfreezes = recipe.frozen and not recipe.pretrained and self.base
+        if unfreezes:
+            self._train_unfrozen()
         if self.trainer.discriminant:
             self._pass_once()
-        if thaws or self.trainer.discriminant:
+        if unfreezes or self.trainer.discriminant:
             self.store()
         else:
             self.trainer.learn_task(self)
 
-    def _train_thawed(self) -> None:
+    def _train_unfrozen(self) -> None:
         """The whole network learns the base classes, in a trainer of its own."""
-        trainer, whole = self.trainer, Trainer(self.trainer.costs.thawed(), self.trainer.seed)
+        trainer, whole = self.trainer, Trainer(self.trainer.costs.unfrozen(), self.trainer.seed)
         whole.classes, whole.task_starts = trainer.classes, trainer.task_starts
         plan = plan_task(whole.costs, TaskSize(len(self.labels), trainer.classes, 0, 0, 0, base=True))
-        self.ledger.earn(plan.macs)
+        self.budget.earn(plan.macs)
         replace(self, trainer=whole, plan=plan).train()
         trainer.adopt(whole.predicting_weights)
         trainer.images_trained = 0 if trainer.discriminant else whole.images_trained
@@ -100,7 +100,7 @@ class OfflineTask:
             for start in rows[:: self.plan.new]:
                 batch = slice(start, start + self.plan.new)
                 trainer.train(
-                    self.images.take(rows[batch]), self.labels[batch], 0, 0, Shift(), self.ledger, 0
+                    self.images.take(rows[batch]), self.labels[batch], 0, 0, Imbalance(), self.budget, 0
                 )
                 bar.update(len(rows[batch]))
         trainer.images_trained += len(rows)
@@ -120,7 +120,7 @@ class OfflineTask:
             trainer.order_generator.permutation(len(self.labels)) for _ in count()
         )
         rows = filterfalse(set(held_out).__contains__, every_row)
-        shift, batches = self._shift(), ceil(share * plan.batches)
+        imbalance, batches = self._imbalance(), ceil(share * plan.batches)
         rate = recipe.base_rate if self.base else recipe.learning_rate
         # BatchNorm's statistics must catch up with the weights within a short task too.
         norm_momentum = min(1, max(NORM_MOMENTUM, CATCHING_UP / max(batches, 1)))
@@ -135,7 +135,7 @@ class OfflineTask:
                 factor = RATE_DROP if done >= recipe.drop_at * batches else 1
                 # The made-up starting statistics go at once, or the average would keep them for long.
                 momentum = max(norm_momentum, afresh / (done + 1))
-                trainer.train(images, labels, plan.replayed, rate * factor, shift, self.ledger, momentum)
+                trainer.train(images, labels, plan.replayed, rate * factor, imbalance, self.budget, momentum)
                 del images
                 bar.update()
         trainer.images_trained = self.earlier_images + min(
@@ -144,14 +144,14 @@ class OfflineTask:
 
     def _gathered(self, rows: list[int]) -> Example:
         """As the buffer would give them back."""
-        images = self.trainer.as_stored(self.images.take(rows), self.ledger)
+        images = self.trainer.as_stored(self.images.take(rows), self.budget)
         exemplars = self.trainer.memory.exemplars
         if exemplars is not None and not self.plan.condenses:
             for image in images:  # singly, so that no payloads pile up
-                exemplars.recode(image[None], self.ledger)
+                exemplars.recode(image[None], self.budget)
         return images
 
-    def _shift(self) -> Shift:
+    def _imbalance(self) -> Imbalance:
         """With the classes' shares of a batch as the prior (equation 7.7), or their mixed counts."""
         recipe, memory, counts = self.trainer.recipe, self.trainer.memory, Counter(self.labels)
         replayed = self.plan.replayed / (self.plan.new + self.plan.replayed)
@@ -164,7 +164,7 @@ class OfflineTask:
             share = 1 / len(stored) if recipe.replay_by == "class" else size / len(memory)
             prior[label] += replayed * (size if recipe.count_prior else share)
         precision = torch.from_numpy(prior[old]) if recipe.count_prior else self.trainer.precision(replayed)
-        return Shift(old, len(old) / (len(old) + len(counts)), precision, torch.from_numpy(prior))
+        return Imbalance(old, len(old) / (len(old) + len(counts)), precision, torch.from_numpy(prior))
 
     def store(self) -> None:
         trainer, exemplars = self.trainer, self.trainer.memory.exemplars
@@ -173,7 +173,7 @@ class OfflineTask:
             for place, label in enumerate(labels, start=1):
                 self._condense(label, self.title(f"condensing {place}/{len(labels)}"))
         elif exemplars is not None:
-            trainer.chooser.store_task(self)
+            trainer.selector.store_task(self)
 
     def _condense(self, label: int, title: str) -> None:
         costs, composites = self.trainer.costs.condensation, self.trainer.memory.composites
@@ -191,7 +191,7 @@ class OfflineTask:
                     costs, real, label, composites, generator, session.device, bar.update
                 ).packed()
 
-        self.ledger.spend(costs.macs(first=not composites))
+        self.budget.spend(costs.macs(first=not composites))
         if session.resume is None:
             composites.add(label, make())
             return
@@ -199,7 +199,7 @@ class OfflineTask:
         rows = (row for row, other in enumerate(self.labels) if other == label)
         own = (row.to_bytes(8) + self.images[row].tobytes() for row in rows)
         inputs: Iterator[Any] = chain((settings, composites.store.packed().data), own)
-        composites.add(label, remembered(session.resume, inputs, costs.composition.payload_bytes, make))
+        composites.add(label, cached(session.resume, inputs, costs.composition.payload_bytes, make))
 
     def _drawn(self, label: int, generator: Generator) -> Iterator[Pixels]:
         """One class's images without end, each once before any comes again."""

@@ -50,7 +50,7 @@ class Dirichlet:
 
     def gradient(self, logits: Tensor, targets: Targets) -> Tensor:
         """(N, outputs) -> (N, outputs). It overwrites `logits`."""
-        shares = targets.shift.prior
+        shares = targets.imbalance.prior
         shares = self.recent.follow(targets.labels, logits.shape[1]) if shares is None else shares
         log_prior = shares.clamp(min=Prior.FLOOR).log_()
         asked = None if targets.teacher is None else self._asked(logits, targets.teacher, log_prior, targets)
@@ -68,7 +68,7 @@ class Dirichlet:
 
         asked = softened(ours).sub_(softened(theirs))
         asked.mul_((ours / -TEMPERATURE).sigmoid_()).mul_(TEMPERATURE)
-        ours, precision = ours.sigmoid_(), targets.shift.precision
+        ours, precision = ours.sigmoid_(), targets.imbalance.precision
         squared = theirs.sigmoid_().neg_().add_(ours).mul_(precision * precision * 2 / ours.shape[1])
         return asked.add_(squared.mul_(ours).mul_(ours.neg_().add_(1)))
 
@@ -81,11 +81,11 @@ class Dirichlet:
 
 def _of_old(values: Tensor, targets: Targets) -> Tensor:
     """A copy of the old classes' columns."""
-    return values.index_select(-1, torch.tensor(targets.shift.old))
+    return values.index_select(-1, torch.tensor(targets.imbalance.old))
 
 
 def _weighed(own: Tensor, asked: Tensor, targets: Targets, strength: float) -> Tensor:
-    share, old = targets.shift.old_share, torch.tensor(targets.shift.old)
+    share, old = targets.imbalance.old_share, torch.tensor(targets.imbalance.old)
     return own.mul_(1 - share).index_add_(1, old, asked, alpha=strength * share / len(own))
 
 

@@ -11,17 +11,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from edgecl.budget.cost import Costs
-from edgecl.budget.limits import Ledger
+from edgecl.budget.limits import MacBudget
 from edgecl.budget.operations import Schedule
-from edgecl.buffer.capacity import Sizing
+from edgecl.buffer.capacity import BufferCapacity
 from edgecl.buffer.codecs import Example, Pixels
 from edgecl.buffer.memory import Memory
 from edgecl.engines.pytorch import step
 from edgecl.engines.pytorch.augment import augment, jitter
 from edgecl.engines.pytorch.discriminant import Discriminant
-from edgecl.engines.pytorch.losses import CrossEntropy, Shift, Targets
-from edgecl.engines.pytorch.replay import DRAWS
-from edgecl.engines.pytorch.selector import Chooser
+from edgecl.engines.pytorch.losses import CrossEntropy, Imbalance, Targets
+from edgecl.engines.pytorch.replay import SAMPLERS
+from edgecl.engines.pytorch.selector import Selector
 from edgecl.engines.pytorch.teacher_loss import LOSSES
 from edgecl.engines.pytorch.updates import Average, Momentum, Sgd
 from edgecl.engines.pytorch.weights import (
@@ -64,14 +64,14 @@ class Trainer:
         self.discriminant = Discriminant(costs.discriminant) if costs.discriminant else None
         self.momentum = Momentum(costs.layers, self.recipe.momentum) if self.recipe.momentum else None
         self.teacher: Weights | None = None  # lasts for one offline task
-        self.memory = Memory(costs.sizing, costs.composition, seed)
+        self.memory = Memory(costs.capacity, costs.composition, seed)
         self.loss = LOSSES.get(self.recipe.method, self.LOSS)(self.recipe, self.outputs)
         self.replay_generator, self.augment_generator = Generator(seed, "replay"), Generator(seed, "augment")
         self.order_generator = Generator(seed, "order")
-        self.kept: Weights = {}
-        chooser = CHOOSERS.get(self.recipe.select)
-        self.chooser: Chooser = chooser.trainer()() if chooser and costs.sizing else Chooser()
-        self.ledger = Ledger()
+        self.method_state: Weights = {}
+        selector = CHOOSERS.get(self.recipe.select)
+        self.selector: Selector = selector.trainer()() if selector and costs.capacity else Selector()
+        self.budget = MacBudget()
         self.classes = 0  # seen so far
         self.task_starts: list[int] = []  # the classes seen before each task
         self.images_trained = 0
@@ -110,45 +110,57 @@ class Trainer:
     @torch.inference_mode(False)
     def learn(self, images: Pixels, labels: list[int]) -> None:
         """One batch of a stream, (N, H, W, C), which it overwrites. Their MAC credit is already earned."""
-        exemplars, ledger, new = self.memory.exemplars, self.ledger, len(images)
-        images = self.as_stored(images, ledger)
-        payloads = [] if exemplars is None else exemplars.recode(images, ledger)
+        exemplars, budget, new = self.memory.exemplars, self.budget, len(images)
+        images = self.as_stored(images, budget)
+        payloads = [] if exemplars is None else exemplars.recode(images, budget)
 
         # A flushed batch is short, and its effect shrinks with it: two images must not undo what
         # thousands taught.
         fullness, replayed = new / self.recipe.batch, self._replay_count(new)
         if self._affords(new, replayed) and self._has_statistics(new + replayed):
-            shift = self._stream_shift(labels, replayed) if self.recipe.distils else Shift()
+            imbalance = self._stream_imbalance(labels, replayed) if self.recipe.distils else Imbalance()
             # The first batches replace BatchNorm's made-up starting statistics, or a few photos would not do.
             norm_momentum = max(step.NORM_MOMENTUM * fullness, new / (self.images_trained + new))
             self.train(
-                images, labels, replayed, self.recipe.learning_rate * fullness, shift, ledger, norm_momentum
+                images,
+                labels,
+                replayed,
+                self.recipe.learning_rate * fullness,
+                imbalance,
+                budget,
+                norm_momentum,
             )
             self.images_trained += new
 
-        self.chooser.offer(self, payloads, images, labels, ledger, self.recipe.keep_per_class)
+        self.selector.offer(self, payloads, images, labels, budget, self.recipe.keep_per_class)
 
     def learn_task(self, task: "OfflineTask") -> None:
         task.train()
         task.store()
 
     @torch.inference_mode(False)
-    def rehearse(self, ledger: Ledger) -> None:
+    def rehearse(self, budget: MacBudget) -> None:
         """One batch of stored examples alone."""
         recipe = self.recipe
         none = np.empty((0, *self.memory.example_layout), np.float32 if recipe.stores_latents else np.uint8)
         self.train(
-            none, [], recipe.batch + recipe.replay, recipe.learning_rate, Shift(), ledger, step.NORM_MOMENTUM
+            none,
+            [],
+            recipe.batch + recipe.replay,
+            recipe.learning_rate,
+            Imbalance(),
+            budget,
+            step.NORM_MOMENTUM,
         )
 
-    def as_stored(self, images: Pixels, ledger: Ledger) -> Example:
+    def as_stored(self, images: Pixels, budget: MacBudget) -> Example:
         """What the buffer's codec takes."""
-        return self._features(images, ledger) if self.recipe.stores_latents else images
+        return self._features(images, budget) if self.recipe.stores_latents else images
 
-    def _features(self, pixels: Pixels, ledger: Ledger) -> Example:
+    def _features(self, pixels: Pixels, budget: MacBudget) -> Example:
         if not self.costs.prefix:
             return pixels
-        ledger.spend(len(pixels) * self.costs.prefix_macs)
+        budget.spend(len(pixels) * self.costs.prefix_macs)
         return step.features(self.costs.prefix, self.weights, pixels, self.costs.plan.images_at_once)
 
     def train(
@@ -157,33 +169,33 @@ class Trainer:
         labels: list[int],
         replayed: int,
         rate: float,
-        shift: Shift,
-        ledger: Ledger,
+        imbalance: Imbalance,
+        budget: MacBudget,
         norm_momentum: float,
     ) -> None:
         """The recipe's steps on one batch of new `images` (N, H, W, C), each with a fresh replay."""
         recipe, new = self.recipe, len(images)
         if self.discriminant:
-            self.discriminant.learn(self._features(images, ledger), labels, self.weights, ledger)
+            self.discriminant.learn(self._features(images, budget), labels, self.weights, budget)
             return
         pixels = np.empty((new + replayed, *images.shape[1:]), images.dtype)
         for _ in range(recipe.steps):
             pixels[:new], labels = images, labels[:new]
-            for row, slot in enumerate(self.draw(images, labels, replayed, ledger), start=new):
-                pixels[row], label = self.memory.example(slot, ledger)
+            for row, slot in enumerate(self.sample_replay(images, labels, replayed, budget), start=new):
+                pixels[row], label = self.memory.example(slot, budget)
                 labels.append(label)
-            inputs = self._features(self._varied(pixels), ledger) if recipe.learns_pixels else pixels
-            teacher = self._taught(pixels, shift, ledger)
-            targets = replace(self.targets(labels), new=new, shift=shift, teacher=teacher)
-            self.descend(inputs, targets, self.update(rate), norm_momentum, ledger)
+            inputs = self._features(self._varied(pixels), budget) if recipe.learns_pixels else pixels
+            teacher = self._taught(pixels, imbalance, budget)
+            targets = replace(self.targets(labels), new=new, imbalance=imbalance, teacher=teacher)
+            self.train_step(inputs, targets, self.optimizer(rate), norm_momentum, budget)
             del teacher
             del targets, inputs
         if self.average:
             self.average.follow(self.weights, new or replayed)
 
-    def draw(self, images: Example, labels: list[int], count: int, ledger: Ledger) -> list[int]:
+    def sample_replay(self, images: Example, labels: list[int], count: int, budget: MacBudget) -> list[int]:
         """The slots to replay beside these new images."""
-        return DRAWS[self.recipe.replay_by](self.memory, count, self.replay_generator)
+        return SAMPLERS[self.recipe.replay_by](self.memory, count, self.replay_generator)
 
     def targets(self, labels: list[int]) -> Targets:
         return Targets(labels, len(labels), self.classes, self.task_starts * (self.recipe.scenario == "task"))
@@ -191,16 +203,16 @@ class Trainer:
     def loss_gradient(self, logits: Tensor, targets: Targets) -> Tensor:
         return self.loss.gradient(logits, targets)
 
-    def update(self, rate: float) -> step.Update:
+    def optimizer(self, rate: float) -> step.Update:
         return Sgd(rate, self.recipe.weight_decay, self.momentum, self.whitening)
 
-    def descend(
-        self, inputs: Example, targets: Targets, update: step.Update, momentum: float, ledger: Ledger
+    def train_step(
+        self, inputs: Example, targets: Targets, update: step.Update, momentum: float, budget: MacBudget
     ) -> None:
         """One step. `momentum` is that of BatchNorm's statistics."""
         schedule = self.schedule
         whitening = self.costs.whitening_macs if schedule is self.costs.training else 0
-        ledger.spend(len(inputs) * schedule.macs.total() + whitening)
+        budget.spend(len(inputs) * schedule.macs.total() + whitening)
         loss = partial(self.loss_gradient, targets=targets)
         step.train(schedule, self.training_weights, inputs, loss, update, momentum)
 
@@ -210,16 +222,16 @@ class Trainer:
             jitter(pixels, self.recipe.jitter, self.augment_generator)
         return pixels
 
-    def _stream_shift(self, labels: list[int], replayed: int) -> Shift:
+    def _stream_imbalance(self, labels: list[int], replayed: int) -> Imbalance:
         """With no task to go by, a class is old if none of the new images has it."""
         old = [label for label in range(self.classes) if label not in labels]
-        return Shift(old, len(old) / self.classes, self.precision(replayed / (len(labels) + replayed)))
+        return Imbalance(old, len(old) / self.classes, self.precision(replayed / (len(labels) + replayed)))
 
-    def _taught(self, pixels: Pixels, shift: Shift, ledger: Ledger) -> torch.Tensor | None:
+    def _taught(self, pixels: Pixels, imbalance: Imbalance, budget: MacBudget) -> torch.Tensor | None:
         """The teacher's logits (N, outputs). Like the student, it normalises by the batch."""
-        if not self.recipe.distils or not shift.old:
+        if not self.recipe.distils or not imbalance.old:
             return None
-        ledger.spend(len(pixels) * self.costs.teacher_macs)
+        budget.spend(len(pixels) * self.costs.teacher_macs)
         teacher = self.teacher or self.predicting_weights
         return torch.from_numpy(step.infer(self.costs.prediction, teacher, pixels, batch_statistics=True))
 
@@ -236,7 +248,7 @@ class Trainer:
     def _affords(self, new: int, replayed: int) -> bool:
         """With enough left to find the new images a place in the buffer."""
         macs = self.costs.batch_macs(new, replayed, schedule=self.schedule)
-        return self.ledger.credit >= macs + new * self.costs.selection_macs
+        return self.budget.balance >= macs + new * self.costs.selection_macs
 
     def _has_statistics(self, images: int) -> bool:
         """BatchNorm has no variance for one image that has shrunk to one pixel."""
@@ -283,9 +295,9 @@ class Trainer:
             for name in own.keys() & weights.keys():
                 own[name].copy_(weights[name])
 
-    def resize_memory(self, sizing: Sizing, condensed_classes: int) -> None:
-        self.costs = replace(self.costs, sizing=sizing)
-        self.memory.resize(sizing, condensed_classes)
+    def resize_memory(self, capacity: BufferCapacity, condensed_classes: int) -> None:
+        self.costs = replace(self.costs, capacity=capacity)
+        self.memory.resize(capacity, condensed_classes)
 
     @torch.inference_mode(False)
     def add_output(self) -> None:
@@ -309,7 +321,7 @@ class Trainer:
             "replay": self.replay_generator,
             "augment": self.augment_generator,
             "order": self.order_generator,
-            "ledger": self.ledger,
+            "ledger": self.budget,
         }
         return {name: part for name, part in parts.items() if part is not None}
 
@@ -317,7 +329,7 @@ class Trainer:
         own = {"images_trained": self.images_trained, "task_starts": list(self.task_starts)}
         parts = {name: part.state_dict() for name, part in self._parts().items()}
         if self.recipe.comparison:
-            parts["method"] = as_arrays(self.kept)
+            parts["method"] = as_arrays(self.method_state)
         return parts | {"weights": as_arrays(self.weights), "trainer": own}
 
     @torch.inference_mode(False)
@@ -326,7 +338,7 @@ class Trainer:
         self.images_trained = int(state["trainer"]["images_trained"])
         self.task_starts = list(map(int, state["trainer"]["task_starts"]))
         self.classes = len(state["learner"]["classes"])
-        self.kept = {name: torch.tensor(array) for name, array in state.get("method", {}).items()}
+        self.method_state = {name: torch.tensor(array) for name, array in state.get("method", {}).items()}
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
 

@@ -30,7 +30,7 @@ class Cpg(PackNet):
         count = min(int(HELD_SHARE * len(task.labels)), CPG_MOST_HELD)
         held = list(islice(self.order_generator.permutation(len(task.labels)), count))
         self.scores = {name: (self.owners(name) > 0) * START for name in self.shared}
-        width = self.kept.setdefault("width", torch.tensor([FIRST_WIDTH]))
+        width = self.method_state.setdefault("width", torch.tensor([FIRST_WIDTH]))
         while True:
             self._free_within(float(width))
             task.train(LEARNING_SHARE, held)
@@ -49,7 +49,7 @@ class Cpg(PackNet):
                 break
             del before
         for name in self.shared if self.task else ():
-            self.kept[of_task(self.task, f"{name}.mask")] = packed(self.scores[name] > THRESHOLD)
+            self.method_state[of_task(self.task, f"{name}.mask")] = packed(self.scores[name] > THRESHOLD)
         self.take()
         del self.scores
 
@@ -63,7 +63,7 @@ class Cpg(PackNet):
 
     def _accuracy(self, task: OfflineTask, rows: list[int]) -> float:
         logits = passes.inferred(
-            self, self.costs.prediction, self.training_weights, rows, task.images.take, task.ledger
+            self, self.costs.prediction, self.training_weights, rows, task.images.take, task.budget
         )
         answers = (logits[:, self.outputs_of(self.task)].argmax(dim=1) + self.task_starts[-1]).tolist()
         return (
@@ -79,13 +79,13 @@ class Cpg(PackNet):
             for name, free in self.free.items()
         }
 
-    def move(self, name: str, gradient: Tensor, sgd: Sgd) -> None:
+    def update_tensor(self, name: str, gradient: Tensor, sgd: Sgd) -> None:
         if name in self.scores and self.task:
             of_scores = (gradient * self.weights[name]).masked_fill_(self.scores[name] == 0, 0)
             nudge(self.scores[name], of_scores, PACE * sgd.learning_rate / self.recipe.learning_rate)
             del of_scores
-        super().move(name, gradient, sgd)
+        super().update_tensor(name, gradient, sgd)
 
     def seen_by(self, task: int, name: str) -> Tensor:
-        own, bits = self.owners(name) == task + 1, self.kept.get(of_task(task, f"{name}.mask"))
+        own, bits = self.owners(name) == task + 1, self.method_state.get(of_task(task, f"{name}.mask"))
         return own if bits is None else own | unpacked(bits, own.shape)

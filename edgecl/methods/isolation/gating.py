@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from edgecl.budget.extras.isolation import ROUTER_STEPS
-from edgecl.budget.limits import Ledger
+from edgecl.budget.limits import MacBudget
 from edgecl.budget.schedule import prediction_schedule
 from edgecl.buffer.codecs import Example
 from edgecl.engines.pytorch import passes, step
@@ -35,7 +35,7 @@ class Gating(Gated):
         }
         for layer in matrices(self.costs.layers):
             self.initialise_free(layer, self.free[f"{layer.name}.weight"])
-            self.kept[of_task(self.task, f"{layer.name}.gate.bias")].fill_(OPEN_AT_FIRST)
+            self.method_state[of_task(self.task, f"{layer.name}.gate.bias")].fill_(OPEN_AT_FIRST)
         self.firing = {name: torch.ones(len(own)) for name, own in used.items()}
         task.train(LEARNING_SHARE)
         for name, firing in self.firing.items():
@@ -48,10 +48,10 @@ class Gating(Gated):
         self.finish()
         if self.recipe.rehearses:
             task.store()
-            self._learn_to_route(task.ledger)
+            self._learn_to_route(task.budget)
 
-    def descend(
-        self, inputs: Example, targets: Targets, update: step.Update, momentum: float, ledger: Ledger
+    def train_step(
+        self, inputs: Example, targets: Targets, update: step.Update, momentum: float, budget: MacBudget
     ) -> None:
         weights, random = self.training_weights, self.new_random()
         for name, gates in self.gates.items():
@@ -64,41 +64,41 @@ class Gating(Gated):
                 self.recipe.strength / noise.numel() / len(self.gates)
             )
             weights[f"{switch}.firing"] = self.firing.get(name, noise.new_zeros(len(gates)))
-        ledger.spend(len(inputs) * self.schedule.macs.total())
+        budget.spend(len(inputs) * self.schedule.macs.total())
         step.train(
             self.schedule, weights, inputs, partial(self.loss_gradient, targets=targets), update, momentum
         )
 
-    def votes_of(self, task: int) -> Weights:
-        if "router.bias" not in self.kept or not self.task:
+    def task_logit_head(self, task: int) -> Weights:
+        if "router.bias" not in self.method_state or not self.task:
             return {}
-        bias = self.kept["router.bias"]
-        matrix = self.kept["router.weight"].chunk(len(bias), dim=1)[task] / self.costs.layers[-1].gain
+        bias = self.method_state["router.bias"]
+        matrix = self.method_state["router.weight"].chunk(len(bias), dim=1)[task] / self.costs.layers[-1].gain
         return {"head.weight": matrix, "head.bias": bias / len(bias)}
 
-    def _learn_to_route(self, ledger: Ledger) -> None:
+    def _learn_to_route(self, budget: MacBudget) -> None:
         """Logistic regression from all tasks' features of some stored examples to their tasks."""
-        tasks, load, width = self.task + 1, passes.stored(self, ledger), self.weights["head.weight"].shape[1]
+        tasks, load, width = self.task + 1, passes.stored(self, budget), self.weights["head.weight"].shape[1]
         slots = by_class(self.memory, self.recipe.candidates * bool(len(self.memory)), self.replay_generator)
         features, matrix = torch.empty(len(slots), tasks * width), torch.zeros(tasks, tasks * width)
-        self.kept |= {"router.weight": matrix, "router.bias": (bias := torch.zeros(tasks))}
+        self.method_state |= {"router.weight": matrix, "router.bias": (bias := torch.zeros(tasks))}
         if tasks == 1 or not slots:
             return
         for task, columns in enumerate(features.chunk(tasks, dim=1)):
             schedule = prediction_schedule(self.costs.network(task)[:-1])
-            columns.copy_(passes.inferred(self, schedule, self.weights_of(task), slots, load, ledger))
+            columns.copy_(passes.inferred(self, schedule, self.weights_of(task), slots, load, budget))
         mean = features.mean(dim=0)
         scale = float(torch.linalg.vector_norm(features.sub_(mean))) / len(slots) ** 0.5 + 1e-9
         owners = [bisect_right(self.task_starts, label) - 1 for label in passes.labels_of(self, slots)]
-        _regress(features.div_(scale), Targets(owners, len(slots), tasks), matrix, bias, ledger)
-        ledger.spend(matrix.numel())
+        _regress(features.div_(scale), Targets(owners, len(slots), tasks), matrix, bias, budget)
+        budget.spend(matrix.numel())
         bias.addmv_(matrix.div_(scale), mean, alpha=-1)
 
 
-def _regress(features: Tensor, targets: Targets, matrix: Tensor, bias: Tensor, ledger: Ledger) -> None:
+def _regress(features: Tensor, targets: Targets, matrix: Tensor, bias: Tensor, budget: MacBudget) -> None:
     velocity = torch.zeros_like(matrix)
     for _ in range(ROUTER_STEPS):
-        ledger.spend(2 * len(features) * matrix.numel())
+        budget.spend(2 * len(features) * matrix.numel())
         gradient = softmax_gradient(torch.addmm(bias, features, matrix.T), targets)
         matrix.sub_(velocity.addmm_(gradient.T, features, beta=ROUTER_MOMENTUM), alpha=ROUTER_RATE)
         bias.sub_(gradient.sum(dim=0))

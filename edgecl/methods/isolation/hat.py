@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from edgecl.budget.limits import Ledger
+from edgecl.budget.limits import MacBudget
 from edgecl.buffer.codecs import Example
 from edgecl.engines.pytorch import step
 from edgecl.engines.pytorch.losses import Targets
@@ -23,11 +23,11 @@ class Hat(Sync, Gated):
     of_gates: Units  # this step's gradient
     unused: Units
     steepness: float
-    ledger_of_task: Ledger
+    task_budget: MacBudget
 
     def learn_task(self, task: OfflineTask) -> None:
         self.unused = {name: ~used for name, used in self.used_units().items()}
-        self.ledger_of_task = task.ledger
+        self.task_budget = task.budget
         random = self.new_random()
         self.embeddings = {
             name: torch.empty(len(own)).normal_(generator=random) for name, own in self.unused.items()
@@ -46,20 +46,20 @@ class Hat(Sync, Gated):
         share = self.recipe.strength / max(sum(int(own.sum()) for own in self.unused.values()), 1)
         self.of_gates = {name: own * share for name, own in self.unused.items()}
 
-    def move(self, name: str, gradient: Tensor, sgd: Sgd) -> None:
+    def update_tensor(self, name: str, gradient: Tensor, sgd: Sgd) -> None:
         if self.embeddings and (matrix := self.gated_names.get(name)):
             weight = self.weights[name]
             if weight.ndim > 1:
-                self.ledger_of_task.spend(weight.numel())
+                self.task_budget.spend(weight.numel())
                 self.of_gates[matrix] += torch.bmm(gradient[:, None], weight[:, :, None]).flatten()
             else:
                 self.of_gates[matrix].addcmul_(gradient, weight)
-        super().move(name, gradient, sgd)
+        super().update_tensor(name, gradient, sgd)
 
-    def descend(
-        self, inputs: Example, targets: Targets, update: step.Update, momentum: float, ledger: Ledger
+    def train_step(
+        self, inputs: Example, targets: Targets, update: step.Update, momentum: float, budget: MacBudget
     ) -> None:
-        super().descend(inputs, targets, update, momentum, ledger)
+        super().train_step(inputs, targets, update, momentum, budget)
         for name, own in self.embeddings.items():
             # The paper's compensation leaves the slope of a gentle sigmoid, at the scale of the steepest.
             slope = own.sigmoid() * own.neg().sigmoid_() * STEEPEST

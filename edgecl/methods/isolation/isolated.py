@@ -55,48 +55,52 @@ class Isolated(Trainer):
     @torch.inference_mode(False)
     def begin_task(self) -> None:
         for name in self.own_names() if self.task_starts else ():
-            self.kept[of_task(self.task, name)] = self.weights[name].clone()
+            self.method_state[of_task(self.task, name)] = self.weights[name].clone()
         super().begin_task()
         layers = self.costs.network(self.task)
         added = tuple(layer for layer in layers if layer.updated.keys() - self.weights.keys())
-        self.kept |= initial_weights(added, self.new_seed())
+        self.method_state |= initial_weights(added, self.new_seed())
 
     def weights_of(self, task: int) -> Weights:
         """Of a finished task. A method lays its masks over these."""
-        own = {name: self.kept[of_task(task, name)] for name in self.own_names()} if task < self.task else {}
-        return self.kept | self.weights | own
+        own = (
+            {name: self.method_state[of_task(task, name)] for name in self.own_names()}
+            if task < self.task
+            else {}
+        )
+        return self.method_state | self.weights | own
 
     @property
     def training_weights(self) -> Weights:
-        return self.kept | self.weights
+        return self.method_state | self.weights
 
-    def move(self, name: str, gradient: Tensor, sgd: Sgd) -> None:
+    def update_tensor(self, name: str, gradient: Tensor, sgd: Sgd) -> None:
         """`gradient` is for the tensor in `training_weights`."""
-        sgd.apply(name, self.weights[name] if name in self.weights else self.kept[name], gradient)
+        sgd.apply(name, self.weights[name] if name in self.weights else self.method_state[name], gradient)
 
-    def update(self, rate: float) -> step.Update:
+    def optimizer(self, rate: float) -> step.Update:
         sgd = Sgd(rate, self.recipe.weight_decay, self.momentum)
         own_outputs = torch.arange(self.outputs) >= self.task_starts[-1]
 
-        def move(name: str, weight: Tensor, gradient: Tensor) -> None:
+        def update(name: str, weight: Tensor, gradient: Tensor) -> None:
             if name in HEAD:
                 sgd.apply(name, weight, gradient, by_row(own_outputs, weight))
             else:
-                self.move(name, gradient, sgd)
+                self.update_tensor(name, gradient, sgd)
 
-        return Calling(move)
+        return Calling(update)
 
     def targets(self, labels: list[int]) -> Targets:
         return replace(super().targets(labels), task_starts=self.task_starts)
 
-    def votes_of(self, task: int) -> Weights:
+    def task_logit_head(self, task: int) -> Weights:
         """More outputs for its head, one for each task. Their sums over the networks choose the task."""
         return {}
 
     def network(self, task: int) -> tuple[Layers, Weights]:
         """Its head has the task's outputs alone, and then any votes."""
         *body, head = self.costs.network(task)
-        weights, votes = self.weights_of(task), self.votes_of(task)
+        weights, votes = self.weights_of(task), self.task_logit_head(task)
         for name in HEAD:
             weights[name] = torch.cat(
                 [weights[name][self.outputs_of(task)], *([votes[name]] if votes else [])]
@@ -112,7 +116,7 @@ class Isolated(Trainer):
             del weights
         if task is not None:
             return parts[0][:, : len(range(self.classes)[self.outputs_of(task)])]
-        if self.votes_of(0):
+        if self.task_logit_head(0):
             votes = np.sum([part[:, -len(parts) :] for part in parts], axis=0)
             parts = [part[:, : -len(parts)] for part in parts]
             parts = [

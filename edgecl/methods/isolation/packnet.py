@@ -16,7 +16,7 @@ class PackNet(Isolated):
     free: Weights  # while a task is learned: the weights that it may move
 
     def owners(self, name: str) -> Tensor:
-        return owners(self.kept, name, self.weights[name].shape)
+        return owners(self.method_state, name, self.weights[name].shape)
 
     def learn_task(self, task: OfflineTask) -> None:
         self.free = {name: self.owners(name) == 0 for name in self.shared}
@@ -36,10 +36,10 @@ class PackNet(Isolated):
 
     def take(self) -> None:
         for name, own in self.free.items():
-            give(self.kept, name, own, self.task + 1)
+            give(self.method_state, name, own, self.task + 1)
         del self.free
 
-    def move(self, name: str, gradient: Tensor, sgd: Sgd) -> None:
+    def update_tensor(self, name: str, gradient: Tensor, sgd: Sgd) -> None:
         sgd.apply(name, self.weights[name], gradient, self.free.get(name))
 
     def seen_by(self, task: int, name: str) -> Tensor:

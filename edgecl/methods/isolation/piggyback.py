@@ -21,7 +21,7 @@ class Piggyback(Isolated):
         masked = self.shared if self.task or self.recipe.pretrained else []
         self.scores = {name: torch.full_like(self.weights[name], START) for name in masked}
         task.train()
-        self.kept |= {
+        self.method_state |= {
             of_task(self.task, f"{name}.mask"): packed(self.scores[name] > THRESHOLD) for name in masked
         }
         del self.scores
@@ -32,7 +32,7 @@ class Piggyback(Isolated):
             name: self.weights[name] * (own > THRESHOLD) for name, own in self.scores.items()
         }
 
-    def move(self, name: str, gradient: Tensor, sgd: Sgd) -> None:
+    def update_tensor(self, name: str, gradient: Tensor, sgd: Sgd) -> None:
         """The gradient passes straight through the threshold."""
         if name in self.scores:
             nudge(
@@ -41,11 +41,11 @@ class Piggyback(Isolated):
                 PACE * sgd.learning_rate / self.recipe.learning_rate,
             )
         else:
-            super().move(name, gradient, sgd)
+            super().update_tensor(name, gradient, sgd)
 
     def weights_of(self, task: int) -> Weights:
         weights = super().weights_of(task)
         for name in self.shared:
-            if (bits := self.kept.get(of_task(task, f"{name}.mask"))) is not None:
+            if (bits := self.method_state.get(of_task(task, f"{name}.mask"))) is not None:
                 weights[name] = weights[name] * unpacked(bits, weights[name].shape)
         return weights

@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from edgecl.budget.limits import Ledger
+from edgecl.budget.limits import MacBudget
 from edgecl.buffer.codecs import Example
 from edgecl.engines.pytorch import step
 from edgecl.engines.pytorch.losses import Targets
@@ -31,7 +31,7 @@ class Rmn(Isolated):
     rounded: bool
 
     def mask_of(self, task: int, name: str) -> Tensor:
-        return unpacked(self.kept[of_task(task, f"{name}.mask")], self.weights[name].shape)
+        return unpacked(self.method_state[of_task(task, f"{name}.mask")], self.weights[name].shape)
 
     def learn_task(self, task: OfflineTask) -> None:
         random, claim = self.new_random(), self.recipe.claim
@@ -46,7 +46,7 @@ class Rmn(Isolated):
         task.train(LEARNING_SHARE)
         self.rounded = True
         task.train(1 - LEARNING_SHARE)
-        self.kept |= {
+        self.method_state |= {
             of_task(self.task, f"{name}.mask"): packed(own > 0) for name, own in self.relevance.items()
         }
         del self.relevance, self.free
@@ -60,7 +60,7 @@ class Rmn(Isolated):
     def training_weights(self) -> Weights:
         return self.weights | {name: self._gate(name).mul_(self.weights[name]) for name in self.free}
 
-    def move(self, name: str, gradient: Tensor, sgd: Sgd) -> None:
+    def update_tensor(self, name: str, gradient: Tensor, sgd: Sgd) -> None:
         if name in self.free:
             gradient.mul_(gate := self._gate(name))
             if not self.rounded:
@@ -68,14 +68,14 @@ class Rmn(Isolated):
             del gate
         sgd.apply(name, self.weights[name], gradient, self.free.get(name))
 
-    def descend(
-        self, inputs: Example, targets: Targets, update: step.Update, momentum: float, ledger: Ledger
+    def train_step(
+        self, inputs: Example, targets: Targets, update: step.Update, momentum: float, budget: MacBudget
     ) -> None:
         """The last images give way to noise."""
         real = len(inputs) - int(NOISE_SHARE * len(inputs)) * (self.recipe.scenario == "class")
         random = self.new_random()
         torch.from_numpy(inputs[real:]).random_(256, generator=random)
-        super().descend(inputs, replace(targets, new=real), update, momentum, ledger)
+        super().train_step(inputs, replace(targets, new=real), update, momentum, budget)
 
     def loss_gradient(self, logits: Tensor, targets: Targets) -> Tensor:
         of_noise = logits[targets.new :, self.outputs_of(self.task)] * (NOISE_WEIGHT / len(logits))

@@ -48,7 +48,7 @@ class Gated(Isolated):
 
     def units_of(self, task: int) -> Units:
         return {
-            layer.name: unpacked(self.kept[of_task(task, f"{layer.name}.units")], layer.shape[:1])
+            layer.name: unpacked(self.method_state[of_task(task, f"{layer.name}.units")], layer.shape[:1])
             for layer in matrices(self.costs.layers)
         }
 
@@ -66,7 +66,9 @@ class Gated(Isolated):
         self.free = {name: ~mask for name, mask in between(self.costs.layers, self.used_units()).items()}
 
     def finish(self) -> None:
-        self.kept |= {of_task(self.task, f"{name}.units"): packed(own) for name, own in self.gates.items()}
+        self.method_state |= {
+            of_task(self.task, f"{name}.units"): packed(own) for name, own in self.gates.items()
+        }
         del self.gates, self.free
 
     @cached_property
@@ -89,10 +91,10 @@ class Gated(Isolated):
     def training_weights(self) -> Weights:
         return self.with_gates(super().training_weights, self.gates)
 
-    def move(self, name: str, gradient: Tensor, sgd: Sgd) -> None:
+    def update_tensor(self, name: str, gradient: Tensor, sgd: Sgd) -> None:
         if matrix := self.gated_names.get(name):
             gradient.mul_(by_row(self.gates[matrix], gradient))
         if name in self.free:
             sgd.apply(name, self.weights[name], gradient, self.free[name])
         else:
-            super().move(name, gradient, sgd)
+            super().update_tensor(name, gradient, sgd)

@@ -21,23 +21,28 @@ class Anchored(Trainer):
 
     def anchors(self, name: str) -> Iterator[tuple[Tensor, Tensor]]:
         for number in range(len(self.task_starts)):
-            if f"{number}.anchor.{name}" in self.kept:
-                yield self.kept[f"{number}.anchor.{name}"], self.kept[f"{number}.importance.{name}"]
+            if f"{number}.anchor.{name}" in self.method_state:
+                yield (
+                    self.method_state[f"{number}.anchor.{name}"],
+                    self.method_state[f"{number}.importance.{name}"],
+                )
 
     def anchor(self, number: int) -> dict[str, Tensor]:
         """Notes where the weights stand, and gives that anchor's importances, which start at zero."""
         importances = {}
         for name in (name for layer in self.costs.layers for name in layer.updated):
             for kind in ("anchor", "importance"):
-                if f"{number}.{kind}.{name}" not in self.kept:
-                    self.kept[f"{number}.{kind}.{name}"] = self.weights[name].new_zeros(
+                if f"{number}.{kind}.{name}" not in self.method_state:
+                    self.method_state[f"{number}.{kind}.{name}"] = self.weights[name].new_zeros(
                         self.weights[name].shape
                     )
-            self.kept[f"{number}.anchor.{name}"].copy_(self.weights[name])
-            importances[name] = self.kept[f"{number}.importance.{name}"]
+            self.method_state[f"{number}.anchor.{name}"].copy_(self.weights[name])
+            importances[name] = self.method_state[f"{number}.importance.{name}"]
         return importances
 
     def add_output(self) -> None:
         super().add_output()
-        for prefix in [name.removesuffix("head.bias") for name in self.kept if name.endswith(".head.bias")]:
-            add_output(self.kept, prefix)
+        for prefix in [
+            name.removesuffix("head.bias") for name in self.method_state if name.endswith(".head.bias")
+        ]:
+            add_output(self.method_state, prefix)

@@ -14,15 +14,15 @@ from edgecl.methods.regularisation.anchors import Anchored, pull
 
 
 class Ewc(Anchored):
-    def update(self, rate: float) -> step.Update:
-        plain = super().update(rate)
+    def optimizer(self, rate: float) -> step.Update:
+        plain = super().optimizer(rate)
 
-        def move(name: str, weight: Tensor, gradient: Tensor) -> None:
+        def update(name: str, weight: Tensor, gradient: Tensor) -> None:
             plain.apply(name, weight, gradient)
             for anchor, fisher in self.anchors(name):
                 pull(weight, anchor, fisher, rate * self.recipe.strength)
 
-        return Calling(move)
+        return Calling(update)
 
     def learn_task(self, task: OfflineTask) -> None:
         super().learn_task(task)
@@ -36,7 +36,7 @@ class Ewc(Anchored):
             lambda name, _, gradient: fisher[name].addcmul_(gradient, gradient, value=1 / len(rows))
         )
         for row in rows:
-            task.ledger.spend(schedule.macs.total())
+            task.budget.spend(schedule.macs.total())
             probe = partial(self.probe, label=task.labels[row])
             step.train(schedule, self.weights, task.images.take([row]), probe, squares)
 

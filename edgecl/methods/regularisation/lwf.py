@@ -11,9 +11,9 @@ from edgecl.engines.pytorch.trainer import Trainer
 class Unchanged(Distilled):
     def gradient(self, logits: Tensor, targets: Targets) -> Tensor:
         """The task's classes compete alone, or the old ones, with no images, would be pushed down."""
-        assert targets.shift.prior is not None
+        assert targets.imbalance.prior is not None
         asked = None if targets.teacher is None else self.asked(logits, targets.teacher, targets)
-        gradient = softmax_gradient(logits.masked_fill_(targets.shift.prior == 0, -torch.inf), targets)
+        gradient = softmax_gradient(logits.masked_fill_(targets.imbalance.prior == 0, -torch.inf), targets)
         if asked is not None:
             gradient[:, : asked.shape[1]].add_(asked, alpha=self.strength / TEMPERATURE**2 / len(logits))
         return gradient

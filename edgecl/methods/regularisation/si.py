@@ -14,17 +14,17 @@ DAMPING = 0.1
 class Si(Anchored):
     fall: Weights  # of this task's loss, by each weight's moves
 
-    def update(self, rate: float) -> step.Update:
-        plain = super().update(rate)
+    def optimizer(self, rate: float) -> step.Update:
+        plain = super().optimizer(rate)
 
-        def move(name: str, weight: Tensor, gradient: Tensor) -> None:
+        def update(name: str, weight: Tensor, gradient: Tensor) -> None:
             fall = self.fall[name].addcmul_(gradient, weight)
             plain.apply(name, weight, gradient.clone())
             for anchor, importance in self.anchors(name):
                 pull(weight, anchor, importance, 2 * rate * self.recipe.strength)
             fall.addcmul_(gradient, weight, value=-1)
 
-        return Calling(move)
+        return Calling(update)
 
     def learn_task(self, task: OfflineTask) -> None:
         importances, self.fall = self.anchor(0), zeros_for_trained(self.costs.layers)

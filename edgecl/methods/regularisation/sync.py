@@ -6,7 +6,7 @@ It is a proposal with no published constants or results, so every choice here is
 import torch
 from torch import Tensor
 
-from edgecl.budget.limits import Ledger
+from edgecl.budget.limits import MacBudget
 from edgecl.buffer.codecs import Example
 from edgecl.engines.pytorch import step
 from edgecl.engines.pytorch.losses import Targets
@@ -32,11 +32,11 @@ def sync_loss(vectors: Tensor) -> tuple[Tensor, Tensor]:
 class Sync(Trainer):
     """Its schedule ends at the features, and the head is worked out here."""
 
-    def descend(
-        self, inputs: Example, targets: Targets, update: step.Update, momentum: float, ledger: Ledger
+    def train_step(
+        self, inputs: Example, targets: Targets, update: step.Update, momentum: float, budget: MacBudget
     ) -> None:
         if not self.recipe.sync:
-            super().descend(inputs, targets, update, momentum, ledger)
+            super().train_step(inputs, targets, update, momentum, budget)
             return
         weights, gain = self.training_weights, self.costs.layers[-1].gain
         matrix, bias, by_image = (
@@ -47,12 +47,12 @@ class Sync(Trainer):
 
         def gradient(features: Tensor) -> Tensor:
             vectors = features if by_image else features.T
-            ledger.spend(features.numel() * (3 * len(matrix) + 2 * len(vectors)))
+            budget.spend(features.numel() * (3 * len(matrix) + 2 * len(vectors)))
             of_logits = self.loss_gradient(torch.addmm(bias, features, matrix.T, alpha=gain), targets)
             of_features, drawing = (of_logits @ matrix).mul_(gain), sync_loss(vectors)[1]
             update.apply("head.weight", matrix, (of_logits.T @ features).mul_(gain))
             update.apply("head.bias", bias, of_logits.sum(dim=0))
             return of_features.add_(drawing if by_image else drawing.T, alpha=self.recipe.sync)
 
-        ledger.spend(len(inputs) * self.schedule.macs.total())
+        budget.spend(len(inputs) * self.schedule.macs.total())
         step.train(self.schedule, weights, inputs, gradient, update, momentum)

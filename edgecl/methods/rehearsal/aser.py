@@ -9,12 +9,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from edgecl.budget.extras.rehearsal import looked_at
-from edgecl.budget.limits import Ledger
+from edgecl.budget.extras.rehearsal import candidates_for
+from edgecl.budget.limits import MacBudget
 from edgecl.buffer.codecs import Example
 from edgecl.engines.pytorch import passes
 from edgecl.engines.pytorch.replay import by_class, by_example
-from edgecl.engines.pytorch.selector import BatchChooser, exemplars_of
+from edgecl.engines.pytorch.selector import BatchSelector, exemplars_of
 from edgecl.engines.pytorch.trainer import Trainer
 
 NEIGHBOURS = 3
@@ -34,19 +34,19 @@ class _Seen:
     """The features and labels of some stored examples, and then of the new images."""
 
     def __init__(
-        self, trainer: Trainer, slots: list[int], images: Example, labels: list[int], ledger: Ledger
+        self, trainer: Trainer, slots: list[int], images: Example, labels: list[int], budget: MacBudget
     ):
-        old = passes.features(trainer, trainer.weights, slots, passes.stored(trainer, ledger), ledger)
+        old = passes.features(trainer, trainer.weights, slots, passes.stored(trainer, budget), budget)
         new = passes.features(
-            trainer, trainer.weights, range(len(images)), lambda rows: images[[*rows]], ledger
+            trainer, trainer.weights, range(len(images)), lambda rows: images[[*rows]], budget
         )
         self.features = torch.cat([old, new])
-        self.labels, self.ledger = torch.tensor(passes.labels_of(trainer, slots) + labels), ledger
+        self.labels, self.budget = torch.tensor(passes.labels_of(trainer, slots) + labels), budget
 
     def values(self, points: Sequence[int], candidates: Sequence[int]) -> Tensor:
         rows, columns = torch.tensor(points), torch.tensor(candidates)
         theirs = self.features[columns]
-        self.ledger.spend((len(points) + 1) * theirs.numel())
+        self.budget.spend((len(points) + 1) * theirs.numel())
         lengths = torch.bmm(theirs[:, None], theirs[:, :, None]).flatten()
         distances = torch.addmm(
             lengths, self.features[rows], theirs.T, alpha=-2
@@ -55,41 +55,43 @@ class _Seen:
 
 
 class Aser(Trainer):
-    def draw(self, images: Example, labels: list[int], count: int, ledger: Ledger) -> list[int]:
-        looked = looked_at(self.recipe.candidates, len(images), self.recipe.batch)
+    def sample_replay(self, images: Example, labels: list[int], count: int, budget: MacBudget) -> list[int]:
+        looked = candidates_for(self.recipe.candidates, len(images), self.recipe.batch)
         full = exemplars_of(self).offered > len(self.memory) > 0
         slots = list(dict.fromkeys(by_class(self.memory, looked * full, self.replay_generator)))
         if not 0 < count < (candidates := len(slots) // 2):
-            return super().draw(images, labels, count, ledger)
-        seen = _Seen(self, slots, images, labels, ledger)
+            return super().sample_replay(images, labels, count, budget)
+        seen = _Seen(self, slots, images, labels, budget)
         values = seen.values(range(candidates, len(slots) + len(images)), range(candidates))
-        worth = values[: -len(images)].mean(dim=0) - values[-len(images) :].mean(dim=0)
-        return [slots[place] for place in worth.argsort(descending=True, stable=True)[:count].tolist()]
+        scores = values[: -len(images)].mean(dim=0) - values[-len(images) :].mean(dim=0)
+        return [slots[place] for place in scores.argsort(descending=True, stable=True)[:count].tolist()]
 
 
-class AserUpdate(BatchChooser):
+class AserUpdate(BatchSelector):
     def choose(
-        self, trainer: Trainer, records: list[bytes], images: Example, labels: list[int], ledger: Ledger
+        self, trainer: Trainer, records: list[bytes], images: Example, labels: list[int], budget: MacBudget
     ) -> None:
         exemplars, memory, recipe = exemplars_of(trainer), trainer.memory, trainer.recipe
         while records and exemplars.store.has_room(len(records[0])):
             exemplars.add(records[0])
             records, images, labels = records[1:], images[1:], labels[1:]
-        half = looked_at(recipe.candidates, len(records), recipe.batch) // 2
-        if not half or ledger.credit < len(records) * trainer.costs.selection_macs:
+        half = candidates_for(recipe.candidates, len(records), recipe.batch) // 2
+        if not half or budget.balance < len(records) * trainer.costs.selection_macs:
             return
         rivals = by_example(memory, min(half, len(memory)), exemplars.generator)
         judges = list(dict.fromkeys(by_class(memory, half, exemplars.generator)))
-        seen, first = _Seen(trainer, rivals + judges, images, labels, ledger), len(rivals) + len(judges)
+        seen, first = _Seen(trainer, rivals + judges, images, labels, budget), len(rivals) + len(judges)
         newcomers = range(first, first + len(records))
         # A class with less than its share judges too, or its images would never be worth anything.
         rare = [
             row for row in newcomers if memory.class_size(labels[row - first]) * trainer.classes < len(memory)
         ]
-        worth = seen.values([*range(len(rivals), first), *rare], [*range(len(rivals)), *newcomers]).sum(dim=0)
+        scores = seen.values([*range(len(rivals), first), *rare], [*range(len(rivals)), *newcomers]).sum(
+            dim=0
+        )
 
         staying, leaving = dict(enumerate(records, start=len(rivals))), list[int]()
-        for place in worth.argsort(stable=True).tolist():
+        for place in scores.argsort(stable=True).tolist():
             if exemplars.store.has_room_without(leaving, [*map(len, staying.values())]):
                 break
             if staying.pop(place, None) is None:

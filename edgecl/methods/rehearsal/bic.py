@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from edgecl.budget.extras.rehearsal import BIC_MOST_HELD, BIC_STEPS
-from edgecl.budget.limits import Ledger
+from edgecl.budget.limits import MacBudget
 from edgecl.buffer.codecs import Example
 from edgecl.engines.pytorch import passes
 from edgecl.engines.pytorch.losses import Targets, softmax_gradient
@@ -20,14 +20,14 @@ HELD_SHARE = 0.1
 RATE, MOMENTUM, SHIFT_PENALTY = 0.02, 0.9, 0.05
 
 
-def fitted_pair(logits: Tensor, targets: Targets, new: slice, ledger: Ledger) -> Tensor:
+def fitted_pair(logits: Tensor, targets: Targets, new: slice, budget: MacBudget) -> Tensor:
     """The scale and the shift of the outputs `new`."""
     pair, velocity, own = torch.tensor([1.0, 0.0]), torch.zeros(2), logits[:, new].flatten()
     for _ in range(BIC_STEPS):
         corrected = logits.clone()
         corrected[:, new].mul_(pair[0]).add_(pair[1])
         gradient = softmax_gradient(corrected, targets)[:, new].flatten()
-        ledger.spend(len(own))
+        budget.spend(len(own))
         slopes = torch.stack([torch.dot(gradient, own), gradient.sum() + 2 * SHIFT_PENALTY * pair[1]])
         pair.sub_(velocity.mul_(MOMENTUM).add_(slopes.clamp_(-1, 1)), alpha=RATE)
     return pair
@@ -41,7 +41,7 @@ class Bic(Trainer):
         """The scale and the shift of each output."""
         scale, shift = torch.ones(self.outputs), torch.zeros(self.outputs)
         for task in range(len(self.task_starts)):
-            if (pair := self.kept.get(f"task{task}")) is not None:
+            if (pair := self.method_state.get(f"task{task}")) is not None:
                 scale[self.outputs_of(task)], shift[self.outputs_of(task)] = pair[0], pair[1]
         return scale, shift
 
@@ -61,7 +61,7 @@ class Bic(Trainer):
     def _held_of(self, images: int) -> int:
         return max(min(self.held, images - 1), 0)
 
-    def draw(self, images: Example, labels: list[int], count: int, ledger: Ledger) -> list[int]:
+    def sample_replay(self, images: Example, labels: list[int], count: int, budget: MacBudget) -> list[int]:
         """A class' first examples are held out."""
         classes, slots, below = self.memory.classes(), [], self.replay_generator.below
         for _ in range(count):
@@ -86,12 +86,12 @@ class Bic(Trainer):
 
         pair = torch.tensor([1.0, 0.0])
         if slots and rows:
-            weights, ledger = self.predicting_weights, task.ledger
-            loads = ((slots, passes.stored(self, ledger)), (rows, task.images.take))
+            weights, budget = self.predicting_weights, task.budget
+            loads = ((slots, passes.stored(self, budget)), (rows, task.images.take))
             logits = torch.cat(
-                [passes.inferred(self, self.costs.prediction, weights, *load, ledger) for load in loads]
+                [passes.inferred(self, self.costs.prediction, weights, *load, budget) for load in loads]
             )
             targets = self.targets(passes.labels_of(self, slots) + [task.labels[row] for row in rows])
-            pair = fitted_pair(logits, targets, self.outputs_of(number), ledger)
-        self.kept[f"task{number}"] = pair
+            pair = fitted_pair(logits, targets, self.outputs_of(number), budget)
+        self.method_state[f"task{number}"] = pair
         task.store()

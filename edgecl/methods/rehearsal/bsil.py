@@ -9,8 +9,8 @@ from edgecl.engines.pytorch.trainer import Trainer
 
 class BalancedSoftmax(Distilled):
     def plain_gradient(self, logits: Tensor, targets: Targets) -> Tensor:
-        assert targets.shift.prior is not None
-        return softmax_gradient(logits.add_(targets.shift.prior.clamp(min=Prior.FLOOR).log_()), targets)
+        assert targets.imbalance.prior is not None
+        return softmax_gradient(logits.add_(targets.imbalance.prior.clamp(min=Prior.FLOOR).log_()), targets)
 
 
 class Bsil(Trainer):

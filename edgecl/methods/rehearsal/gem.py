@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from edgecl.budget.extras.rehearsal import GEM_SWEEPS
-from edgecl.budget.limits import Ledger
+from edgecl.budget.limits import MacBudget
 from edgecl.buffer.codecs import Example
 from edgecl.engines.pytorch import passes, step
 from edgecl.engines.pytorch.losses import Targets, softmax_gradient
@@ -18,20 +18,20 @@ from edgecl.engines.pytorch.trainer import Trainer
 from edgecl.engines.pytorch.updates import Calling
 
 
-def project(gradient: Tensor, constraints: Tensor, margin: float, ledger: Ledger) -> None:
+def project(gradient: Tensor, constraints: Tensor, margin: float, budget: MacBudget) -> None:
     """In place, to the nearest vector whose product with no row of `constraints` is negative.
 
     If it is bent at all, it takes at least `margin` of each. The dual problem is solved a row at a time.
     """
     count = len(constraints)
-    ledger.spend(constraints.numel())
+    budget.spend(constraints.numel())
     products = constraints @ gradient
     if not (products < 0).any():
         return
-    ledger.spend((count + 1) * constraints.numel())
+    budget.spend((count + 1) * constraints.numel())
     overlaps, shares = constraints @ constraints.T, products.new_full((count,), margin)
     for row in [row for row in range(count) if overlaps[row, row] > 0] * (GEM_SWEEPS if count > 1 else 1):
-        ledger.spend(count)
+        budget.spend(count)
         slack = (torch.dot(overlaps[row], shares) + products[row]) / overlaps[row, row]
         shares[row] = (shares[row] - slack).clamp(min=margin)
     gradient.addmv_(constraints.T, shares)
@@ -42,17 +42,17 @@ class AveragedGem(Trainer):
         """The rows of the replayed images, for each constraint."""
         return [[*range(targets.new, len(targets.labels))]]
 
-    def descend(
-        self, inputs: Example, targets: Targets, update: step.Update, momentum: float, ledger: Ledger
+    def train_step(
+        self, inputs: Example, targets: Targets, update: step.Update, momentum: float, budget: MacBudget
     ) -> None:
         if not 0 < targets.new < len(inputs):
-            super().descend(inputs, targets, update, momentum, ledger)
+            super().train_step(inputs, targets, update, momentum, budget)
             return
         groups = [[*range(targets.new)], *self.groups(targets)]
         gradients = passes.new_vectors(self, len(groups))
         for place, rows in enumerate(groups):
-            self._write_gradient(gradients[place], inputs, targets, rows, 0 if place else momentum, ledger)
-        project(gradients[0], gradients[1:], self.recipe.strength, ledger)
+            self._write_gradient(gradients[place], inputs, targets, rows, 0 if place else momentum, budget)
+        project(gradients[0], gradients[1:], self.recipe.strength, budget)
         for name, gradient in passes.trained_parts(self, gradients[0]).items():
             update.apply(name, self.weights[name], gradient)
 
@@ -63,7 +63,7 @@ class AveragedGem(Trainer):
         targets: Targets,
         rows: list[int],
         momentum: float,
-        ledger: Ledger,
+        budget: MacBudget,
     ) -> None:
         """Under BatchNorm the whole batch goes through, as one task's statistics would fit no test image."""
         if not self.costs.has_batch_norm:
@@ -71,7 +71,7 @@ class AveragedGem(Trainer):
             inputs, rows = inputs[rows], [*range(len(rows))]
         counted, parts = torch.zeros(len(inputs), 1), passes.trained_parts(self, into)
         counted[rows] = len(inputs) / len(rows)
-        ledger.spend(len(inputs) * self.schedule.macs.total())
+        budget.spend(len(inputs) * self.schedule.macs.total())
         step.train(
             self.schedule,
             self.weights,

@@ -15,7 +15,7 @@ class Sigmoids(CrossEntropy):
     """Summed over the classes, so that the usual step sizes suit it."""
 
     def gradient(self, logits: Tensor, targets: Targets) -> Tensor:
-        wanted, old = torch.zeros_like(logits), len(targets.shift.old)
+        wanted, old = torch.zeros_like(logits), len(targets.imbalance.old)
         wanted[torch.arange(len(logits)), torch.tensor(targets.labels)] = 1
         if targets.teacher is not None:
             wanted[:, :old] = targets.teacher[:, :old].sigmoid()
@@ -30,21 +30,21 @@ class Icarl(Trainer):
     @property
     def predicting_weights(self) -> Weights:
         """Among means of length 1, the nearest has the largest product with the features."""
-        if "means" not in self.kept:
+        if "means" not in self.method_state:
             return self.trained_weights
-        means = self.kept["means"]
+        means = self.method_state["means"]
         return self.trained_weights | {"head.weight": means, "head.bias": means.new_zeros(len(means))}
 
     def appoint_teacher(self) -> None:
         self.teacher = copied(self.trained_weights) if self.recipe.distils else None
 
     def learn_task(self, task: OfflineTask) -> None:
-        self.kept.pop("means", None)
+        self.method_state.pop("means", None)
         super().learn_task(task)
-        sums, load = torch.zeros_like(self.weights["head.weight"]), passes.stored(self, task.ledger)
+        sums, load = torch.zeros_like(self.weights["head.weight"]), passes.stored(self, task.budget)
         at_once = self.recipe.batch + self.recipe.replay
         for start in range(0, len(self.memory), at_once):
             slots = range(len(self.memory))[start : start + at_once]
-            features = passes.features(self, self.trained_weights, slots, load, task.ledger)
+            features = passes.features(self, self.trained_weights, slots, load, task.budget)
             sums.index_add_(0, torch.tensor(passes.labels_of(self, slots)), passes.directions(features))
-        self.kept["means"] = passes.directions(sums)
+        self.method_state["means"] = passes.directions(sums)

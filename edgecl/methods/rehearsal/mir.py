@@ -5,8 +5,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from edgecl.budget.extras.rehearsal import looked_at
-from edgecl.budget.limits import Ledger
+from edgecl.budget.extras.rehearsal import candidates_for
+from edgecl.budget.limits import MacBudget
 from edgecl.buffer.codecs import Example
 from edgecl.engines.pytorch import passes, step
 from edgecl.engines.pytorch.losses import competing, softmax_gradient
@@ -17,31 +17,33 @@ from edgecl.engines.pytorch.weights import Weights
 
 
 class Mir(Trainer):
-    def draw(self, images: Example, labels: list[int], count: int, ledger: Ledger) -> list[int]:
-        candidates = min(looked_at(self.recipe.candidates, len(images), self.recipe.batch), len(self.memory))
+    def sample_replay(self, images: Example, labels: list[int], count: int, budget: MacBudget) -> list[int]:
+        candidates = min(
+            candidates_for(self.recipe.candidates, len(images), self.recipe.batch), len(self.memory)
+        )
         if not 0 < count < candidates:
-            return super().draw(images, labels, count, ledger)
+            return super().sample_replay(images, labels, count, budget)
         slots = by_example(self.memory, candidates, self.replay_generator)
-        rise = self.losses(self.after_a_step(images, labels, ledger), slots, ledger)
-        rise.sub_(self.losses(self.weights, slots, ledger))
+        rise = self.losses(self.after_a_step(images, labels, budget), slots, budget)
+        rise.sub_(self.losses(self.weights, slots, budget))
         return [slots[place] for place in rise.argsort(descending=True, stable=True)[:count].tolist()]
 
-    def after_a_step(self, images: Example, labels: list[int], ledger: Ledger) -> Weights:
+    def after_a_step(self, images: Example, labels: list[int], budget: MacBudget) -> Weights:
         """On the new images alone. BatchNorm is as when predicting, so that the losses compare."""
         moved, schedule, rate = dict(self.weights), self.costs.fixed_training, self.recipe.learning_rate
 
-        def move(name: str, weight: Tensor, gradient: Tensor) -> None:
+        def update(name: str, weight: Tensor, gradient: Tensor) -> None:
             moved[name] = weight.sub(gradient, alpha=rate)
 
-        ledger.spend(len(images) * schedule.macs.total())
+        budget.spend(len(images) * schedule.macs.total())
         loss = partial(softmax_gradient, targets=self.targets(labels))
-        step.train(schedule, self.weights, images, loss, Calling(move))
+        step.train(schedule, self.weights, images, loss, Calling(update))
         return moved
 
-    def losses(self, weights: Weights, slots: list[int], ledger: Ledger) -> Tensor:
+    def losses(self, weights: Weights, slots: list[int], budget: MacBudget) -> Tensor:
         labels = passes.labels_of(self, slots)
         logits = passes.inferred(
-            self, self.costs.prediction, weights, slots, passes.stored(self, ledger), ledger
+            self, self.costs.prediction, weights, slots, passes.stored(self, budget), budget
         )
         scores = competing(logits, self.targets(labels)).log_softmax(dim=1)
         return scores[torch.arange(len(slots)), torch.tensor(labels)].neg_()

@@ -13,34 +13,34 @@ from torch import Tensor
 
 from edgecl.budget.extras import rehearsal as costs
 from edgecl.budget.extras.rehearsal import GSS_BATCH
-from edgecl.budget.limits import Ledger
+from edgecl.budget.limits import MacBudget
 from edgecl.buffer.codecs import SCORE_BYTES, Example
 from edgecl.buffer.exemplars import Exemplars
 from edgecl.buffer.store import PackedStore
 from edgecl.engines.pytorch import passes
 from edgecl.engines.pytorch.replay import by_example
-from edgecl.engines.pytorch.selector import BatchChooser, exemplars_of
+from edgecl.engines.pytorch.selector import BatchSelector, exemplars_of
 from edgecl.engines.pytorch.trainer import Trainer
 
 UNSCORED = 0.1  # for the first batch, and for one whose MACs are lacking
 STEPS = 2**20  # of a probability
 
 
-class Gss(BatchChooser):
+class Gss(BatchSelector):
     def choose(
-        self, trainer: Trainer, records: list[bytes], images: Example, labels: list[int], ledger: Ledger
+        self, trainer: Trainer, records: list[bytes], images: Example, labels: list[int], budget: MacBudget
     ) -> None:
         store = (exemplars := exemplars_of(trainer)).store
-        paid_for = ledger.credit >= costs.Gss(trainer.costs).batch_macs(len(records))
-        others = _stored_gradients(trainer, ledger) if paid_for else torch.empty(0)
+        paid_for = budget.balance >= costs.Gss(trainer.costs).batch_macs(len(records))
+        others = _stored_gradients(trainer, budget) if paid_for else torch.empty(0)
         own = passes.new_vectors(trainer, 1)[0]
 
         def score(rows: slice) -> float:
             if not len(others):
                 return UNSCORED
-            passes.write_gradient(trainer, own, images[rows], labels[rows], ledger)
-            ledger.spend(others.numel())
-            return float((others @ _normalised(own, ledger)).max().nan_to_num(1).clamp(-1, 1))
+            passes.write_gradient(trainer, own, images[rows], labels[rows], budget)
+            budget.spend(others.numel())
+            return float((others @ _normalised(own, budget)).max().nan_to_num(1).clamp(-1, 1))
 
         full = not store.has_room(len(records[0]))
         if full and score(slice(None)) >= 0:
@@ -70,20 +70,20 @@ def _victim(exemplars: Exemplars) -> int:
     return int(odds.searchsorted(exemplars.generator.below(int(odds[-1])), side="right"))
 
 
-def _stored_gradients(trainer: Trainer, ledger: Ledger) -> Tensor:
+def _stored_gradients(trainer: Trainer, budget: MacBudget) -> Tensor:
     """(batches, weights), each of length 1 or 0."""
     count = min(max(trainer.recipe.candidates // GSS_BATCH, 1) * GSS_BATCH, len(trainer.memory))
     slots = by_example(trainer.memory, count, exemplars_of(trainer).generator)
     batches = [slots[start : start + GSS_BATCH] for start in range(0, count, GSS_BATCH)]
-    gradients, load = passes.new_vectors(trainer, len(batches)), passes.stored(trainer, ledger)
+    gradients, load = passes.new_vectors(trainer, len(batches)), passes.stored(trainer, budget)
     for place, batch in enumerate(batches):
         passes.write_gradient(
-            trainer, gradients[place], load(batch), passes.labels_of(trainer, batch), ledger
+            trainer, gradients[place], load(batch), passes.labels_of(trainer, batch), budget
         )
-        _normalised(gradients[place], ledger)
+        _normalised(gradients[place], budget)
     return gradients
 
 
-def _normalised(vector: Tensor, ledger: Ledger) -> Tensor:
-    ledger.spend(len(vector))
+def _normalised(vector: Tensor, budget: MacBudget) -> Tensor:
+    budget.spend(len(vector))
     return vector.div_(torch.dot(vector, vector).sqrt_().clamp_(min=1e-20))

@@ -11,26 +11,26 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from edgecl.budget.limits import Ledger
+from edgecl.budget.limits import MacBudget
 from edgecl.buffer.store import record
 from edgecl.engines.pytorch import passes
-from edgecl.engines.pytorch.selector import Chooser, exemplars_of
+from edgecl.engines.pytorch.selector import Selector, exemplars_of
 from edgecl.engines.pytorch.tasks import OfflineTask
 
 
-def herded(features: Tensor, ledger: Ledger) -> Iterator[int]:
+def herded(features: Tensor, budget: MacBudget) -> Iterator[int]:
     """The rows of `features`, which have a length of 1, best first."""
     mean, taken = features.mean(dim=0), torch.zeros(len(features))
     lacking = mean.clone()
     for _ in range(len(features)):
-        ledger.spend(features.numel())
+        budget.spend(features.numel())
         row = int(torch.addmv(taken, features, lacking).argmax())
         taken[row] = -torch.inf
         lacking.add_(mean).sub_(features[row])
         yield row
 
 
-class Herding(Chooser):
+class Herding(Selector):
     def store_task(self, task: OfflineTask) -> None:
         trainer, exemplars = task.trainer, exemplars_of(task.trainer)
         store = exemplars.store
@@ -56,9 +56,9 @@ class Herding(Chooser):
             pool = list(
                 islice((row for row in order if task.labels[row] == label), trainer.recipe.candidates)
             )
-            features = passes.features(trainer, trainer.trained_weights, pool, task.images.take, task.ledger)
-            for place in herded(passes.directions(features), task.ledger):
-                (payload,) = exemplars.recode(task.images.take([pool[place]]), task.ledger)
+            features = passes.features(trainer, trainer.trained_weights, pool, task.images.take, task.budget)
+            for place in herded(passes.directions(features), task.budget):
+                (payload,) = exemplars.recode(task.images.take([pool[place]]), task.budget)
                 packed = record(label, payload, exemplars.codec.fixed_length) if payload else b""
                 if packed and not (takes(label, len(packed)) and store.has_room(len(packed))):
                     break

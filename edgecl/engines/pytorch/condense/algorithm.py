@@ -53,7 +53,7 @@ def condense(
                 proxy.look_at(batch(real, recipe.real_batch))
                 for _ in range(recipe.matches):
                     images = factors.images()
-                    factors.descend(images, proxy.distance_gradient(images), recipe.condense_rate)
+                    factors.update(images, proxy.distance_gradient(images), recipe.condense_rate)
                     del images
                 if left and stored:
                     slots = [generator.below(len(stored)) for _ in range(recipe.real_batch)]
@@ -70,6 +70,6 @@ def _fit(factors: Factors, targets: Tensor) -> None:
     """Least squares, so that each example starts as near to one real image as the components allow."""
     for done in range(START_STEPS):
         images = factors.images()
-        factors.descend(images, images - targets, START_RATE * (1 - done / START_STEPS))
+        factors.update(images, images - targets, START_RATE * (1 - done / START_STEPS))
         del images
     factors.forget_gradients()

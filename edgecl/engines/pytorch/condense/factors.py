@@ -40,7 +40,7 @@ class Factors:
         summed = self.values[1].T @ self.enlarged if self.sizes.weighted else self.enlarged
         return summed.sigmoid().view(-1, *self.sizes.shape).permute(0, 2, 3, 1).contiguous()
 
-    def descend(self, images: Tensor, gradient: Tensor, rate: float) -> None:
+    def update(self, images: Tensor, gradient: Tensor, rate: float) -> None:
         """One RMSprop step, given the last `images()` and a loss's gradient there. It overwrites both."""
         gradient.mul_(images).mul_(images.neg_().add_(1))
         gradients = [gradient.permute(0, 3, 1, 2).flatten(1)]
