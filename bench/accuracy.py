@@ -57,5 +57,5 @@ def scores(learner: edgecl.Learner, tasks: list[Task]) -> Figures:
         "accuracy": round(float(right.mean()), 4),
         "ram_bytes": usage.ram_bytes,
         "buffer_bytes": usage.buffer_bits // 8,
-        "macs_per_image": usage.macs_total // learner._images_received,
+        "macs_per_image": usage.macs_total // learner.view.counters.images_received,
     }

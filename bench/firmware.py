@@ -1,6 +1,6 @@
 """The C library: its accuracy through power cuts, its speed on the host, and its instructions on Cortex-M."""
 
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -9,13 +9,13 @@ from typing import Any
 import edgecl
 from bench.accuracy import dataset
 from bench.efficiency import figures_of, played
-from bench.speed import Loop, speed_case, time_loops
+from bench.speed import speed_case, time_loops
 from bench.table import Case, Figures, Measured, Table, accuracy_cell
 from edgecl.budget.cores import CORES
 from edgecl.budget.units import BINARY, COUNTS, parse_bytes, show
 from edgecl.export.c_project import plan_project
-from edgecl.firmware_sim.build import Toolchain, arm_toolchain, host_toolchain
-from edgecl.firmware_sim.firmware import Firmware
+from edgecl.firmware_sim.build import arm_toolchain
+from edgecl.firmware_sim.firmware import Simulation, board_of, on_board
 
 NEVER = 10**9
 SIMULATIONS = {
@@ -60,25 +60,8 @@ FIRMWARE = Table(
 )
 
 
-def _firmware(learner: edgecl.Learner, toolchain: Toolchain, ram: int | None = None) -> closing[Firmware]:
-    return closing(Firmware(learner, partial(plan_project, ram_limit=ram), toolchain, NEVER))
-
-
-def time_c(path: Path, settings: dict[str, Any], seed: int) -> Figures:
-    """Through the simulator, so its pipes are in the time."""
-    toolchain = host_toolchain().with_flags(*settings["flags"])
-    with ExitStack() as running:
-
-        def own_loop(learner: edgecl.Learner) -> Loop:
-            firmware = running.enter_context(_firmware(learner, toolchain))
-            firmware.flush()  # builds it
-            return lambda split: firmware.learn(split.images, split.labels)
-
-        return time_loops(path, settings, seed, own_loop)
-
-
 def _speed_case(row: str, *sizes: Any) -> Case:
-    return Case(row, speed_case(row, *sizes).settings | {"flags": []})
+    return Case(row, speed_case(row, *sizes).settings | {"engine": "c"})
 
 
 def _last(measured: Measured, header: list[str], names: list[str]) -> list[list[str]]:
@@ -87,17 +70,17 @@ def _last(measured: Measured, header: list[str], names: list[str]) -> list[list[
 
 
 C_SPEED = Table(
-    "CIFAR-10: the thesis' step in C on the host, beside a plain PyTorch loop",
+    "CIFAR-10: the thesis' step with `--engine c`, beside a plain PyTorch loop",
     [
-        _speed_case("reduced ResNet18, 100 examples", "ess-cifar10", 100, 10, 50),
-        _speed_case("reduced ResNet18, 1,000 examples", "ess-cifar10", 1000, 10, 50),
-        _speed_case("MLP, 4 steps, 300 examples", "ess-mnist", 300, 10, 500),
+        _speed_case("reduced ResNet18, 200 examples of 10 classes", "ess-cifar10", 200, 10, 50),
+        _speed_case("reduced ResNet18, 1,000 examples of 2 classes", "ess-cifar10", 1000, 2, 50),
+        _speed_case("MLP, 4 steps, 300 examples of 10 classes", "ess-mnist", 300, 10, 500),
     ],
-    time_c,
+    time_loops,
     partial(
         _last,
-        header=["C, ms a batch", "times a plain loop", "times one in channels-last"],
-        names=["milliseconds", "plain", "channels_last"],
+        header=["C, ms a batch", "times a plain loop", "times one in channels-last", "two threads over one"],
+        names=["milliseconds", "plain", "channels_last", "two_threads"],
     ),
 )
 
@@ -124,14 +107,15 @@ def count_instructions(path: Path, settings: dict[str, Any], seed: int) -> Figur
     )
     learner.learn(data.train.images[:120], data.train.labels[:120])
     batch, toolchain = slice(120, 120 + learner.recipe["batch"]), arm_toolchain(CORES[settings["core"]])
-    with _firmware(
-        learner, toolchain.with_flags(*settings["flags"]), parse_bytes("ram", settings["ram"])
-    ) as firmware:
-        firmware.learn(data.train.images[batch], data.train.labels[batch])
-        macs = firmware.usage().macs_total - learner.usage().macs_total
+    project = plan_project(learner, parse_bytes("ram", settings["ram"]))
+    simulation = Simulation(lambda _: project, toolchain.with_flags(*settings["flags"]), NEVER)
+    simulated = on_board(project.learner, simulation)
+    with closing(board_of(simulated)) as board:
+        simulated.learn(data.train.images[batch], data.train.labels[batch])
+        macs = simulated.usage().macs_total - learner.usage().macs_total
         return {
-            "per_mac": round(firmware.supply.instructions / macs, 2),
-            "stack_bytes": firmware.supply.stack_bytes,
+            "per_mac": round(board.supply.instructions / macs, 2),
+            "stack_bytes": board.supply.stack_bytes,
         }
 
 

@@ -41,7 +41,7 @@ def _shipped(path: Path, recipe: str, seed: int) -> bytes:
     base = make_scenario(data, base_classes=BASE_CLASSES, per_class=BASE_IMAGES_A_CLASS, seed=seed).tasks[0]
     learner = edgecl.Learner(data.shape, len(data.classes), seed, recipe=json.loads(recipe))
     learner.learn_task(base.train.images, base.train.labels, base=True)
-    return learner._encoded()
+    return learner.view.encoded()
 
 
 def after_a_base_phase(path: Path, settings: dict[str, Any], seed: int) -> Figures:

@@ -7,7 +7,7 @@ from typing import Any
 from bench.efficiency import played
 from bench.table import Case, Figures, Measured, Table, accuracy_cell
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
-from edgecl.methods.registry import COMPARISONS
+from edgecl.methods.registry import BUILT_IN, METHODS
 
 SHARED = "--model compact --ram 8MiB --buffer 50KB --macs 150M --per-class 300 --test-per-class 200"
 DATA = {"mnist": "--set flip=off", "cifar10": ""}
@@ -15,9 +15,8 @@ BOUNDS = ("finetune", "freeze", "joint --epochs 2")
 
 
 def _of(family: str, scenario: str) -> list[str]:
-    return [
-        name for name, each in COMPARISONS.items() if each.family == family and scenario in each.scenarios
-    ]
+    names = (name for name, place in BUILT_IN.items() if place.startswith(family))
+    return [name for name in names if scenario in METHODS.method(name).scenarios]
 
 
 def rows_for(scenario: str) -> list[str]:

@@ -26,8 +26,7 @@ def run_scenario(path: Path, settings: dict[str, Any], seed: int) -> Figures:
         stream["order"] = np.random.RandomState(order_seed).permutation(len(data.classes)).tolist()
     scenario, started = make_scenario(data, seed=seed, **stream), time.perf_counter()
     learner = edgecl.Learner(data.shape, len(data.classes), seed, limits=limits, recipe=settings["recipe"])
-    by_task = bool(learner._trainer.recipe.needs_tasks)
-    stages = run_tasks(learner, scenario, by_task, accelerator=torch.cuda.is_available())
+    stages = run_tasks(learner, scenario, accelerator=torch.cuda.is_available())
     report = make_report(learner, scenario, stages, len(data.classes), {})
     return {
         "accuracy": round(report["metrics"]["final_accuracy"], 4),

@@ -24,13 +24,13 @@ TIMED: list[tuple[str, Any, str]] = [
     ("coding", Jpeg, "encode"),
     ("coding", Jpeg, "decode"),
     ("selection", Exemplars, "offer"),
-    ("augmentation", Trainer, "_varied"),
+    ("augmentation", Trainer, "_augmented"),
 ]
 PARTS = ("coding", "selection", "augmentation", "accounting")
 
 
 def time_parts(path: Path, settings: dict[str, Any], seed: int) -> Figures:
-    """With a full buffer. Accounting is all that is left: checks, draws, copies and the ledger."""
+    """With a full buffer. Accounting is all that is left: checks, draws, copies and the MAC budget."""
     data, seconds = dataset(path), dict.fromkeys(("network", *PARTS), 0.0)
     learner = edgecl.Learner(
         data.shape, seed=seed, limits=edgecl.Limits(**settings["limits"]), recipe=settings["recipe"]

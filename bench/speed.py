@@ -20,6 +20,8 @@ from bench.accuracy import dataset
 from bench.reference import plain_network
 from bench.table import Case, Figures, Measured, Table
 from edgecl.data.dataset import Split
+from edgecl.engines import PYTORCH, C
+from edgecl.learner.engines import use_threads
 
 BATCH = 10
 
@@ -84,29 +86,36 @@ def avalanche_loop(network: torch.nn.Module, first: Split, steps: int) -> Loop:
     return learn
 
 
-def time_loops(
-    path: Path, settings: dict[str, Any], seed: int, own_loop: Callable[[edgecl.Learner], Loop] | None = None
-) -> Figures:
-    """The buffers are full. ESS is dearer the fewer classes share its buffer."""
+def time_loops(path: Path, settings: dict[str, Any], seed: int) -> Figures:
+    """Times the loops in turn, with full buffers. ESS costs more the fewer classes share its buffer."""
     data, examples, per_round = dataset(path), settings["examples"], settings["images_a_round"]
     torch.manual_seed(seed)
     rows = np.flatnonzero(data.train.labels < settings["classes"])
     first, rest = data.train.take(rows[:examples]), rows[examples:]
-    learner = edgecl.Learner(
-        data.shape, preset=settings["preset"], limits=edgecl.Limits(buffer_examples=examples)
-    )
-    learner.learn(first.images, first.labels)
-    recipe = learner.recipe
+    engine, limits = settings.get("engine", PYTORCH), edgecl.Limits(buffer_examples=examples)
+
+    def filled(threads: int) -> edgecl.Learner:
+        use_threads(threads, engine)
+        learner = edgecl.Learner(data.shape, preset=settings["preset"], limits=limits, engine=engine)
+        learner.learn(first.images, first.labels)
+        return learner
+
+    def own_loop(learner: edgecl.Learner) -> Loop:
+        return lambda split: learner.learn(split.images, split.labels)
+
+    recipe = (learner := filled(threads=1)).recipe
 
     def network() -> torch.nn.Module:
         return plain_network(recipe["model"], recipe["width"], data.shape, len(data.classes))
 
     loops: dict[str, Loop] = {
-        "edgecl": own_loop(learner) if own_loop else lambda split: learner.learn(split.images, split.labels),
+        "edgecl": own_loop(learner),
         "plain": plain_loop(network(), first, recipe["steps"], torch.contiguous_format),
         "channels_last": plain_loop(network(), first, recipe["steps"], torch.channels_last),
     }
-    if find_spec("avalanche") and not own_loop:
+    if engine == C:
+        loops["two_threads"] = own_loop(filled(threads=2))
+    elif find_spec("avalanche"):
         loops["avalanche"] = avalanche_loop(network(), first, recipe["steps"])
     seconds: dict[str, list[float]] = {name: [] for name in loops}
     for start in range(0, settings["rounds"] * per_round, per_round):
@@ -117,6 +126,8 @@ def time_loops(
             seconds[name].append(time.perf_counter() - started)
     ours = seconds.pop("edgecl")
     ratios = {name: round(float(np.median(np.divide(theirs, ours))), 2) for name, theirs in seconds.items()}
+    if engine == C:
+        ratios["two_threads"] = round(float(np.median(np.divide(ours, seconds["two_threads"]))), 2)
     return {"milliseconds": round(1000 * median(ours) * BATCH / per_round, 1), **ratios}
 
 

@@ -2,6 +2,10 @@
 
 from numbers import Integral
 
+DIVERGED = (
+    "the learner has diverged: its numbers are no longer finite; start again with a lower learning_rate"
+)
+
 
 class InputError(ValueError):
     """A file, an option or an argument is wrong. Nothing was changed."""
@@ -27,12 +31,16 @@ class FirmwareFault(RuntimeError):
     """The exported C did not build, stopped, or broke one of its promises in the simulator."""
 
 
+class MacsOverspent(RuntimeError):
+    """Work was about to take more MACs than its costs had set aside, which is a fault of the method's."""
+
+
 class RunsFailed(RuntimeError):
     """Some runs of a sweep have no result. The others' were written."""
 
 
 def checked_integer(name: str, value: object, lowest: int, highest: int) -> int:
-    """`value` as an int, or an InputError that names it."""
+    """Gives `value` as an int, or raises an InputError that names it."""
     if isinstance(value, bool) or not isinstance(value, Integral) or not lowest <= int(value) <= highest:
         raise InputError(f"{name} must be a whole number from {lowest:,} to {highest:,}, not {value!r}")
     return int(value)

@@ -1,23 +1,27 @@
 """The folder that goes into a firmware project: the library, one learner's tables, and their sizes."""
 
 import io
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
-from pathlib import Path
 
-from edgecl.budget.arena import LARGEST_ARENA_BYTES, STACK_BYTES, Arena, check_runs_in_c, planned_ram
+from edgecl.budget.arena import (
+    STACK_BYTES,
+    Arena,
+    check_arena_size,
+    check_runs_in_c,
+    fit_in_c,
+)
 from edgecl.budget.devices import SECTOR_BYTES, Device, arena_on, flash_needed, too_little_flash
-from edgecl.budget.plans import c_plans
-from edgecl.budget.units import BINARY, show
+from edgecl.budget.limits import Limits
 from edgecl.data.preprocessing import make_test_image, make_test_photo, preprocessing
-from edgecl.engines.c.checkpoint import with_outputs
 from edgecl.engines.c.labels import device_labels
 from edgecl.engines.c.literals import literal, numbers
+from edgecl.engines.c.states import with_outputs
 from edgecl.engines.c.tables import model_source
-from edgecl.errors import DoesNotFit, InputError
+from edgecl.engines.c.toolchain import LIBRARY
+from edgecl.errors import InputError
 from edgecl.learner.learner import Learner, learner_from
 
-LIBRARY = Path(__file__).parent / "c"
 MODEL_HEADER, MODEL_SOURCE = "include/edgecl_model.h", "src/model.c"
 
 HEADER = """\
@@ -56,7 +60,7 @@ HEADER = """\
 
 /* test_photo.ppm comes to this image, give or take a level for rounding. Before any learning, edgecl_predict
  * gives these logits for it, by label, with 0 for a free one. They take flash only if you use them. */
-{card}
+{test_image}
 #endif
 """
 
@@ -73,7 +77,12 @@ class CProject:
 
     @cached_property
     def flash(self) -> dict[str, int]:
-        return flash_needed(self.arena.costs, self.device, self.learner._trainer.memory.used_bytes)
+        return flash_needed(self.arena.costs, self.device, self.learner.view.memory.used_bytes)
+
+    @cached_property
+    def labels(self) -> list[int]:
+        """The number by which the firmware knows each class."""
+        return device_labels(self.learner.view.state())
 
     def generated(self) -> dict[str, bytes]:
         arena, (channels, height, width) = self.arena, self.learner.input_shape
@@ -96,13 +105,14 @@ class CProject:
                 for name, value in preprocessing(self.learner.input_shape).items()
                 if name in ("colour", "crop", "resize")
             },
-            card=self._test_image(),
+            test_image=self._test_image(),
         )
-        return {MODEL_HEADER: header.encode(), MODEL_SOURCE: model_source(self.learner, arena).encode()}
+        source = model_source(arena, self.learner.view.limits, self.learner.view.state())
+        return {MODEL_HEADER: header.encode(), MODEL_SOURCE: source.encode()}
 
     def _test_image(self) -> str:
         learner, logits = self.learner, [0.0] * self.arena.costs.outputs
-        for label, logit in zip(device_labels(learner), learner._test_logits().tolist(), strict=True):
+        for label, logit in zip(self.labels, learner.view.test_logits().tolist(), strict=True):
             logits[label] = logit
         pixels = make_test_image(learner.input_shape).ravel().tolist()
         return numbers("uint8_t", "edgecl_test_image", pixels) + numbers(
@@ -110,7 +120,7 @@ class CProject:
         )
 
     def files(self) -> dict[str, bytes]:
-        """By their paths in the folder."""
+        """The contents of all files, by their paths in the folder."""
         library = {
             path.relative_to(LIBRARY).as_posix(): path.read_bytes()
             for path in sorted(LIBRARY.rglob("*"))
@@ -123,37 +133,18 @@ class CProject:
 def plan_project(
     learner: Learner, ram_limit: int | None, device: Device | None = None, outputs: int | None = None
 ) -> CProject:
-    """Under the quickest step plan that fits. The recipe is the learner's, and is never lowered."""
-    check_runs_in_c(learner._trainer.recipe)
-    learner._precheck.check_start(base=False)
-    learner._check_finite()
-    if outputs is not None and outputs < learner._trainer.outputs:
-        raise InputError(
-            f"--max-classes: the learner has {learner._trainer.outputs} outputs, and cannot lose any"
-        )
-    if outputs is not None and outputs > learner._trainer.outputs:
-        learner = with_outputs(learner, outputs)
-    costs, macs = learner._trainer.costs, learner._limits.macs_per_image
-    # Within a MAC limit the recipe was fitted to its recomputing, so that stays as it is.
-    options = [
-        replace(costs, plan=plan)
-        for plan in c_plans(costs.layers)
-        if macs is None or plan.recompute_blocks == costs.plan.recompute_blocks
-    ]
-    fitting = next((each for each in options if ram_limit is None or planned_ram(each) <= ram_limit), None)
-    if not fitting:
-        needed = min(map(planned_ram, options))
-        raise DoesNotFit(
-            f"in C, this learner needs at least {show(needed, BINARY, round_up=True)} of RAM "
-            f"({needed:,} bytes; the limit is {show(ram_limit or 0, BINARY)}); "
-            "edgecl simulate without --state fits a new one to the limits",
-            {"ram": needed},
-        )
-    state = learner._state()
-    state["plan"], state["limits"]["ram"] = asdict(fitting.plan), ram_limit
-    project = CProject(learner_from(state), arena_on(fitting, device), device)
-    if max(project.arena.size, project.arena.checkpoint_bytes) > LARGEST_ARENA_BYTES:
-        raise InputError(f"the C library's arena may have at most {LARGEST_ARENA_BYTES:,} bytes")
+    """The export of a learner, under the quickest step plan that fits. Its recipe is never lowered."""
+    view, own = learner.view, learner.view.costs.outputs
+    check_runs_in_c(view.recipe)
+    view.precheck.check_start(base=False)
+    view.check_finite()
+    if (outputs := outputs or own) < own:
+        raise InputError(f"--max-classes: the learner has {own} outputs, and cannot lose any")
+    limits = Limits(**view.limits.arguments() | {"ram": ram_limit})
+    costs = fit_in_c(view.costs.with_outputs(outputs), limits)
+    check_arena_size(arena := arena_on(costs, device))
+    state = with_outputs(view.state(), outputs) | {"plan": asdict(costs.plan), "limits": limits.arguments()}
+    project = CProject(learner_from(state, view.engine.name), arena, device)
     if device and device.flash is not None and (flash := sum(project.flash.values())) > device.flash:
         raise too_little_flash(flash, device)
     return project

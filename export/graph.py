@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from edgecl import __version__
 from edgecl.models.layers import IMAGES, NORM_EPSILON, Layer
+from edgecl.version import __version__
 
 # The opset and the IR version are pinned, since the library's defaults outrun ONNX Runtime.
 VERSIONS = (14, 7)  # old, for microcontroller converters; before 14, ONNX's evaluator trains BatchNorm

@@ -45,7 +45,7 @@ class Comparison:
 
 def stored_images(learner: Learner) -> NDArray[np.uint8]:
     """(N, H, W, C), spread over the whole buffer."""
-    memory = learner._trainer.memory
+    memory = learner.view.memory
     if (stored := len(memory) * memory.has_images) < FEWEST_IMAGES:
         raise InputError(
             f"int8 needs at least {FEWEST_IMAGES} images to calibrate on, and the buffer has {stored}"

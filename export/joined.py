@@ -1,4 +1,4 @@
-"""The networks of an isolation method's tasks as one graph, which computes `Isolated.logits`."""
+"""The networks of an isolation method's tasks as one graph, which answers without a task."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from edgecl.models.layers import IMAGES
 
 
 def joined(models: list[onnx.ModelProto], outputs: list[int]) -> onnx.ModelProto:
-    """Each model has its task's `outputs`, and then any votes. The first lends its input and its metadata."""
+    """Joins models that each have their task's `outputs`, and then any task logits."""
     whole, nodes, parts = onnx.ModelProto(), [], [f"{task}/{LOGITS}" for task in range(len(models))]
     whole.CopyFrom(models[0])
     del whole.graph.node[:], whole.graph.initializer[:]

@@ -13,7 +13,7 @@ TOLERANCE = 1e-3  # of the largest logit, or of 1 if that is more
 def probe_images(learner: Learner) -> NDArray[np.uint8]:
     channels, height, width = learner.input_shape
     images = list(np.random.default_rng(0).integers(0, 256, (PROBES, height, width, channels), np.uint8))
-    memory = learner._trainer.memory
+    memory = learner.view.memory
     images += [memory.example(slot)[0] for slot in range(min(len(memory), PROBES) * memory.has_images)]
     return np.stack(images)
 

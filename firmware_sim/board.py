@@ -13,12 +13,6 @@ from typing import NoReturn
 from edgecl.errors import FirmwareFault
 
 Command = IntEnum("Command", "START LEARN FLUSH REHEARSE PREDICT CHECKPOINT DUMP CUT CUT_WITH_READS", start=0)
-Status = IntEnum(  # as in edgecl.h
-    "Status",
-    "OK BAD_ARGUMENT BAD_ARENA BAD_FLASH BAD_LABEL NO_CLASSES DIVERGED NO_CHECKPOINT OTHER_MODEL DAMAGED "
-    "FLASH_FAILED BAD_EXAMPLE RESTORED_OLDER",
-    start=0,
-)
 REPLY = struct.Struct("<2Q4IQ3I4x")
 POWER_CUT = 3
 ENDINGS = {4: "it broke a rule of the flash", 5: "the processor faulted", 6: "it cannot open its flash file"}

@@ -1,70 +1,23 @@
-"""Compiles an exported project with the simulator's driver. The library's objects are cached."""
+"""Compiles an exported project with the simulator's driver."""
 
-import hashlib
-import os
-import shlex
 import shutil
-import subprocess
-import tempfile
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
 from pathlib import Path
-
-import torch
 
 from edgecl.budget.arena import STACK_BYTES
 from edgecl.budget.cores import Core
 from edgecl.budget.units import BINARY, show
-from edgecl.errors import FirmwareFault, InputError
-from edgecl.export.c_project import LIBRARY, MODEL_SOURCE, CProject
-from edgecl.support.files import blamed_on
+from edgecl.engines.c.toolchain import FLAGS, INSTALL, LIBRARY, Toolchain, library_objects
+from edgecl.errors import InputError
+from edgecl.export.c_project import MODEL_SOURCE, CProject
 
 SOURCES = Path(__file__).parent / "c"
-FLAGS = ("-std=c99", "-O2", "-fno-math-errno")
 ARM_COMPILER, QEMU = "arm-none-eabi-gcc", "qemu-system-arm"
 QEMU_OPTIONS = (
     *("-nic", "none", "-display", "none", "-serial", "none", "-monitor", "none"),
     *("-semihosting-config", "enable=on,target=native", "-icount", "shift=0,sleep=off"),
 )
-INSTALL = "on Debian or Ubuntu: sudo apt install"
 DRIVER_BYTES = 2**20  # ample for the simulator's own data, and the model's tables
-
-
-@dataclass(frozen=True)
-class Toolchain:
-    command: tuple[str, ...]  # the compiler, with its flags
-    core: Core | None = None
-
-    def with_flags(self, *flags: str) -> "Toolchain":
-        return replace(self, command=(*self.command, *flags))
-
-    def run(self, *arguments: str | Path) -> str:
-        done = subprocess.run(
-            [*self.command, *arguments], input="", capture_output=True, text=True, errors="replace"
-        )
-        if done.returncode:
-            lines = done.stderr.splitlines() or ["no message"]
-            cause = next((line for line in lines if "error" in line and "collect2" not in line), lines[0])
-            raise FirmwareFault(f"{self.command[0]} failed: {cause}")
-        return done.stdout
-
-    def macros(self) -> str:
-        """They tell one compiler, and one processor's instructions, from another."""
-        return self.run("-dM", "-E", "-x", "c", "-")
-
-
-def host_toolchain() -> Toolchain:
-    """The compiler that `CC` names, or the system's."""
-    compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
-    if not shutil.which(compiler[0]):
-        raise InputError(f"there is no C compiler {compiler[0]!r}; {INSTALL} gcc libc6-dev, or set CC")
-    plain = Toolchain((*compiler, *FLAGS))
-    try:
-        (native := plain.with_flags("-march=native")).macros()
-    except FirmwareFault:
-        return plain
-    return native
 
 
 def arm_toolchain(core: Core) -> Toolchain:
@@ -76,28 +29,6 @@ def arm_toolchain(core: Core) -> Toolchain:
         packages = "qemu-system-arm gcc-arm-none-eabi libnewlib-arm-none-eabi"
         raise InputError(f"--qemu needs {' and '.join(missing)}; {INSTALL} {packages}")
     return toolchain
-
-
-def library_objects(toolchain: Toolchain) -> list[Path]:
-    """No model changes them. They are kept beside PyTorch's downloads, so TORCH_HOME moves them."""
-    files = sorted([*LIBRARY.glob("src/*"), *LIBRARY.glob("include/*")])
-    key = hashlib.sha256(repr((toolchain.command, toolchain.macros())).encode())
-    for file in files:
-        key.update(file.read_bytes())
-    cache = Path(torch.hub.get_dir(), "edgecl", f"c-{key.hexdigest()[:16]}")
-    sources = {cache / f"{file.stem}.o": file for file in files if file.suffix == ".c"}
-    with blamed_on(cache):
-        cache.mkdir(parents=True, exist_ok=True)
-
-        def compile_one(target: Path) -> None:
-            with tempfile.TemporaryDirectory(dir=cache) as drafts:  # another build may be at the same work
-                draft = Path(drafts, target.name)
-                toolchain.run("-I", LIBRARY / "include", "-c", sources[target], "-o", draft)
-                draft.replace(target)
-
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(compile_one, [target for target in sources if not target.exists()]))
-    return [*sources]
 
 
 def link(project: CProject, toolchain: Toolchain, folder: Path, *more: str | Path) -> Path:
@@ -133,7 +64,7 @@ def _board_options(project: CProject, core: Core) -> list[str]:
             f"and this needs {show(needed, BINARY, round_up=True)}; use --core m55, or a lower --ram"
         )
     # The limit counts frozen weights and leaves out the buffer.
-    ram = project.learner._limits.ram_bytes
+    ram = project.learner.view.limits.ram_bytes
     limit = taken if ram is None else ram - arena.costs.frozen_bytes + arena.buffer_ram
     symbols = {
         "CODE_AT": core.code_at,

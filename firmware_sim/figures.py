@@ -5,8 +5,8 @@ from statistics import fmean
 from typing import Any
 
 from edgecl.budget.devices import CHECKPOINTS, ENDURANCE, Device, built_in_devices
-from edgecl.engines.c.checkpoint import counters_of
-from edgecl.firmware_sim.firmware import Firmware
+from edgecl.engines.c.checkpoint import CheckpointCounters
+from edgecl.firmware_sim.firmware import BoardEngine
 
 SECONDS_A_DAY = 86_400
 WANTED_LIFE_DAYS = 3652
@@ -20,8 +20,8 @@ def lasting_interval(device: Device | None, images_per_second: float) -> int:
     return ceil(images / (CHECKPOINTS * (device.endurance if device else ENDURANCE)))
 
 
-def device_figures(firmware: Firmware, images_per_second: float) -> dict[str, Any]:
-    project, supply, core = firmware.project, firmware.supply, firmware.toolchain.core
+def device_figures(firmware: BoardEngine, images_per_second: float) -> dict[str, Any]:
+    project, supply, core = firmware.project, firmware.supply, firmware.simulation.toolchain.core
     lost = supply.lost_images
     return {
         "firmware": {
@@ -35,7 +35,7 @@ def device_figures(firmware: Firmware, images_per_second: float) -> dict[str, An
         },
         "flash": _flash(firmware, images_per_second),
         "power": {
-            "cuts": firmware.planned_cuts,
+            "cuts": firmware.simulation.cuts.total(),
             "recovered": len(lost),
             "most_images_lost": max(lost, default=0),
             "mean_images_lost": fmean(lost) if lost else 0,
@@ -44,10 +44,10 @@ def device_figures(firmware: Firmware, images_per_second: float) -> dict[str, An
     }
 
 
-def _flash(firmware: Firmware, images_per_second: float) -> dict[str, Any]:
+def _flash(firmware: BoardEngine, images_per_second: float) -> dict[str, Any]:
     project, device, erases = firmware.project, firmware.project.device, firmware.flash.erases()
     endurance, programmed = device.endurance if device else ENDURANCE, firmware.flash.programmed_bytes()
-    period = min(firmware.interval, _journal_images(firmware) or firmware.interval)
+    period = min(firmware.simulation.interval, _journal_images(firmware) or firmware.simulation.interval)
     life = CHECKPOINTS * endurance * period  # the areas take turns, and a turn erases a sector once
     return {
         "bytes": project.flash,
@@ -66,17 +66,21 @@ def _flash(firmware: Firmware, images_per_second: float) -> dict[str, Any]:
     }
 
 
-def _journal_images(firmware: Firmware) -> int:
+def _journal_images(firmware: BoardEngine) -> int:
     """A full journal brings a checkpoint early: as it last did, or else as if every image were stored."""
-    arena, supply, stored = firmware.project.arena, firmware.supply, counters_of(firmware.supply.dump())
+    arena, supply, stored = (
+        firmware.project.arena,
+        firmware.supply,
+        CheckpointCounters.at(firmware.supply.dump()),
+    )
     if not arena.buffer_in_flash or not stored.examples:
         return 0
     least = (arena.journal_bytes - arena.batch_record_bytes) * stored.examples // stored.record_bytes
     return max(supply.journal_images or least, supply.images_at_risk, arena.costs.recipe.batch)
 
 
-def _timing(firmware: Firmware) -> dict[str, Any]:
-    supply, core, device = firmware.supply, firmware.toolchain.core, firmware.project.device
+def _timing(firmware: BoardEngine) -> dict[str, Any]:
+    supply, core, device = firmware.supply, firmware.simulation.toolchain.core, firmware.project.device
     macs = supply.latest.macs - firmware.project.learner.usage().macs_total
     timing: dict[str, Any] = {"learn_seconds": supply.seconds}
     reference = built_in_devices()[REFERENCE_DEVICE]

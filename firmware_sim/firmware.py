@@ -1,36 +1,53 @@
-"""The exported C as a learner, which the run loop plays like any other."""
+"""An engine that runs the exported C on a simulated board, through power cuts."""
 
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from random import Random
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from edgecl.budget.arena import STACK_BYTES
+from edgecl.budget.arena import STACK_BYTES, Arena
+from edgecl.budget.cost import Costs
 from edgecl.budget.devices import CHECKPOINTS
+from edgecl.budget.limits import Limits
+from edgecl.budget.method_costs import TaskSize
+from edgecl.budget.usage import Usage
+from edgecl.buffer.capacity import BufferCapacity
+from edgecl.buffer.codecs import Pixels
 from edgecl.data.images import Images
-from edgecl.data.labels import Label, checked_labels
-from edgecl.engines.c.checkpoint import learned_on_device, newest_checkpoint
-from edgecl.engines.c.labels import device_labels, with_labels
-from edgecl.errors import FirmwareFault
+from edgecl.data.labels import Label
+from edgecl.engines.base import TaskOptions
+from edgecl.engines.c.checkpoint import (
+    CheckpointCounters,
+    newest_checkpoint,
+)
+from edgecl.engines.c.engine import CEngine
+from edgecl.engines.c.labels import with_labels
+from edgecl.engines.c.toolchain import Toolchain
+from edgecl.errors import FirmwareFault, InputError
 from edgecl.export.c_project import CProject
+from edgecl.export.device_state import learned_on_device
 from edgecl.export.probes import checked_difference, probe_images
 from edgecl.firmware_sim.board import Board, Call, Command
-from edgecl.firmware_sim.build import Toolchain, build
+from edgecl.firmware_sim.build import build
 from edgecl.firmware_sim.flash_file import FlashFile
 from edgecl.firmware_sim.power import Supply
-from edgecl.learner.learner import Learner, Usage, rehearsed_steps
+from edgecl.learner.learner import Learner, learner_from
+from edgecl.models.weights import Arrays
+from edgecl.support.state import State
+
+ONLY_A_STREAM = "a simulated board starts from an exported state, and learns a stream"
 
 
 @contextmanager
 def switched_on(project: CProject, toolchain: Toolchain) -> Iterator[tuple[Supply, FlashFile]]:
-    """Built, and started on blank flash of the least size."""
+    """Builds the firmware, and starts it on blank flash of the least size."""
     with tempfile.TemporaryDirectory() as name:
         folder, sector = Path(name), project.sector
         command = build(project, toolchain, folder)
@@ -50,46 +67,46 @@ def checked_logits(project: CProject, toolchain: Toolchain) -> float | None:
         if not learner.classes:
             return None
         images = probe_images(learner)
-        replies = [supply.call(Call(Command.PREDICT, image=image.tobytes())) for image in images]
-    found = np.stack([np.frombuffer(reply.data, "<f4")[device_labels(learner)] for reply in replies])
-    return checked_difference("C library", found, np.concatenate(list(learner._logits(images))))
+        found = _logits(supply, images, project.labels)
+    return checked_difference("C library", found, np.concatenate(list(learner.view.logits(images))))
 
 
-class Firmware:
-    """It is exported from `learner` when it is first needed, so a base phase can come before that.
+@dataclass(frozen=True)
+class Simulation:
+    """How a board is simulated."""
 
-    `export` plans the project, and `interval` is the images between checkpoints. `cuts` counts the power cuts
-    after each image of the stream, numbered from 1.
-    """
+    export: Callable[[State], CProject]  # plans the firmware for a learner's state
+    toolchain: Toolchain
+    interval: int  # images between checkpoints
+    cuts: Counter[int] = field(default_factory=Counter)  # of the power, after each image, numbered from 1
+
+
+class BoardEngine(CEngine):
+    """An `Engine` on a board. It is exported on first use, so that a base phase can come first."""
+
+    threads = 1
 
     def __init__(
-        self,
-        learner: Learner,
-        export: Callable[[Learner], CProject],
-        toolchain: Toolchain,
-        interval: int,
-        cuts: Counter[int] | None = None,
+        self, simulation: Simulation, costs: Costs, limits: Limits, seed: int, state: State | None
     ) -> None:
-        self._learner, self._export, self.toolchain = learner, export, toolchain
-        self.interval, self._cuts, self._random = interval, cuts or Counter(), Random(learner._seed)
+        assert state, ONLY_A_STREAM
+        super().__init__(Arena(costs), limits, state)
+        self.simulation, self._exported, self._random = simulation, state, Random(seed)
         self._resources = ExitStack()
-        self.streamed, self.planned_cuts = 0, self._cuts.total()
+        self.streamed = 0
 
     @cached_property
     def project(self) -> CProject:
-        return self._export(self._learner)
+        return self.simulation.export(self._exported)
 
     @cached_property
-    def _labels(self) -> dict[Label, int]:
-        return dict(zip(self.project.learner.classes, device_labels(self.project.learner), strict=True))
-
-    @property
     def _names(self) -> dict[int, Label]:
-        return {label: name for name, label in self._labels.items()}
+        """The classes by the numbers that the firmware knows them by, in the order of the outputs."""
+        return dict(zip(self.project.labels, self.project.learner.classes, strict=True))
 
     @cached_property
     def _running(self) -> tuple[Supply, FlashFile]:
-        return self._resources.enter_context(switched_on(self.project, self.toolchain))
+        return self._resources.enter_context(switched_on(self.project, self.simulation.toolchain))
 
     @property
     def supply(self) -> Supply:
@@ -102,40 +119,42 @@ class Firmware:
     def close(self) -> None:
         self._resources.close()
 
-    def learn_task(self, images: Any, labels: Any, *, base: bool, progress: bool, **options: Any) -> None:
-        """The base phase, which is PyTorch's."""
-        assert base
-        self._learner.learn_task(images, labels, base=True, progress=progress, **options)
+    def load_weights(self, arrays: Arrays) -> None:
+        raise InputError(ONLY_A_STREAM)
 
-    def learn(self, images: Any, labels: Any) -> None:
-        checked, supply = Images(images, self._learner.input_shape), self.supply
-        for image, name in zip(checked, checked_labels(labels, len(checked), [*self._labels]), strict=True):
-            if name not in self._labels:
-                outputs = self.project.arena.costs.outputs
-                self._labels[name] = with_labels([*self._labels.values()], [name], outputs)[-1]
-            supply.call(Call(Command.LEARN, self._labels[name], image.tobytes()))
-            self.streamed += 1
-            for _ in range(self._cuts[self.streamed]):
-                supply.cut(self._random, self.project.sector)
-            if supply.images_at_risk >= self.interval:
-                supply.call(Call(Command.CHECKPOINT))
+    def begin_task(self, size: TaskSize, capacity: BufferCapacity | None) -> None:
+        raise InputError(ONLY_A_STREAM)
+
+    def learn_task(self, images: Images, outputs: list[int], size: TaskSize, options: TaskOptions) -> None:
+        raise InputError(ONLY_A_STREAM)
+
+    def add_class(self, label: Label) -> None:
+        self._names[with_labels([*self._names], [label], self.costs.outputs)[-1]] = label
+        self.classes += 1
+
+    def learn(self, image: Pixels, output: int) -> None:
+        supply = self.supply
+        supply.call(Call(Command.LEARN, [*self._names][output], image.tobytes()))
+        self.streamed += 1
+        for _ in range(self.simulation.cuts[self.streamed]):
+            supply.cut(self._random, self.project.sector)
+        if supply.images_at_risk >= self.simulation.interval:
+            supply.call(Call(Command.CHECKPOINT))
 
     def flush(self) -> None:
         self.supply.call(Call(Command.FLUSH))
 
-    def rehearse(self) -> int:
-        steps = rehearsed_steps(self._learner._trainer.recipe, self.supply.latest.examples)
+    def rehearse(self, steps: int) -> int:
         return self.supply.call(Call(Command.REHEARSE, steps)).value
 
-    def predict(self, images: Any, task: int | None = None) -> list[Label]:
-        calls = (
-            Call(Command.PREDICT, image=image.tobytes())
-            for image in Images(images, self._learner.input_shape)
-        )
-        names = self._names
-        return [names[self.supply.call(call).value] for call in calls]
+    def logits(self, images: Pixels, task: int | None) -> NDArray[np.float32]:
+        return _logits(self.supply, images, [*self._names])
+
+    def checkpoint_counters(self) -> CheckpointCounters:
+        return CheckpointCounters.at(self.supply.dump())
 
     def usage(self) -> Usage:
+        """As the firmware reports it. It fails if the stack went deeper than was planned."""
         latest = self.supply.latest
         if (stack := self.supply.stack_bytes) >= STACK_BYTES:
             raise FirmwareFault(
@@ -149,8 +168,31 @@ class Firmware:
             macs_total=latest.macs,
         )
 
+    def state(self) -> State:
+        if "_running" not in vars(self):
+            return {part: dict(entries) for part, entries in self._exported.items()}
+        return self.learned().view.engine.state()
+
     def learned(self) -> Learner:
-        """By the way that a real device's state comes back."""
+        """What the board has learned, read back in the way that a real device's state is."""
         exported = self.project.learner
-        found = newest_checkpoint(self.supply.dump(), exported)
+        found = newest_checkpoint(self.supply.dump(), exported.view.state())
         return learned_on_device(exported, found, self._names)
+
+
+def on_board(learner: Learner, simulation: Simulation) -> Learner:
+    """A copy of the learner whose engine is a simulated board."""
+    return learner_from(learner.view.state(), partial(BoardEngine, simulation))
+
+
+def board_of(learner: Learner) -> BoardEngine:
+    """The engine of a learner from `on_board`. A base phase replaces it, so ask again after one."""
+    engine = learner.view.engine
+    assert isinstance(engine, BoardEngine)
+    return engine
+
+
+def _logits(supply: Supply, images: Pixels, labels: list[int]) -> NDArray[np.float32]:
+    """The firmware's logits for images (N, H, W, C), as (N, labels)."""
+    replies = (supply.call(Call(Command.PREDICT, image=image.tobytes())) for image in images)
+    return np.stack([np.frombuffer(reply.data, "<f4")[labels] for reply in replies])

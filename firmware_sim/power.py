@@ -5,9 +5,9 @@ from collections.abc import Callable
 from random import Random
 
 from edgecl.budget.arena import PAGE_BYTES
-from edgecl.errors import FirmwareFault, InputError
-from edgecl.firmware_sim.board import Board, Call, Command, PowerCut, Reply, Status
-from edgecl.learner.learner import DIVERGED
+from edgecl.engines.c.engine import Status, check_status
+from edgecl.errors import FirmwareFault
+from edgecl.firmware_sim.board import Board, Call, Command, PowerCut, Reply
 
 LEARNING = (Command.LEARN, Command.FLUSH, Command.REHEARSE)
 
@@ -37,9 +37,7 @@ class Supply:
                 break
             except PowerCut:
                 self._recover()
-        if reply.status:
-            failure = f"edgecl_{call.command.name.lower()} returned EDGECL_{Status(reply.status).name}"
-            raise InputError(DIVERGED) if reply.status == Status.DIVERGED else FirmwareFault(failure)
+        check_status(call.command.name.lower(), reply.status)
         if reply.checkpoints != self.latest.checkpoints:  # a call that learns checkpoints before it does so
             if call.command in LEARNING:
                 self.journal_images = self.images_at_risk

@@ -34,10 +34,10 @@ def sanitised():
 
 def project_of(learner, device=None, plan=None):
     """Under any step plan: by default the quickest."""
-    state = learner._state()
-    state["plan"] = asdict(plan or next(c_plans(learner._trainer.costs.layers)))
+    state = learner.view.state()
+    state["plan"] = asdict(plan or next(c_plans(learner.view.costs.layers)))
     copy = learner_from(state)
-    return CProject(copy, arena_on(copy._trainer.costs, device), device)
+    return CProject(copy, arena_on(copy.view.costs, device), device)
 
 
 def lessons(images, labels):

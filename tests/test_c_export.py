@@ -148,7 +148,7 @@ def test_export_refuses_and_writes_nothing(state, cli, tmp_path, monkeypatch):
 
 
 def _changed(learner):
-    copy = learner_from(learner._state())
+    copy = learner_from(learner.view.state())
     copy.learn(patterns(30, SHAPE, seed=5)[0], [NAMES[0]] * 30)
     return copy
 
@@ -237,9 +237,9 @@ def test_a_released_checkpoint_opens_in_python_and_on_the_device(cli, tmp_path):
     known = np.load(RELEASED / "v1.npz")
     cli("import", RELEASED / "v1.ecl", RELEASED / "v1.bin", "--out", tmp_path / "back.ecl")
     learner = edgecl.load(tmp_path / "back.ecl")
-    assert (learner.classes, learner._images_received) == (["night", "dusk", "2", "3"], 111)
+    assert (learner.classes, learner.view.counters.images_received) == (["night", "dusk", "2", "3"], 111)
     np.testing.assert_allclose(
-        np.concatenate([*learner._logits(known["images"])]), known["logits"], atol=1e-4
+        np.concatenate([*learner.view.logits(known["images"])]), known["logits"], atol=1e-4
     )
 
     content = np.fromfile(RELEASED / "v1.bin", np.uint8)

@@ -61,13 +61,13 @@ def noise(count, shape=SHAPE, seed=1):
 
 def assert_same_step(project, act_in_c, act_in_python, tolerance=1e-3, toolchain=None):
     oracle = project.learner
-    before = {name: array.copy() for name, array in oracle._state()["weights"].items()}
+    before = {name: array.copy() for name, array in oracle.view.state()["weights"].items()}
     with switched_on(project, toolchain or sanitised()) as (supply, _):
         assert supply.dump() == encode_checkpoint(oracle)
         act_in_c(supply)
         device = read_back(supply, project)
     act_in_python(oracle)
-    found, expected = device._state(), oracle._state()
+    found, expected = device.view.state(), oracle.view.state()
     assert asdict(counters_of(encode_checkpoint(device))) == asdict(counters_of(encode_checkpoint(oracle)))
     assert device.usage() == oracle.usage()
     moved = {name: np.linalg.norm(expected["weights"][name] - before[name]) for name in before}
@@ -99,7 +99,7 @@ def test_one_step_moves_every_weight_as_pytorch_does_for_the_same_macs(name):
 @pytest.mark.parametrize("model", ["compact-max", "reduced-resnet18", "mlp"])
 def test_so_it_does_under_every_step_plan(model):
     learner = taught({"model": model, "width": 3})
-    plans = list(c_plans(learner._trainer.costs.layers))
+    plans = list(c_plans(learner.view.costs.layers))
     for plan in [*plans[1:6], plans[-1]]:
         # A value on the edge between two levels may be rounded either way.
         assert_same_batch(project_of(learner, plan=plan), tolerance=1e-3 if plan.saved_bits == 32 else 1e-2)

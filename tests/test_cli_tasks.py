@@ -173,7 +173,7 @@ def test_learn_takes_a_base_phase_and_then_a_stream(cli, tmp_path):
     cli("learn", state, tmp_path / "base.npz", "--base", *options)
     cli("learn", state, tmp_path / "later.npz", *options)
     assert "comes first" in cli("learn", state, tmp_path / "later.npz", "--base", status=2)
-    memory = edgecl.load(state)._trainer.memory
+    memory = edgecl.load(state).view.memory
     assert [part.store.classes() for part in memory.parts] == [[0, 1], [2, 3]]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["base.npz", "cam.ecl", "later.npz"]
 

@@ -49,7 +49,7 @@ def recipe_for(name, network):
 
 
 def teach(learner, images, labels):
-    if learner._trainer.recipe.needs_tasks:
+    if learner.view.recipe.needs_tasks:
         learner.learn_task(images, labels)
     else:
         order = np.random.default_rng(0).permutation(len(labels))
@@ -62,7 +62,7 @@ def test_it_learns_with_its_defaults(name, fashion):
     by_task = recipe.get("scenario") == "task"
     scenario = make_scenario(fashion, kind=recipe.get("scenario", "class"), per_class=60, test_per_class=30)
     learner = edgecl.Learner(fashion.shape, recipe=recipe, limits=edgecl.Limits(buffer="30KB"))
-    accuracies = run_tasks(learner, scenario, bool(learner._trainer.recipe.needs_tasks))[-1].accuracies
+    accuracies = run_tasks(learner, scenario, bool(learner.view.recipe.needs_tasks))[-1].accuracies
     assert np.mean(accuracies) > (0.85 if by_task else 0.28)  # finetune has 0.2 among all classes
 
 
@@ -92,7 +92,7 @@ def check_under_meter(recipe, limits, tasks):
         meter.macs = 0  # making the JPEG header
         meter.start_peak()
         for images, labels in tasks:
-            if learner._trainer.recipe.needs_tasks:
+            if learner.view.recipe.needs_tasks:
                 learner.learn_task(images, labels)
             else:
                 learner.learn(images, labels)
@@ -100,7 +100,7 @@ def check_under_meter(recipe, limits, tasks):
             received += len(images)
             assert meter.macs == learner.usage().macs_total <= received * limits.macs_per_image
         learner.predict(images, **({"task": 2} if asked else {}))
-    buffer_bytes = sum(part.store.array.nbytes for part in learner._trainer.memory.parts)
+    buffer_bytes = sum(part.store.array.nbytes for part in learner.view.memory.parts)
     assert buffer_bytes <= limits.buffer_bytes
     assert meter.peak_bytes - buffer_bytes <= learner.usage().ram_bytes <= limits.ram_bytes
     assert learner.usage().ram_bytes < 1.6 * (meter.peak_bytes - buffer_bytes)
@@ -121,10 +121,10 @@ def test_it_keeps_the_tightest_limits_under_the_meter_and_counts_what_it_keeps(n
     except edgecl.DoesNotFit as refusal:
         macs = refusal.needed["macs"]
     learner = check_under_meter(recipe, edgecl.Limits(buffer="2KB", ram=costs.ram_bytes, macs=macs), tasks)
-    assert learner._trainer.images_trained >= 25
-    state = learner._state()
+    assert learner.view.counters.images_trained >= 25
+    state = learner.view.state()
     arrays = [array for part in ("weights", "average", "method") for array in state.get(part, {}).values()]
-    teacher = learner._trainer.costs.weight_bytes * learner._trainer.recipe.distils
+    teacher = learner.view.costs.weight_bytes * learner.view.recipe.distils
     assert learner.usage().model_bits == 8 * (teacher + sum(getattr(array, "nbytes", 0) for array in arrays))
 
 
@@ -142,11 +142,15 @@ def test_its_onnx_files_agree_with_it_on_every_network(name, tmp_path):
             edgecl.export_onnx(learner, tmp_path / "model.onnx")  # which compares them too
         for task in [
             None,
-            *([0, 2] if learner.recipe["scenario"] == "task" or learner._trainer.recipe.isolates else []),
+            *(
+                [0, 2]
+                if learner.recipe["scenario"] == "task" or learner.view.recipe.traits.task_networks
+                else []
+            ),
         ]:
             edgecl.export_onnx(learner, path := tmp_path / "model.onnx", task=task)
             onnx.checker.check_model(path, full_check=True)
-            expected = np.concatenate([*learner._logits(images, task)])
+            expected = np.concatenate([*learner.view.logits(images, task)])
             assert expected.shape[1] == (6 if task is None else 2)
             np.testing.assert_allclose(run_onnx(path.read_bytes(), images, 4), expected, rtol=1e-3, atol=1e-3)
 
@@ -219,7 +223,7 @@ def test_run_reports_what_it_keeps(options, cli, small_npz, tmp_path):
 def test_a_released_state_answers_as_it_did_and_learns_on(path):
     """The files never change."""
     learner, known = edgecl.load(path), np.load(RELEASED / "logits.npz")
-    np.testing.assert_allclose(next(learner._logits(known["images"])), known[path.stem], atol=1e-5)
+    np.testing.assert_allclose(next(learner.view.logits(known["images"])), known[path.stem], atol=1e-5)
     teach(learner, *tasks_of((1, 4, 4), tasks=3)[2])
     assert learner.classes[-2:] in ([4, 5], [5, 4])
 

@@ -50,7 +50,7 @@ def test_values_are_really_packed_and_come_back_within_half_a_level(rows, column
 
 def test_the_thesis_memory_size_20_takes_17KB_at_8_bits():
     learner = edgecl.Learner((1, 28, 28), preset="ccmcl", limits=edgecl.Limits(buffer="17KB"))
-    sizes = learner._trainer.costs.composition
+    sizes = learner.view.costs.composition
     assert (sizes.components, sizes.examples) == (2, 32)
     assert sizes.capacity == 10 * (1 + 2 * (784 + 4) + 2 * (32 + 4))
 
@@ -181,7 +181,7 @@ def test_cuda_condenses_as_the_cpu_does():
     for accelerator in (False, True):
         learner = edgecl.Learner(SHAPE, 4, recipe=TINY | {"bits": 32}, limits=edgecl.Limits(buffer="8KB"))
         learner.learn_task(*tasks_of(SHAPE)[0], accelerator=accelerator)
-        examples.append(learner._trainer.memory.example(0)[0].astype(int))
+        examples.append(learner.view.memory.example(0)[0].astype(int))
     assert np.abs(examples[0] - examples[1]).mean() < 2
 
 
@@ -247,7 +247,7 @@ def test_one_budget_holds_base_composites_and_later_exemplars(store):
     learner.learn_task(*base, base=True)
     assert learner.usage().macs_total == 0 < learner.usage().base_macs
     learner.learn(*later)
-    memory = learner._trainer.memory
+    memory = learner.view.memory
     assert (memory.composites.store.classes(), memory.exemplars.store.classes()) == ([0, 1], [2, 3])
     assert sum(part.store.array.nbytes for part in memory.parts) == 6000
     assert 6000 - 600 < learner.usage().buffer_bits / 8 <= 6000

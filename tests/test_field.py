@@ -48,16 +48,16 @@ def test_a_removed_class_frees_its_output_and_examples_and_changes_no_other_logi
     learner = edgecl.Learner(SHAPE, 5, recipe=recipe, limits=edgecl.Limits(ram="8MiB", buffer="20KB"))
     for number, task in enumerate(tasks[:2]):
         learner.learn_task(*task, base=name == "slda" and not number)
-    memory, images = learner._trainer.memory, tasks[0][0]
-    before, stored = next(learner._logits(images[:3])), [memory.class_size(output) for output in range(4)]
+    memory, images = learner.view.memory, tasks[0][0]
+    before, stored = next(learner.view.logits(images[:3])), [memory.class_size(output) for output in range(4)]
     first = memory.example(memory.member(3, 0))[0].copy() if stored[3] else None
 
     learner.remove_class(1)
     learner.save(tmp_path / "cam.ecl")
     learner = edgecl.load(tmp_path / "cam.ecl")
-    memory = learner._trainer.memory
+    memory = learner.view.memory
     assert learner.classes == [0, 2, 3]
-    np.testing.assert_allclose(next(learner._logits(images[:3])), np.delete(before, 1, axis=1), atol=1e-5)
+    np.testing.assert_allclose(next(learner.view.logits(images[:3])), np.delete(before, 1, axis=1), atol=1e-5)
     assert [memory.class_size(output) for output in range(4)] == [*np.delete(stored, 1), 0]
     assert first is None or np.array_equal(memory.example(memory.member(2, 0))[0], first)
     learner.learn_task(*tasks[2])  # six classes in all, in five outputs
@@ -170,7 +170,7 @@ def test_the_preprocessing_and_a_test_photo_are_in_the_state_the_onnx_file_and_t
     pixels = make_test_image(SHAPE)
     np.testing.assert_allclose(about["test_logits"], photos["test_logits"], rtol=1e-5)
     for wrong in (pixels[..., ::-1], pixels[:, ::-1], pixels[::-1], np.asarray(card.resize((12, 12)))):
-        assert np.abs(next(edgecl.load(state)._logits([wrong]))[0] - photos["test_logits"]).max() > 0.02
+        assert np.abs(next(edgecl.load(state).view.logits([wrong]))[0] - photos["test_logits"]).max() > 0.02
 
 
 def learning(state, folder, before=""):

@@ -145,7 +145,7 @@ def test_the_discriminant_is_the_one_that_all_images_at_once_would_give(weights_
     ridge = variance * (prior / (87 + prior) + discriminant.LEAST_RIDGE)
     solved = np.linalg.solve(scatter / (87 + prior) + ridge * np.eye(64), means.T)
     expected = values @ solved - (means * solved.T).sum(axis=1) / 2
-    logits = np.concatenate(list(learner._logits(images)))
+    logits = np.concatenate(list(learner.view.logits(images)))
     expected, logits = (each - each.mean(axis=1, keepdims=True) for each in (expected, logits))
     np.testing.assert_allclose(logits, expected, atol=1e-3 * np.abs(expected).max())
 
@@ -204,7 +204,7 @@ def test_frozen_blocks_stay_as_the_base_phase_left_them_through_a_save_and_an_ex
     for index, task in enumerate([base, later[0]]):
         unbroken.learn_task(*task, base=not index)
         stages.append({name: tensor.clone() for name, tensor in unbroken._trainer.weights.items()})
-    layers = unbroken._trainer.costs.layers
+    layers = unbroken.view.costs.layers
     in_base, after = ({n for n in old if not old[n].equal(new[n])} for old, new in pairwise(stages))
     assert in_base == set(stages[0])
     assert after == {

@@ -76,7 +76,7 @@ def test_folding_changes_no_logit_even_under_a_negative_scale(fashion, model, le
     learner._trainer.predicting_weights["block1.norm.weight" if left else "stem.norm.weight"][0] = -1
     folded = float_model(learner, None, None, for_int8=True)
     assert [node.op_type for node in folded.graph.node].count("BatchNormalization") == left
-    expected = next(learner._logits(images[:4]))
+    expected = next(learner.view.logits(images[:4]))
     np.testing.assert_allclose(run_onnx(folded.SerializeToString(), images[:4], 4), expected, atol=1e-4)
 
 
@@ -109,7 +109,7 @@ def test_a_file_that_strays_is_not_written(fashion, cli, tmp_path, monkeypatch):
 
 def test_weights_rounded_together_stray_less_than_each_to_its_nearest(fashion, monkeypatch):
     learner, (images, _) = taught(fashion, "compact"), shrunk(fashion.test)
-    expected = np.concatenate([*learner._logits(images[100:300])])
+    expected = np.concatenate([*learner.view.logits(images[100:300])])
 
     def error():
         model = float_model(learner, None, None, for_int8=True)

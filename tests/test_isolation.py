@@ -47,11 +47,11 @@ def test_old_logits_keep_their_bits_with_momentum_and_decay_and_through_a_file(m
     learner, then = learner_of(method, model), []
     for number, task in enumerate(TASKS):
         learner.learn_task(*task)
-        then.append(np.concatenate([*learner._logits(PROBES, number)]))
+        then.append(np.concatenate([*learner.view.logits(PROBES, number)]))
         learner.save(tmp_path / "cam.ecl")
         learner = edgecl.load(tmp_path / "cam.ecl")
         for earlier, logits in enumerate(then):
-            np.testing.assert_array_equal(np.concatenate([*learner._logits(PROBES, earlier)]), logits)
+            np.testing.assert_array_equal(np.concatenate([*learner.view.logits(PROBES, earlier)]), logits)
     assert np.ptp(then[0], axis=0).min() > 0 or WIDTHS[model] < 5  # so few units may all be dead
 
 
@@ -119,10 +119,10 @@ def test_packnet_says_when_it_is_full():
 def test_cpg_grows_only_if_it_misses_its_goal_and_old_logits_survive_that():
     learner = learner_of("cpg", goal=0.95, epochs=20, momentum=0, batch=20)
     learner.learn_task(*tasks_of(SHAPE, tasks=1, per_class=50)[0])
-    logits, width = next(learner._logits(PROBES, 0)), learner._trainer.method_state["width"].item()
+    logits, width = next(learner.view.logits(PROBES, 0)), learner._trainer.method_state["width"].item()
     learner.learn_task(np.zeros((100, 12, 12, 3), np.uint8), [2, 3] * 50)  # nothing tells these apart
     assert (width, learner._trainer.method_state["width"].item()) == (0.5, 1)
-    np.testing.assert_array_equal(next(learner._logits(PROBES, 0)), logits)
+    np.testing.assert_array_equal(next(learner.view.logits(PROBES, 0)), logits)
 
 
 def test_hat_learns_fewer_gates_under_more_pressure_and_keeps_a_bit_for_each():

@@ -76,7 +76,7 @@ def test_images_wait_for_a_full_step_or_a_flush():
     flushed = learner.usage()
     learner.flush()
     assert flushed == learner.usage()
-    assert flushed.buffer_examples == learner._trainer.images_trained == 13
+    assert flushed.buffer_examples == learner.view.counters.images_trained == 13
 
 
 def test_flushing_after_every_image_still_trains_on_each():
@@ -85,8 +85,8 @@ def test_flushing_after_every_image_still_trains_on_each():
     for image, label in zip(images, labels, strict=True):
         learner.learn([image], [label])
         learner.flush()
-    assert learner._trainer.images_trained == 50
-    assert learner.usage().macs_total > 55 * learner._trainer.costs.batch_macs(1, 0)  # and replays
+    assert learner.view.counters.images_trained == 50
+    assert learner.usage().macs_total > 55 * learner.view.costs.batch_macs(1, 0)  # and replays
 
 
 def test_a_callers_inference_mode_changes_nothing(tmp_path):

@@ -23,7 +23,7 @@ def check_under_meter(shape, classes, limits, recipe, images, labels):
     del warm
     with Meter() as meter:
         learner = edgecl.Learner(**arguments)
-        costs, memory = learner._trainer.costs, learner._trainer.memory
+        costs, memory = learner.view.costs, learner.view.memory
         meter.macs = 0  # making the JPEG header
         meter.start_peak()
         for received in range(1, len(images) + 1):
@@ -89,10 +89,10 @@ def test_seeded_recipes_keep_their_limits(seed):
 
     # The MACs are as predicted, but for the first batch, which has nothing to replay, for a step's worth
     # that is still being saved up, and for the part of ESS's allowance that these images did not need.
-    costs = learner._trainer.costs
+    costs = learner.view.costs
     unspent = costs.batch_macs(costs.recipe.batch, costs.recipe.replay) + len(images) * costs.selection_macs
     assert len(images) * costs.macs_per_image <= 1.15 * spent + unspent
-    assert learner._trainer.images_trained > 0
+    assert learner.view.counters.images_trained > 0
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_the_reduced_resnet18_keeps_its_limits(ram, macs):
     limits = edgecl.Limits(ram=ram, macs=macs)
     learner, spent = check_under_meter((3, 32, 32), 10, limits, {}, images, labels)
     assert (learner.recipe["model"], learner.recipe["width"]) == ("reduced-resnet18", 20)
-    assert len(images) * learner._trainer.costs.macs_per_image <= 1.15 * spent
+    assert len(images) * learner.view.costs.macs_per_image <= 1.15 * spent
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_the_reduced_resnet18_learns_within_its_limits(fashion, ram, macs):
     learner.learn(images[:count], labels[:count])
     images, labels = padded(fashion.test)
     assert np.mean(learner.predict(images) == labels) > 0.85
-    assert (learner._trainer.images_trained < count / 2) == (macs == "120M")
+    assert (learner.view.counters.images_trained < count / 2) == (macs == "120M")
 
 
 @pytest.mark.parametrize(("model", "width"), [("compact-max", 12), ("reduced-resnet18", 4), ("convnet", 12)])
@@ -134,7 +134,7 @@ def test_every_step_plan_is_as_the_meter_finds_it(model, width, monkeypatch):
     for plan in plans:
         monkeypatch.setattr("edgecl.budget.fit.step_plans", lambda _, plan=plan: [plan])
         learner, _ = check_under_meter(shape, 4, edgecl.Limits(buffer="9KB"), recipe, *patterns(10, shape))
-        assert learner._trainer.costs.plan == plan
+        assert learner.view.costs.plan == plan
 
 
 def test_ess_on_a_large_raw_buffer_keeps_its_limits():

@@ -47,7 +47,7 @@ def test_the_file_stands_alone_and_answers_as_the_learner(model, shape, tmp_path
     assert b".py" not in content
     for batch in (1, 7):
         logits = run_onnx(content, images, batch)
-        np.testing.assert_allclose(logits, np.concatenate(list(learner._logits(images))), atol=1e-4)
+        np.testing.assert_allclose(logits, np.concatenate(list(learner.view.logits(images))), atol=1e-4)
         assert [NAMES[output] for output in logits.argmax(axis=1)] == learner.predict(images)
 
 
@@ -59,7 +59,7 @@ def test_a_fixed_batch(tmp_path):
     (logits,) = ReferenceEvaluator(file).run(
         None, {"images": images[:1].transpose(0, 3, 1, 2) / np.float32(255)}
     )
-    np.testing.assert_allclose(logits, next(learner._logits(images[:1])), atol=1e-4)
+    np.testing.assert_allclose(logits, next(learner.view.logits(images[:1])), atol=1e-4)
     with pytest.raises(edgecl.InputError, match="batch"):
         edgecl.export_onnx(learner, tmp_path / "none.onnx", batch=0)
 

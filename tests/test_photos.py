@@ -145,7 +145,7 @@ def test_labels_7_and_1000_are_two_outputs_shown_as_given(cli, tmp_path):
         tmp_path,
     )
     learner = edgecl.load(tmp_path / "learner.ecl")
-    assert (learner._trainer.outputs, learner.predict([photo("stork", 50), photo("heron", 50)])) == (
+    assert (learner.view.costs.outputs, learner.predict([photo("stork", 50), photo("heron", 50)])) == (
         2,
         [7, 1000],
     )

@@ -36,7 +36,7 @@ def same(weights, others):
 
 
 def stored(learner, label):
-    memory = learner._trainer.memory
+    memory = learner.view.memory
     return [
         memory.example(memory.member(label, place))[0].tobytes() for place in range(memory.class_size(label))
     ]
@@ -132,14 +132,14 @@ def test_a_full_buffer_takes_in_later_classes(select):
     for images, labels in tasks_of(SHAPE, tasks=3, per_class=30):
         order = np.random.default_rng(0).permutation(60)
         learner.learn(images[order], np.array(labels)[order])
-    assert len(learner._trainer.memory) == 20
-    assert max(learner._trainer.memory.classes()) > 1
+    assert len(learner.view.memory) == 20
+    assert max(learner.view.memory.classes()) > 1
 
 
 def test_gss_keeps_its_scores_in_the_buffers_bytes():
     learner = learner_of(select="gss")
     learner.learn(*patterns(100, SHAPE))
-    scores = gss.scores_in(learner._trainer.memory.exemplars.store)
+    scores = gss.scores_in(learner.view.memory.exemplars.store)
     assert learner.usage().buffer_bits == 8 * 40 * (1 + 3 * 12 * 12 + 4)
     assert len(set(scores)) > 10
     assert np.abs(scores).max() <= 1
@@ -271,7 +271,7 @@ def test_bsil_is_cross_entropy_on_the_logits_plus_the_log_shares(shares):
     )
     targets = Targets([0, 1, 2, 3, 3, 2], 6, 4, shift=Imbalance(prior=prior))
     cross_entropy(logits + prior.log(), torch.tensor(targets.labels)).backward()
-    gradient = BalancedSoftmax(learner_of(method="bsil")._trainer.recipe, 4).gradient(
+    gradient = BalancedSoftmax(learner_of(method="bsil").view.recipe, 4).gradient(
         logits.detach().clone(), targets
     )
     torch.testing.assert_close(gradient, logits.grad)

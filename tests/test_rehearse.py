@@ -36,10 +36,10 @@ def test_it_spends_what_is_left_and_takes_nothing_from_the_stream(times, recipe)
             assert learner.rehearse() == 0
         learner.flush()
     assert meter.peak_bytes - 5000 <= limits.ram_bytes
-    assert learner._trainer.images_trained == unrehearsed._trainer.images_trained
+    assert learner.view.counters.images_trained == unrehearsed.view.counters.images_trained
     assert (steps > 0) == (times > 1)
     left = 63 * limits.macs_per_image - meter.macs
-    assert 0 <= left < 2 * learner._trainer.costs.batch_macs(4, 4)
+    assert 0 <= left < 2 * learner.view.costs.batch_macs(4, 4)
 
 
 def test_credit_outlasts_a_save(tmp_path):

@@ -148,7 +148,7 @@ def test_the_linker_holds_the_firmware_to_the_ram_limit(tmp_path):
     learner, toolchain = taught({}), arm_toolchain(CORES["m7"])
     project = plan_project(learner, plan_project(learner, None).arena.ram_bytes)
     build(project, toolchain, tmp_path)
-    state = project.learner._state()
+    state = project.learner.view.state()
     state["limits"]["ram"] -= 1
     with pytest.raises(FirmwareFault, match="more than the RAM limit"):
         build(replace(project, learner=learner_from(state)), toolchain, tmp_path)

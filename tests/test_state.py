@@ -21,10 +21,10 @@ def test_released_states_open_whole(name, tmp_path):
     """These files were written by the release that brought their version, and are never made again."""
     learner, expected = edgecl.load(RELEASED / f"{name}.ecl"), np.load(RELEASED / f"{name}.npz")
     np.testing.assert_allclose(
-        np.concatenate(list(learner._logits(expected["images"]))), expected["logits"], atol=1e-4
+        np.concatenate(list(learner.view.logits(expected["images"]))), expected["logits"], atol=1e-4
     )
     if "examples" in expected:
-        memory = learner._trainer.memory
+        memory = learner.view.memory
         np.testing.assert_allclose(
             [memory.example(slot)[0] for slot in (0, len(memory) - 1)], expected["examples"] * 1.0, atol=2
         )
@@ -36,7 +36,7 @@ def test_released_states_open_whole(name, tmp_path):
         {part: {key: again[part][key] for key in stored[part]} for part in stored}, stored
     )
     spent = learner.usage().macs_total
-    if not learner._trainer.recipe.needs_tasks:
+    if not learner.view.recipe.needs_tasks:
         learner.learn(expected["images"], learner.classes[:1] * len(expected["images"]))
         assert learner.usage().macs_total > spent
     spent = learner.usage().macs_total

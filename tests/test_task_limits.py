@@ -36,7 +36,7 @@ def check_under_meter(shape, classes, limits, recipe, tasks, base=False, resume=
             learner.learn_task(images, labels, base=base and not index, resume=resume)
             usage = learner.usage()
             assert meter.macs == usage.macs_total + usage.base_macs
-            buffer_bytes = sum(part.store.array.nbytes for part in learner._trainer.memory.parts)
+            buffer_bytes = sum(part.store.array.nbytes for part in learner.view.memory.parts)
             assert buffer_bytes <= limits.buffer_bytes or recipe["method"] == "joint"
             if index or not base:
                 received, peak = received + len(images), max(peak, meter.peak_bytes - buffer_bytes)
@@ -84,7 +84,7 @@ def test_condensation_is_counted_where_it_sets_the_peak(changes):
     learner = check_under_meter(
         SHAPES[0], 4, edgecl.Limits(buffer="40KB"), recipe, tasks_of(SHAPES[0], per_class=5)
     )
-    assert "condensation" in learner._trainer.costs.ram
+    assert "condensation" in learner.view.costs.ram
 
 
 @pytest.mark.parametrize("method", ["dpncl", "distill"])

@@ -97,7 +97,7 @@ def test_joint_keeps_every_image_past_the_buffer_limit():
     learner, tasks = learner_for({"method": "joint"}), tasks_of(SHAPE, tasks=3)
     for task in tasks:
         learner.learn_task(*task)
-    memory = learner._trainer.memory
+    memory = learner.view.memory
     stored = {memory.example(slot)[0].tobytes() for slot in range(len(memory))}
     assert stored == {image.tobytes() for images, _ in tasks for image in images}
     assert learner.usage().buffer_bits == 8 * 72 * (1 + 432)
@@ -166,7 +166,7 @@ def test_a_task_too_dear_is_refused_with_the_macs_that_would_do(tmp_path):
 def test_a_task_that_is_interrupted_or_diverges_changes_nothing(name, tmp_path, monkeypatch):
     learner, (first, second) = learner_for(TASK_RECIPES[name]), tasks_of(SHAPE)
     learner.learn_task(*first, base="base" in name)
-    if not learner._trainer.recipe.needs_tasks:
+    if not learner.view.recipe.needs_tasks:
         learner.learn(first[0][:3], first[1][:3])  # these wait
     before, train = state_bytes(learner, tmp_path), Trainer.train
 
@@ -246,7 +246,7 @@ def test_a_growing_memory_takes_its_share_of_each_domain():
     )
     for domain in (images, 255 - images):
         learner.learn_task(domain, labels)
-    memory = learner._trainer.memory
+    memory = learner.view.memory
     assert (
         sorted(memory.example(slot)[0].mean() > 128 for slot in range(len(memory)))
         == [False] * 6 + [True] * 6

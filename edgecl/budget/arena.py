@@ -6,15 +6,16 @@ from itertools import accumulate
 from math import ceil, prod
 
 from edgecl.budget.cost import Costs
+from edgecl.budget.limits import Limits
 from edgecl.budget.placement import Program, aligned, place
+from edgecl.budget.plans import c_plans
 from edgecl.budget.schedule import prediction_schedule
-from edgecl.errors import InputError
-from edgecl.methods.registry import CHOOSERS
+from edgecl.budget.units import BINARY, show
+from edgecl.errors import DoesNotFit, InputError
 from edgecl.models.layers import FLOAT_BYTES, Layer, frozen_prefix, with_pools_joined
 from edgecl.recipe.fields import Recipe
 
 MODELS = ("reduced-resnet18", "resnet18", "compact", "compact-max", "mlp")
-METHODS = ("replay", "ace", "finetune")
 STACK_BYTES = 4096  # a bound for any call, which `simulate` checks
 CODE_BYTES = 65_536  # a bound for the library's instructions and tables, which the tests check
 LARGEST_ARENA_BYTES = 2_000_000_000
@@ -28,8 +29,8 @@ def why_not_in_c(recipe: Recipe) -> str:
     reasons = {
         f"it learns from a stream, and {recipe.needs_tasks}": recipe.needs_tasks,
         f"it has the models {', '.join(MODELS)}": recipe.model not in MODELS,
-        f"it has the methods {', '.join(METHODS)}, and not {recipe.method}": recipe.method not in METHODS,
-        f"it does not select by {recipe.select}": recipe.select in CHOOSERS,
+        f"it does not have the method {recipe.method}": not recipe.traits.runs_in_c,
+        f"it does not select by {recipe.select}": recipe.selection,
         "it has no momentum": recipe.momentum,
         "it does not enlarge images for the MLP": recipe.model == "mlp" and recipe.enlarge > 1,
     }
@@ -202,6 +203,32 @@ class Arena:
 def planned_ram(costs: Costs) -> int:
     """The figure that the RAM limit bounds."""
     return Arena(costs).ram_bytes if costs.plan.in_c else costs.ram_bytes
+
+
+def fit_in_c(costs: Costs, limits: Limits) -> Costs:
+    """The same recipe under the quickest plan of the C library that fits the RAM. Nothing is lowered."""
+    check_runs_in_c(costs.recipe)
+    ram = limits.ram_bytes
+    # Within a MAC limit the recipe was fitted to its recomputing, so that stays as it is.
+    options = [
+        replace(costs, plan=plan)
+        for plan in c_plans(costs.layers)
+        if limits.macs_per_image is None or plan.recompute_blocks == costs.plan.recompute_blocks
+    ]
+    if fitting := next((each for each in options if ram is None or planned_ram(each) <= ram), None):
+        return fitting
+    needed = min(map(planned_ram, options))
+    raise DoesNotFit(
+        f"in C, this learner needs at least {show(needed, BINARY, round_up=True)} of RAM "
+        f"({needed:,} bytes; the limit is {show(ram or 0, BINARY)}); "
+        "a new one that is made with --engine c is fitted to the limits",
+        {"ram": needed},
+    )
+
+
+def check_arena_size(arena: Arena) -> None:
+    if max(arena.size, arena.checkpoint_bytes) > LARGEST_ARENA_BYTES:
+        raise InputError(f"the C library's arena may have at most {LARGEST_ARENA_BYTES:,} bytes")
 
 
 def _end_to_end(sizes: dict[str, int], start: int) -> dict[str, int]:

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from edgecl.budget.limits import Limits
-from edgecl.recipe.defaults import complete
 from edgecl.recipe.fields import BLOCKS, Recipe, Settings, Shape
 
 # Points of accuracy, smoothed from the ladder's table in docs/results.md, and taken to add up.
@@ -46,9 +45,10 @@ def networks(settings: Settings) -> list[Settings]:
     return [{name: size} for size in sizes]
 
 
-def choices(settings: Settings, shape: Shape, classes: int, limits: Limits) -> Iterator[Settings]:
-    """Each is to be laid under the user's settings. The first needs the least."""
-    usual = complete(settings, shape)
+def choices(
+    usual: Recipe, settings: Settings, shape: Shape, classes: int, limits: Limits
+) -> Iterator[Settings]:
+    """Yields fields to lay under the user's settings, which alone give `usual`. The first need the least."""
     fixed: dict[str, object] = {"select": "balanced"} if usual.select == "ess" else {}  # ESS gains nothing
     if limits.buffer_bytes and limits.buffer_examples is None:
         room = 8 * limits.buffer_bytes / (classes * prod(shape[1:]))
@@ -57,7 +57,7 @@ def choices(settings: Settings, shape: Shape, classes: int, limits: Limits) -> I
     if usual.pretrained:
         factors = (ceil(side / min(shape[1:])) for side in PRETRAINED[8])
         varied["enlarge"] = sorted({min(factor, usual.enlarge + 1) for factor in factors})
-    elif usual.method != "slda":
+    elif not usual.traits.closed_form:
         varied["steps"] = [*STEPS]
     batches = [settings["batch"]] if "batch" in settings else sorted(BATCHES[: -1 if usual.offline else None])
     ratios = (1, 1.5, 2, 3) if usual.rehearses else (0,)
@@ -77,7 +77,7 @@ def accuracy_gain(recipe: Recipe, shape: Shape) -> float:
         points += _between(by_blocks, recipe.blocks or BLOCKS[recipe.model])
     else:
         points += _between(WIDTH, recipe.width)
-    if recipe.method != "slda":
+    if not recipe.traits.closed_form:
         points += _between(STEP_IMAGES, recipe.batch + recipe.replay) + _between(STEPS, recipe.steps)
         points += _between(REPLAY_RATIO, max(recipe.replay / recipe.batch, 1))
         points += 0 if recipe.average else NOT_AVERAGED

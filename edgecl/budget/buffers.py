@@ -9,7 +9,7 @@ from edgecl.buffer.codecs import Codec, make_codec
 from edgecl.buffer.composites import Composition, compose
 from edgecl.buffer.quantise import packed_length
 from edgecl.errors import DoesNotFit, InputError
-from edgecl.models.networks import stored_shape
+from edgecl.models.classifier import stored_shape
 from edgecl.recipe.fields import Recipe, Shape
 
 
@@ -20,7 +20,7 @@ def plan_buffer(
     if not recipe.rehearses:
         return None, None
     codec = make_codec(recipe, stored_shape(recipe, shape))
-    if recipe.keeps_everything:
+    if recipe.traits.unlimited_buffer:
         return BufferCapacity(codec, 0, 0, recipe.select, unlimited=True), None
     if limits.buffer_examples == 0:
         raise DoesNotFit("buffer_examples must be at least 1; finetune needs none", {"buffer_examples": 1})

@@ -6,37 +6,33 @@ from functools import cached_property
 from math import ceil, prod
 
 from edgecl.budget.condensation import Condensation
-from edgecl.budget.discriminant import DiscriminantCosts
-from edgecl.budget.extras import MethodCosts
+from edgecl.budget.method_costs import SMALL_ARRAYS_BYTES, MethodCosts, PlainCosts
 from edgecl.budget.operations import Schedule
 from edgecl.budget.plans import StepPlan
 from edgecl.budget.schedule import prediction_schedule, training_schedule
 from edgecl.buffer.capacity import BufferCapacity
 from edgecl.buffer.composites import Composition
 from edgecl.buffer.store import INDEX_BYTES_PER_SLOT
-from edgecl.methods.registry import CHOOSERS, COMPARISONS, WITH_TEACHER
-from edgecl.models.layers import FLOAT_BYTES, Layer, frozen_prefix, head_alone
-from edgecl.models.networks import layers_of
+from edgecl.models.classifier import layers_of
+from edgecl.models.layers import FLOAT_BYTES, Layer, frozen_prefix
 from edgecl.recipe.fields import Recipe
+from edgecl.recipe.traits import Traits
 
-SMALL_ARRAYS_BYTES = 8192  # labels, draws, index vectors and the like, which are not counted one by one
 LARGEST_PREDICTION_BATCH = 64  # more is no faster
-LOSS_COPIES = dict.fromkeys(WITH_TEACHER, 3) | {
-    "dpncl": 5
-}  # of the logits, while a loss with a teacher is worked out
 JITTER_COPIES = 6
 SHARE_STEPS = 1000  # `train_share` counts in thousandths
 
 
 @dataclass(frozen=True)
 class Costs:
-    """Every figure is an upper bound. `sizing` is of the real exemplars, if any are kept."""
+    """The RAM and MACs that a recipe needs on PyTorch. Every figure is an upper bound."""
 
     layers: tuple[Layer, ...]
     recipe: Recipe
     plan: StepPlan
-    capacity: BufferCapacity | None
+    capacity: BufferCapacity | None  # for real exemplars, if any are kept
     composition: Composition | None = None
+    cost_classes: tuple[type[MethodCosts], ...] = (PlainCosts,)  # the method's, then any selection's
 
     @property
     def outputs(self) -> int:
@@ -46,9 +42,10 @@ class Costs:
         return replace(self, layers=layers_of(self.recipe, self.layers[0].input_shape, outputs))
 
     def unfrozen(self) -> "Costs":
-        """Of the base phase that trains the blocks which are then frozen: all layers, and no buffer."""
+        """The costs of the base phase that trains the blocks which are then frozen. It has no buffer."""
         images = self.recipe.batch + self.recipe.replay
-        recipe = replace(self.recipe, frozen=0, method="finetune", store="raw", batch=images, replay=0)
+        plain = Traits(keeps_buffer=False)
+        recipe = replace(self.recipe, frozen=0, traits=plain, store="raw", batch=images, replay=0)
         return Costs(layers_of(recipe, self.layers[0].input_shape, self.outputs), recipe, StepPlan(), None)
 
     @cached_property
@@ -57,26 +54,29 @@ class Costs:
 
     @cached_property
     def prefix(self) -> Schedule | None:
-        """The frozen blocks run apart, as they need no statistics and so no batch."""
+        """The schedule of the frozen blocks. They run apart, as they need no statistics and so no batch."""
         return prediction_schedule(self._frozen_layers) if self._frozen_layers else None
 
     @cached_property
-    def discriminant(self) -> DiscriminantCosts | None:
-        if self.recipe.method != "slda":
-            return None
-        return DiscriminantCosts(prod(self.layers[-1].input_shape), self.outputs, self.layers[-1].gain)
+    def parts(self) -> list[MethodCosts]:
+        """The costs beyond the plain step: the method's, then any selection's."""
+        return [kind(self) for kind in self.cost_classes]
+
+    @property
+    def method(self) -> MethodCosts:
+        return self.parts[0]
 
     @cached_property
     def training(self) -> Schedule:
-        """Of what comes after the frozen blocks."""
+        """The training schedule of the layers after the frozen blocks, in the last task planned for."""
         return self.training_of(self.recipe.max_tasks - 1)
 
     def training_of(self, task: int, fixed: bool = False) -> Schedule:
-        """With `fixed`, BatchNorm uses its running statistics. The Sync loss works the head out by itself."""
-        layers = self.network(task)[len(self._frozen_layers) : -1 if self.recipe.sync else None]
+        """A task's training schedule. With `fixed`, BatchNorm uses its running statistics."""
+        layers = self.method.trained_layers(task)[len(self._frozen_layers) :]
         if fixed:
             layers = tuple(replace(layer, fixed=layer.kind == "norm") for layer in layers)
-        return training_schedule(layers, self.plan, loss_copies=LOSS_COPIES.get(self.recipe.method, 0))
+        return training_schedule(layers, self.plan, loss_copies=self.method.logit_copies)
 
     @cached_property
     def fixed_training(self) -> Schedule:
@@ -85,24 +85,6 @@ class Costs:
     @cached_property
     def features(self) -> Schedule:
         return prediction_schedule(self.layers[:-1])
-
-    @cached_property
-    def has_batch_norm(self) -> bool:
-        return any(layer.statistics for layer in self.layers)
-
-    @cached_property
-    def extras(self) -> list[MethodCosts]:
-        """The method's first."""
-        recipe, selector = self.recipe, CHOOSERS.get(self.recipe.select) if self.capacity else None
-        beside = COMPARISONS["sync"] if recipe.sync and recipe.method != "sync" else None
-        return [part.costs()(self) for part in (recipe.comparison, selector, beside) if part]
-
-    def network(self, task: int) -> tuple[Layer, ...]:
-        return self.extras[0].network(task) if self.extras else self.layers
-
-    @cached_property
-    def head_training(self) -> Schedule:
-        return training_schedule(head_alone(self.layers), StepPlan())
 
     @cached_property
     def condensation(self) -> Condensation | None:
@@ -119,7 +101,7 @@ class Costs:
 
     @cached_property
     def prediction(self) -> Schedule:
-        return prediction_schedule(self.network(self.recipe.max_tasks - 1))
+        return prediction_schedule(self.method.network(self.recipe.max_tasks - 1))
 
     @property
     def image_bytes(self) -> int:
@@ -140,8 +122,7 @@ class Costs:
             "weights": learning,
             "averaged weights": learning * bool(self.recipe.average),
             "teacher": self.weight_bytes * (self.recipe.distils and self.recipe.offline),
-            "class means and scatter": self.discriminant.resident_bytes if self.discriminant else 0,
-            **{purpose: size for extra in self.extras for purpose, size in extra.model_bytes(tasks).items()},
+            **{purpose: size for part in self.parts for purpose, size in part.model_bytes(tasks).items()},
         }
 
     def model_bytes_after(self, tasks: int) -> int:
@@ -168,18 +149,18 @@ class Costs:
 
     @property
     def whitening_macs(self) -> int:
-        """For each step."""
+        """The MACs of whitening the first convolution's gradient, in each step."""
         return self.whitened.parameters * self._patch_values if self.whitened else 0
 
     @cached_property
     def _persistent(self) -> dict[str, int]:
         recipe = self.recipe
         index = INDEX_BYTES_PER_SLOT * self.composition.classes if self.composition else 0
-        vectors = recipe.prior + (recipe.method == "dpncl") + 2 * recipe.offline  # of a value a class
+        vectors = recipe.prior + self.method.class_vectors + 2 * recipe.offline  # of a value a class
         whitening = FLOAT_BYTES * self._patch_values**2 + (self.whitened.stored_bytes if self.whitened else 0)
-        small = SMALL_ARRAYS_BYTES * (1 + bool(self.extras))
+        small = SMALL_ARRAYS_BYTES + max(part.small_array_bytes for part in self.parts)
         return self._model(recipe.max_tasks) | {
-            "the method's working copies": sum(extra.persistent_bytes() for extra in self.extras),
+            "the method's working copies": sum(part.persistent_bytes() for part in self.parts),
             "momentum": self.momentum_bytes,
             "buffer index and caches": index + (self.capacity.cache_bytes if self.capacity else 0),
             "waiting images": 0 if recipe.offline else recipe.batch * self.image_bytes,
@@ -188,7 +169,7 @@ class Costs:
 
     @cached_property
     def _temporary(self) -> dict[str, int]:
-        """Gathering a batch, training on it and storing it take turns, so only the largest need counts."""
+        """Bytes by purpose for the largest of gathering a batch, training and storing, which take turns."""
         recipe, capacity = self.recipe, self.capacity
         images = recipe.batch + recipe.replay
         payloads = (1 if recipe.offline else recipe.batch) * capacity.codec.longest if capacity else 0
@@ -204,8 +185,8 @@ class Costs:
             self.composition.scratch_bytes if self.composition else 0,
         )
         training = self.training.peak(images).copy()
-        if self.discriminant:
-            training = Counter(scratch=self.discriminant.scratch_bytes)
+        if recipe.traits.closed_form:
+            training = Counter(scratch=self.method.temporary_bytes())
         training["activations"] += recipe.distils * images * self.layers[-1].output_bytes  # the teacher's
         # An image as decoded, and after each of its two moves; or the batch and its greys as floats.
         augmenting = max(
@@ -236,9 +217,8 @@ class Costs:
             needs.append(batch | {"latents": passed * latent} | self.prefix.peak(at_once))
         if recipe.distils:
             needs.append(batch | self.prediction.peak(images))
-        needs += [batch | {"the method's own passes": extra.temporary_bytes()} for extra in self.extras]
-        if recipe.method == "freeze":
-            needs.append(batch | self.head_training.peak(images))
+        needs += [batch | {"the method's own passes": part.temporary_bytes()} for part in self.parts]
+        needs += [batch | schedule.peak(images) for schedule in self.method.other_schedules()]
         if self.condensation and self.condenses(base=False):
             needs.append({"condensation": self.condensation.ram_bytes})
         return max(needs, key=lambda need: sum(need.values()))
@@ -280,38 +260,37 @@ class Costs:
     def batch_macs(
         self, new: int, replayed: int, recoded: int = 0, schedule: Schedule | None = None, task: int = 0
     ) -> int:
-        """Training on one batch, in all of its steps, with `recoded` images put through the codec first."""
-        if self.discriminant:
-            return new * self.prefix_macs + self.discriminant.macs(new)
+        """The MACs of all steps on one batch, with `recoded` images put through the codec first."""
+        if self.recipe.traits.closed_form:
+            return new * self.prefix_macs + self.method.step_macs(new, replayed, task)
         decoding = max(self._recode_macs // 2, self.composition.decode_macs if self.composition else 0)
-        each = (
-            schedule or (self.training_of(task) if self.extras else self.training)
-        ).macs.total() + self.teacher_macs
+        schedule = schedule or (self.training_of(task) if self.recipe.traits.task_networks else self.training)
+        each = schedule.macs.total() + self.teacher_macs
         each += self.prefix_macs * self.recipe.learns_pixels
         step = (new + replayed) * each + replayed * decoding + self.whitening_macs
-        step += sum(extra.step_macs(new, replayed, task) for extra in self.extras)
+        step += sum(part.step_macs(new, replayed, task) for part in self.parts)
         return self.recipe.steps * step + recoded * self._storing_macs
 
     @cached_property
     def selection_macs(self) -> int:
         return sum(
-            (extra.image_macs() for extra in self.extras),
+            (part.image_macs() for part in self.parts),
             self.capacity.selection_macs if self.capacity else 0,
         )
 
     @property
     def _storing_macs(self) -> int:
-        """From an image to what the buffer would give back for it."""
+        """The MACs to turn an image into what the buffer would give back for it."""
         return self._recode_macs + self.prefix_macs * self.recipe.stores_latents
 
     @property
     def buffer_update_macs(self) -> int:
-        """For each incoming image, trained on or not: encoding it, decoding it, and finding it a place."""
+        """The MACs to encode an incoming image, decode it and find it a place, trained on or not."""
         return self.selection_macs + self._storing_macs
 
     @property
     def _training_macs(self) -> int:
-        """For a batch's worth of incoming images, in all of their passes."""
+        """The MACs of training on a batch's worth of incoming images, in all of their passes."""
         recipe = self.recipe
         # What a batch costs whatever its size is set aside for each image, as a flush may follow each.
         flushes = 0 if recipe.offline else (recipe.batch - 1) * self.batch_macs(0, 0)
@@ -321,7 +300,7 @@ class Costs:
         )
 
     def macs_at(self, share: float) -> int:
-        """For each incoming image, if this share of the batches is trained on."""
+        """The MACs for each incoming image, if this share of the batches is trained on."""
         thousandths = round(share * SHARE_STEPS)
         if self.recipe.costs_by_the_task:  # the least that any task could come to
             once = (
@@ -354,11 +333,11 @@ class Costs:
         steps = round(recipe.train_share, 3) * recipe.steps * recipe.epochs
         passes = steps * (recipe.batch + recipe.replay) / recipe.batch
         macs = {"frozen blocks": int(self.prefix_macs * (1 if recipe.stores_latents else passes))}
-        if self.discriminant:
+        if recipe.traits.closed_form:
             return macs | {"discriminant": self.macs_per_image - sum(macs.values())}
         macs |= {action: int(passes * count) for action, count in by_action.items()}
         macs["whitening"] = int(steps * self.whitening_macs / (recipe.batch if recipe.offline else 1))
-        own = sum(extra.step_macs(recipe.batch, recipe.replay, 0) for extra in self.extras)
+        own = sum(part.step_macs(recipe.batch, recipe.replay, 0) for part in self.parts)
         macs["the method's own passes"] = int(steps * own / recipe.batch)
         if self._recode_macs or self.composition:
             macs["coding"] = self.macs_per_image - self.selection_macs - sum(macs.values())

@@ -10,11 +10,11 @@ from edgecl.budget.arena import check_runs_in_c, planned_ram
 from edgecl.budget.buffers import plan_buffer
 from edgecl.budget.cost import Costs
 from edgecl.budget.limits import Limits
+from edgecl.budget.method_costs import Methods
 from edgecl.budget.plans import StepPlan, c_plans, step_plans
 from edgecl.budget.units import BINARY, COUNTS, show
 from edgecl.errors import DoesNotFit, InputError
-from edgecl.methods.registry import BRANCHING
-from edgecl.models.networks import layers_of, stored_shape
+from edgecl.models.classifier import layers_of, stored_shape
 from edgecl.recipe.defaults import complete
 from edgecl.recipe.fields import AUTO, Settings, Shape
 
@@ -47,6 +47,7 @@ def fit(
     shape: Shape,
     classes: int,
     limits: Limits,
+    methods: Methods,
     suits: Callable[[Costs], bool] = bool,
     in_c: bool = False,
 ) -> Costs:
@@ -55,10 +56,10 @@ def fit(
     Where the model is to be chosen, one that `suits` is preferred. With `in_c`, the RAM is the C library's.
     """
     if in_c:
-        check_runs_in_c(complete(settings, shape))
+        check_runs_in_c(complete(settings, shape, methods))
     if settings.get("model") == AUTO:
-        return _chosen(settings, shape, classes, limits, suits, in_c)
-    options = list(candidates(settings, shape, classes, limits, in_c))
+        return _chosen(settings, shape, classes, limits, methods, suits, in_c)
+    options = list(candidates(settings, shape, classes, limits, methods, in_c))
     least_share = settings.get("train_share", 1 if options[0].recipe.costs_by_the_task else LEAST_SHARE)
     # Working out the RAM is slow, so it is asked only of those that could be chosen.
     shares = [(costs, costs.share_within(limits.macs_per_image)) for costs in options]
@@ -78,10 +79,16 @@ def _holds(limits: Limits, costs: Costs) -> bool:
 
 
 def _chosen(
-    settings: Settings, shape: Shape, classes: int, limits: Limits, suits: Callable[[Costs], bool], in_c: bool
+    settings: Settings,
+    shape: Shape,
+    classes: int,
+    limits: Limits,
+    methods: Methods,
+    suits: Callable[[Costs], bool],
+    in_c: bool,
 ) -> Costs:
-    choices = list(auto.choices(settings, shape, classes, limits))
-    recipes = list(dict.fromkeys(complete({**choice, **settings}, shape) for choice in choices))
+    choices = list(auto.choices(complete(settings, shape, methods), settings, shape, classes, limits))
+    recipes = list(dict.fromkeys(complete({**choice, **settings}, shape, methods) for choice in choices))
     if recipes[0].costs_by_the_task:
         raise InputError(
             "model auto weighs MACs for each image, and this recipe's depend on the task; name a model"
@@ -93,7 +100,7 @@ def _chosen(
             with suppress(DoesNotFit):  # a latent may be too large for the buffer
                 buffers[stored] = plan_buffer(recipe, shape, classes, limits)
         if stored in buffers:
-            costs = Costs(layers, recipe, StepPlan(in_c=in_c), *buffers[stored])
+            costs = Costs(layers, recipe, StepPlan(in_c=in_c), *buffers[stored], methods.cost_classes(recipe))
             share = costs.share_within(limits.macs_per_image)
             if share >= round(settings.get("train_share", LEAST_SHARE), 3):
                 paid_for.append(
@@ -109,15 +116,17 @@ def _chosen(
     smallest = {
         name: value for name, value in choices[0].items() if name not in ("batch", "replay", "average")
     }
-    return fit({**smallest, **settings, "model": recipes[0].model}, shape, classes, limits, in_c=in_c)
+    return fit(
+        {**smallest, **settings, "model": recipes[0].model}, shape, classes, limits, methods, in_c=in_c
+    )
 
 
 def candidates(
-    settings: Settings, shape: Shape, classes: int, limits: Limits, in_c: bool = False
+    settings: Settings, shape: Shape, classes: int, limits: Limits, methods: Methods, in_c: bool = False
 ) -> Iterator[Costs]:
     """Each rung under each plan, in the order of preference."""
     # ESS's caches go before the batch does: most of its gain is the class balance.
-    best, selects = complete(settings, shape), ["ess", "balanced"]
+    best, selects = complete(settings, shape, methods), ["ess", "balanced"]
     if best.select != "ess":
         selects = [best.select]
     elif best.costs_by_the_task and limits.macs_per_image is not None:
@@ -126,17 +135,16 @@ def candidates(
         FALLBACKS[:-1] if best.offline and not best.rehearses else FALLBACKS
     )  # the last has one image a step
     choices = [{**fallback, "select": select} for fallback in fallbacks for select in selects]
-    recipes = list(dict.fromkeys(complete({**fallback, **settings}, shape) for fallback in choices))
+    recipes = list(dict.fromkeys(complete({**fallback, **settings}, shape, methods) for fallback in choices))
     layers = layers_of(recipes[0], shape, classes)
     if (size := sum(layer.stored_bytes for layer in layers)) > LARGEST_MODEL_BYTES:
         raise InputError(f"a model may have at most {LARGEST_MODEL_BYTES:,} bytes, and this has {size:,}")
     for recipe in recipes:
         capacity, composition = plan_buffer(recipe, shape, classes, limits)
         for plan in (c_plans if in_c else step_plans)(layers):
-            # Gates draw noise and the Sync loss reads the features, so neither is recomputed or rounded.
             exact = not plan.recompute_blocks and plan.saved_bits == 32
-            if exact or not (recipe.method in BRANCHING or recipe.sync):
-                yield Costs(layers, recipe, plan, capacity, composition)
+            if exact or not recipe.traits.exact_plan:
+                yield Costs(layers, recipe, plan, capacity, composition, methods.cost_classes(recipe))
 
 
 def _refusal(options: list[Costs], in_ram: list[Costs], share: float, limits: Limits) -> DoesNotFit:

@@ -1,10 +1,10 @@
-"""The three limits, and the ledger that keeps the one on MACs."""
+"""The three limits, and the budget that keeps the one on MACs."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from edgecl.budget.units import parse_bytes, parse_count
-from edgecl.errors import checked_integer
+from edgecl.errors import MacsOverspent, checked_integer
 
 DEFAULT_BUFFER_BYTES = 300_000
 
@@ -52,7 +52,7 @@ class Limits:
 
 @dataclass
 class MacBudget:
-    """MAC credit. Each incoming image earns some; it may be saved up, and never borrowed."""
+    """A balance of MACs. Each incoming image earns some; they may be saved up, and never borrowed."""
 
     balance: int = 0
     spent: int = 0
@@ -63,7 +63,10 @@ class MacBudget:
     def spend(self, macs: int) -> None:
         """Called before the work, so a miscounted step fails instead of breaking the limit."""
         if macs > self.balance:
-            raise RuntimeError(f"{macs:,} MACs were about to be spent from a credit of {self.balance:,}")
+            raise MacsOverspent(
+                f"{macs:,} MACs were about to be spent from a balance of {self.balance:,}; "
+                "the method's step_macs or task_macs is too low"
+            )
         self.balance -= macs
         self.spent += macs
 

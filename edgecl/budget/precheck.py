@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from edgecl.budget.buffers import beside_exemplars
 from edgecl.budget.cost import Costs
 from edgecl.budget.limits import Limits
-from edgecl.budget.tasks import TaskSize, check_macs
+from edgecl.budget.method_costs import TaskSize
+from edgecl.budget.tasks import check_macs
 from edgecl.budget.units import BINARY, show
 from edgecl.buffer.capacity import BufferCapacity
 from edgecl.data.labels import Label
@@ -18,7 +19,7 @@ BASE_PHASE = "a base phase first: --base-classes N in run, --base in learn, or l
 
 @dataclass(frozen=True)
 class Precheck:
-    """For a learner with these costs and limits, that has come this far."""
+    """The checks for a learner with these costs and limits that has come this far."""
 
     costs: Costs
     limits: Limits
@@ -27,6 +28,7 @@ class Precheck:
     stored: int = 0
     balance: int = 0
     tasks: int = 0
+    in_c: bool = False  # the C library learns, and its RAM was checked when it was opened
 
     def check_stream(self, labels: Collection[Label]) -> None:
         if reason := self.costs.recipe.needs_tasks:
@@ -36,12 +38,17 @@ class Precheck:
         self._check_classes(len({*self.known, *labels}))
 
     def check_ram(self) -> None:
-        """A learner that was planned for the C library learns in PyTorch only if that fits too."""
+        """Refuses to learn in PyTorch if the RAM was planned for the C library, and PyTorch needs more."""
         limit = self.limits.ram_bytes
-        if self.costs.plan.in_c and limit is not None and (needed := self.costs.ram_bytes) > limit:
+        if (
+            self.costs.plan.in_c
+            and not self.in_c
+            and limit is not None
+            and (needed := self.costs.ram_bytes) > limit
+        ):
             raise DoesNotFit(
                 f"this learner's {show(limit, BINARY)} of RAM were planned for the C library, and PyTorch "
-                f"needs {show(needed, BINARY, round_up=True)}; teach it with edgecl simulate --state",
+                f"needs {show(needed, BINARY, round_up=True)}; teach it with --engine c",
                 {"ram": needed},
             )
 
@@ -91,12 +98,16 @@ class Precheck:
         if recipe.store == "composite" and fresh != classes:
             again = min(classes - fresh)
             raise InputError(f"store composite condenses a class once, and {again!r} was in an earlier task")
-        if recipe.isolates and fresh != classes:
+        if recipe.traits.task_networks and fresh != classes:
             again = min(classes - fresh)
             raise InputError(
                 f"method {recipe.method} gives a class to one task, and {again!r} was in an earlier one"
             )
-        if recipe.grows_with_tasks and self.tasks >= recipe.max_tasks and self.limits.ram_bytes is not None:
+        if (
+            recipe.traits.grows_with_tasks
+            and self.tasks >= recipe.max_tasks
+            and self.limits.ram_bytes is not None
+        ):
             raise DoesNotFit(
                 f"this needs max_tasks of at least {self.tasks + 1}, "
                 f"and the RAM was planned for {recipe.max_tasks}",

@@ -1,25 +1,28 @@
-"""A saved learner's costs. Nothing is fitted again: a later ladder must not change a shipped learner."""
-
-from typing import Any
+"""A saved learner's costs. Nothing is fitted again: a later release must not change a shipped learner."""
 
 from edgecl.budget.cost import Costs
+from edgecl.budget.method_costs import Methods
 from edgecl.budget.plans import StepPlan
 from edgecl.buffer.capacity import BufferCapacity
 from edgecl.buffer.codecs import make_codec
 from edgecl.buffer.composites import stored_composition
-from edgecl.models.networks import checked_shape, layers_of, stored_shape
-from edgecl.recipe.fields import Recipe
+from edgecl.models.classifier import layers_of, stored_shape
+from edgecl.models.networks import checked_shape
+from edgecl.recipe.defaults import recipe_from
+from edgecl.support.state import State
 
 
-def stored_costs(state: dict[str, dict[str, Any]]) -> Costs:
-    own, recipe, capacity = state["learner"], Recipe(**state["recipe"]), None
+def stored_costs(state: State, methods: Methods) -> Costs:
+    own, recipe, capacity = state["learner"], recipe_from(state["recipe"], methods), None
     shape = checked_shape(own["input_shape"])
     layers = layers_of(recipe, shape, own["outputs"])
     if buffer := state.get("buffer"):
         header = buffer["packed"][: buffer["header_length"]].tobytes()
         codec = make_codec(recipe, stored_shape(recipe, shape), header)
         capacity = BufferCapacity(
-            codec, buffer["capacity"], buffer["slots"], recipe.select, recipe.keeps_everything
+            codec, buffer["capacity"], buffer["slots"], recipe.select, recipe.traits.unlimited_buffer
         )
     composition = stored_composition(state["composites"]) if recipe.condenses else None
-    return Costs(layers, recipe, StepPlan(**state["plan"]), capacity, composition)
+    return Costs(
+        layers, recipe, StepPlan(**state["plan"]), capacity, composition, methods.cost_classes(recipe)
+    )

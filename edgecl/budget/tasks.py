@@ -6,19 +6,9 @@ from fractions import Fraction
 from math import ceil, floor
 
 from edgecl.budget.cost import SHARE_STEPS, Costs
+from edgecl.budget.method_costs import TaskSize
 from edgecl.budget.units import COUNTS, show
 from edgecl.errors import DoesNotFit
-
-
-@dataclass(frozen=True)
-class TaskSize:
-    images: int
-    classes: int  # in the task
-    earlier_images: int
-    earlier_classes: int
-    stored: int  # examples in the buffer when the task begins
-    base: bool = False
-    earlier_tasks: int = 0
 
 
 @dataclass(frozen=True)
@@ -42,14 +32,14 @@ def plan_task(costs: Costs, size: TaskSize, balance: int | None = None) -> TaskP
         )
     else:
         storing = size.images * costs.buffer_update_macs
-    storing += sum(extra.task_macs(size) for extra in costs.extras)
+    storing += sum(part.task_macs(size) for part in costs.parts)
     # Under noos the split follows how many JPEG examples happen to fit, so the bound holds for any split.
     splits = (0, total) if recipe.oversample == "noos" and size.stored else (new,)
     each = max(costs.batch_macs(count, total - count, count, task=size.earlier_tasks) for count in splits)
     batches = recipe.task_steps or _batches(costs, size, new or total)
     if balance is not None and not recipe.costs_by_the_task:
         batches = min(batches, (balance - storing) // each)
-    most = max((ceil(extra.EFFORT * batches) + extra.PHASES - 1 for extra in costs.extras), default=batches)
+    most = max(ceil(part.effort * batches) + part.phases - 1 for part in costs.parts)
     return TaskPlan(batches, new, replayed, costs.condenses(size.base), storing + most * each)
 
 
@@ -66,7 +56,7 @@ def _replayed(costs: Costs, size: TaskSize) -> int:
     """Stored images in a step: in proportion to the examples, as the recipe has it, or to the classes."""
     recipe = costs.recipe
     total = recipe.batch + recipe.replay
-    if not size.stored or recipe.isolates:
+    if not size.stored or recipe.traits.task_networks:
         return 0
     share = {
         "noos": size.stored / (size.stored + size.images),

@@ -22,7 +22,6 @@ STRIP_VALUES = 32_768
 BLOCK_MACS = 2 * 8 * 64  # an 8x8 DCT, rows then columns
 FLAT_STEP = 21  # of a block's mean, at quality 50
 COLOUR_MACS = 9  # a pixel times a 3x3 matrix
-SCORE_BYTES = 4
 PILLOW_OUTPUT_BYTES = 65_536  # the least that Pillow sets aside to encode into
 
 
@@ -150,19 +149,20 @@ class Jpeg:
 class Scored:
     """Another codec's payloads, each followed by a selection's score."""
 
-    def __init__(self, codec: Codec) -> None:
+    def __init__(self, codec: Codec, score_bytes: int) -> None:
+        self.score_bytes = score_bytes
         self.codec, self.layout, self.header, self.macs = codec, codec.layout, codec.header, codec.macs
-        self.fixed_length = codec.fixed_length and codec.fixed_length + SCORE_BYTES
+        self.fixed_length = codec.fixed_length and codec.fixed_length + score_bytes
         self.longest, self.roomy, self.lean = (
-            size + SCORE_BYTES for size in (codec.longest, codec.roomy, codec.lean)
+            size + score_bytes for size in (codec.longest, codec.roomy, codec.lean)
         )
         self.scratch_bytes = codec.scratch_bytes + self.longest
 
     def encode(self, images: Example) -> list[bytes]:
-        return [payload + bytes(SCORE_BYTES) for payload in self.codec.encode(images)]
+        return [payload + bytes(self.score_bytes) for payload in self.codec.encode(images)]
 
     def decode(self, payload: bytes) -> Example:
-        return self.codec.decode(payload[:-SCORE_BYTES])
+        return self.codec.decode(payload[: -self.score_bytes])
 
 
 def flat_table(quality: int) -> list[int]:
@@ -192,4 +192,5 @@ def make_codec(recipe: Recipe, shape: Shape, header: bytes | None = None) -> Cod
         return Latent(shape, recipe.bits)
     flat = recipe.tables == "flat"
     codec: Codec = Jpeg(shape, recipe.quality, header, flat) if recipe.store.endswith("jpeg") else Raw(shape)
-    return Scored(codec) if recipe.select == "gss" else codec
+    score_bytes = recipe.selection.score_bytes if recipe.selection else 0
+    return Scored(codec, score_bytes) if score_bytes else codec

@@ -75,7 +75,7 @@ class Composition:
 def compose(recipe: Recipe, shape: Shape, classes: int, limit: int) -> Composition:
     """With the most components for which all classes fit in `limit` bytes, and with one if none do."""
     size = recipe.component_size or _balanced_size(recipe, shape, limit // classes)
-    weighted = recipe.method != "dcgm"
+    weighted = recipe.traits.weighted_composites
     height, width = (min(side, max(SMALLEST_SIDE, round(side * size))) for side in shape[1:])
     each = recipe.examples_per_component if weighted else 1
 

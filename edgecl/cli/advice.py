@@ -2,9 +2,10 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from decimal import ROUND_FLOOR, Context
 
+from edgecl.budget.arena import planned_ram
 from edgecl.budget.cost import Costs
 from edgecl.budget.devices import flash_needed
 from edgecl.budget.fit import candidates
@@ -12,6 +13,7 @@ from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
 from edgecl.cli.request import Request
 from edgecl.errors import DoesNotFit, InputError
+from edgecl.methods.registry import METHODS
 from edgecl.recipe.defaults import complete
 from edgecl.recipe.fields import AUTO, DEFAULT_WIDTHS
 
@@ -79,7 +81,7 @@ def _changes(request: Request, refusal: DoesNotFit) -> Iterator[tuple[str, Reque
         freed = {name: value for name, value in request.settings.items() if name not in pinned}
         yield f"{', '.join(pinned)} left unset, to be lowered", replace(request, settings=freed)
 
-    recipe = complete(request.settings, request.shape)
+    recipe = complete(request.settings, request.shape, METHODS)
     widths = {"compact": DEFAULT_WIDTHS["compact"]} | {recipe.model: recipe.width}
     if request.settings.get("model") != AUTO and "width" not in request.settings:
         yield "a network chosen for the limits: --model auto", request.with_settings(model=AUTO).settled()
@@ -106,17 +108,17 @@ def ways_to_fit(request: Request, refusal: DoesNotFit) -> list[str]:
 
 
 def what_was_lowered(request: Request, costs: Costs) -> list[str]:
-    best = complete(request.settings, request.shape)
+    best = complete(request.settings, request.shape, METHODS)
     if costs.recipe == best or request.settings.get("model") == AUTO:
         return []
-    before, after = asdict(best), asdict(costs.recipe)
+    before, after = best.as_dict(), costs.recipe.as_dict()
     del before["base_rate"]  # it only follows learning_rate
     lowered = [f"{name} {before[name]} -> {after[name]}" for name in before if before[name] != after[name]]
     buffer = Limits(buffer=request.buffer, buffer_examples=request.buffer_examples)
-    options = candidates(request.settings, request.shape, request.classes, buffer)
-    whole = min((o for o in options if o.recipe == best), key=lambda o: (o.macs_per_image, o.ram_bytes))
+    options = candidates(request.settings, request.shape, request.classes, buffer, METHODS, request.in_c)
+    whole = min((o for o in options if o.recipe == best), key=lambda o: (o.macs_per_image, planned_ram(o)))
     ram, macs = (
-        show(whole.ram_bytes, BINARY, round_up=True),
+        show(planned_ram(whole), BINARY, round_up=True),
         show(whole.macs_per_image, COUNTS, round_up=True),
     )
     flash = show(sum(flash_needed(whole, request.device).values()), BINARY, round_up=True)

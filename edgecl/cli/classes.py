@@ -2,10 +2,10 @@
 
 from argparse import Namespace
 
-import edgecl
 from edgecl.cli.text import Result, table
 from edgecl.data.labels import typed_like
 from edgecl.errors import InputError
+from edgecl.learner.learner import load
 from edgecl.support.files import blamed_on, held_for_change
 
 
@@ -15,7 +15,7 @@ def main(options: Namespace) -> Result:
     with blamed_on(options.state):
         options.state.stat()
     with held_for_change(options.state):
-        learner = edgecl.load(options.state)
+        learner = load(options.state, options.engine)
         with blamed_on(options.state):
             for name in typed_like(options.remove, learner.classes):
                 learner.remove_class(name)

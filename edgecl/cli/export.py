@@ -4,15 +4,13 @@ from argparse import Namespace
 from dataclasses import asdict
 from typing import Any
 
-import edgecl
 from edgecl.budget.units import DECIMAL, show
 from edgecl.cli.export_c import export_c
 from edgecl.cli.request import read_data_for
 from edgecl.cli.text import Result, table
 from edgecl.errors import InputError
-from edgecl.export.int8 import checked_int8, stored_images
 from edgecl.export.onnx_file import checked_onnx
-from edgecl.learner.learner import Learner
+from edgecl.learner.learner import Learner, load
 from edgecl.support.files import check_is_not, check_writable, write_files
 
 FORMATS_OF = {
@@ -29,9 +27,9 @@ def main(options: Namespace) -> Result:
         if getattr(options, name) is not None and options.to not in formats:
             raise InputError(f"--{name.replace('_', '-')} is for --to {' or '.join(formats)}")
     if options.to == "c":
-        return export_c(options, edgecl.load(options.state))
+        return export_c(options, load(options.state, options.engine))
     check_writable(options.out)
-    learner = edgecl.load(options.state)
+    learner = load(options.state, options.engine)
     check_is_not(options.out, options.state, "the state file")
     check_is_not(options.out, options.calibrate, "the calibration data")
     content, difference = checked_onnx(learner, options.batch, options.task)
@@ -40,13 +38,15 @@ def main(options: Namespace) -> Result:
     if options.to == "onnx-int8":
         content, (found, rows) = _int8(learner, content, options)
     write_files({options.out: content})
-    classes = learner._classes_of(options.task)
+    classes = learner.view.classes_of(options.task)
     result = {"path": str(options.out), "bytes": len(content), "classes": classes, "batch": options.batch}
     about = f"{show(len(content), DECIMAL)}, {len(classes)} classes, batch {options.batch or 'of any size'}"
     return Result(result | found, table([("wrote", f"{options.out}: {about}"), *rows], "<<"))
 
 
 def _int8(learner: Learner, plain: bytes, options: Namespace) -> tuple[bytes, Findings]:
+    from edgecl.export.int8 import checked_int8, stored_images  # its rounding loads torch
+
     if options.calibrate:
         images = read_data_for(learner.input_shape, options.state, options.calibrate, seed=0).train.images
     else:

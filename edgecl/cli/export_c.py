@@ -8,10 +8,9 @@ from edgecl.budget.arena import STACK_BYTES
 from edgecl.budget.units import BINARY, DECIMAL, show
 from edgecl.cli.request import request_for_saved
 from edgecl.cli.text import Result, some_of, table
-from edgecl.engines.c.labels import device_labels
+from edgecl.engines.c.toolchain import host_toolchain
 from edgecl.errors import InputError
 from edgecl.export.c_project import MODEL_HEADER, CProject, plan_project
-from edgecl.firmware_sim.build import host_toolchain
 from edgecl.firmware_sim.firmware import checked_logits
 from edgecl.learner.learner import Learner
 from edgecl.support.files import check_writable, write_files
@@ -20,10 +19,10 @@ STATE_COPY = "learner.ecl"
 
 
 def export_c(options: Namespace, learner: Learner) -> Result:
-    request = request_for_saved(options, learner, options.max_classes or learner._trainer.outputs)
+    request = request_for_saved(options, learner, options.max_classes or learner.view.costs.outputs)
     project = plan_project(learner, request.limits.ram_bytes, request.device, request.classes)
     files = {options.out / name: content for name, content in project.files().items()}
-    files[options.out / STATE_COPY] = learner._encoded()
+    files[options.out / STATE_COPY] = learner.view.encoded()
     for path in files:
         check_writable(path)
         if path.exists() and not (options.out / MODEL_HEADER).exists():
@@ -35,7 +34,7 @@ def export_c(options: Namespace, learner: Learner) -> Result:
     arena, classes = project.arena, learner.classes
     buffer = f", {show(arena.buffer_ram, DECIMAL)} of them the buffer" if arena.buffer_ram else ""
     buffer += "; the buffer is in flash" * arena.buffer_in_flash
-    numbers, free = device_labels(project.learner), request.classes - len(classes)
+    numbers, free = project.labels, request.classes - len(classes)
     pairs = sorted(zip(numbers, classes, strict=True))
     labels = [some_of([f"{label} {name}" for label, name in pairs])] * bool(classes)
     labels += [f"{free} more for new classes" if free else "none for new classes (see --max-classes)"]

@@ -9,9 +9,11 @@ from edgecl.cli.request import chosen_shape, data_name, read_data
 from edgecl.cli.text import Result, table
 from edgecl.data.dataset import Dataset
 from edgecl.data.streams import Scenario, make_scenario, parse_order
+from edgecl.engines import PYTORCH
 from edgecl.errors import InputError
 from edgecl.models.networks import describe
-from edgecl.recipe.fields import DEFAULT_WIDTHS, parse_setting
+from edgecl.recipe.fields import DEFAULT_WIDTHS, FIELDS
+from edgecl.recipe.options import parse_setting
 from edgecl.support.files import check_writable, write_files
 
 FILES = ("forgetting.json", "forgetting.npz", "forgetting.html")
@@ -22,11 +24,17 @@ LARGEST_SHOWN = 4
 
 
 def main(options: Namespace) -> Result:
+    if options.engine != PYTORCH:
+        raise InputError(
+            "forgetting needs every weight's gradient, and the C library keeps none; use --engine pytorch"
+        )
     paths, seed = [options.out / name for name in FILES], options.seed or 0
-    _, model = parse_setting("model", "compact" if options.model is None else options.model)
+    _, model = parse_setting("model", "compact" if options.model is None else options.model, FIELDS)
     if model not in DEFAULT_WIDTHS:
         raise InputError(f"--model {model} follows limits, and forgetting has none; name a network")
-    _, width = parse_setting("width", DEFAULT_WIDTHS[model] if options.width is None else options.width)
+    _, width = parse_setting(
+        "width", DEFAULT_WIDTHS[model] if options.width is None else options.width, FIELDS
+    )
     if options.all_outputs and options.scenario != "class":
         raise InputError(
             f"--all-outputs is for --scenario class; in {options.scenario} no new output competes"

@@ -2,11 +2,12 @@
 
 from argparse import Namespace
 
-import edgecl
 from edgecl.cli.text import Result, some_of, table
 from edgecl.data.labels import typed_like
-from edgecl.engines.c.checkpoint import learned_on_device, newest_checkpoint
+from edgecl.engines.c.checkpoint import newest_checkpoint
 from edgecl.errors import InputError
+from edgecl.export.device_state import learned_on_device
+from edgecl.learner.learner import load
 from edgecl.support.files import blamed_on, check_is_not, check_writable
 
 LARGEST_DUMP_BYTES = 2_000_000_000
@@ -14,19 +15,19 @@ LARGEST_DUMP_BYTES = 2_000_000_000
 
 def main(options: Namespace) -> Result:
     check_writable(options.out)
-    exported = edgecl.load(options.state)
+    exported = load(options.state, options.engine)
     check_is_not(options.out, options.state, "the exported state")
     check_is_not(options.out, options.dump, "the dump")
     names = typed_like(options.names, exported.classes)
     with blamed_on(options.dump):
         if not options.dump.is_file() or options.dump.stat().st_size > LARGEST_DUMP_BYTES:
             raise InputError(f"must be a file of at most {LARGEST_DUMP_BYTES:,} bytes")
-        found = newest_checkpoint(options.dump.read_bytes(), exported)
+        found = newest_checkpoint(options.dump.read_bytes(), exported.view.state())
         learner = learned_on_device(exported, found, names)
     learner.save(options.out)
 
     images, added = (
-        learner._images_received - exported._images_received,
+        learner.view.counters.images_received - exported.view.counters.images_received,
         learner.classes[len(exported.classes) :],
     )
     damaged = f"; {found.passed_over} newer were damaged" if found.passed_over else ""

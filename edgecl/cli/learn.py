@@ -4,17 +4,16 @@ from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
 
-import edgecl
 from edgecl.cli.request import chosen_settings, chosen_shape, make_request, read_data, read_data_for
 from edgecl.cli.text import Result, some_of, table
 from edgecl.data.dataset import Dataset
 from edgecl.data.labels import checked_labels
-from edgecl.engines.pytorch.condense.algorithm import chosen_device
 from edgecl.errors import InputError
 from edgecl.evaluation.run import stream
 from edgecl.evaluation.summary import learner_gauges, recipe_in_words
+from edgecl.learner.engines import check_accelerator
 from edgecl.learner.health import warnings_about
-from edgecl.learner.learner import Learner
+from edgecl.learner.learner import Learner, load
 from edgecl.recipe.fields import AUTO
 from edgecl.support.files import blamed_on, held_for_change, weights_name
 from edgecl.support.progress import progress_bar
@@ -24,7 +23,7 @@ SPARE_CLASSES = 10
 
 
 def main(options: Namespace) -> Result:
-    chosen_device(options.accelerator)
+    check_accelerator(options.accelerator)
     with held_for_change(options.state):
         before = _version_of(options.state)
         try:
@@ -41,15 +40,15 @@ def _version_of(path: Path) -> int | None:
 
 def _learn(options: Namespace) -> Result:
     learner, data = _resume(options) if options.state.exists() else _create(options)
-    known, trained = len(learner.classes), learner._trainer.images_trained
-    recipe, unfinished = learner._trainer.recipe, options.state.with_name(f"{options.state.name}.unfinished")
+    known, trained = len(learner.classes), learner.view.counters.images_trained
+    recipe, unfinished = learner.view.recipe, options.state.with_name(f"{options.state.name}.unfinished")
     with blamed_on(options.data):
         labels = checked_labels(data.classes, len(data.classes), learner.classes)
     if options.base or recipe.needs_tasks:
         how = {"base": options.base, "resume": unfinished, "accelerator": options.accelerator}
         learner.learn_task(data.train.images, data.names(data.train.labels), progress=True, **how)
     else:
-        learner._precheck.check_stream(labels)
+        learner.view.precheck.check_stream(labels)
         with progress_bar(len(data.train), shown=True) as bar:
             stream(learner, data, data.train, bar)
             learner.flush()
@@ -60,9 +59,12 @@ def _learn(options: Namespace) -> Result:
         forget(unfinished)
 
     usage, added = learner.usage(), learner.classes[known:]
-    room = "" if learner._limits.ram_bytes is None else f" of at most {learner._trainer.outputs}"
+    room = "" if learner.view.limits.ram_bytes is None else f" of at most {learner.view.costs.outputs}"
     rows = [
-        ("learned", f"{len(data.train):,} images; trained on {learner._trainer.images_trained - trained:,}"),
+        (
+            "learned",
+            f"{len(data.train):,} images; trained on {learner.view.counters.images_trained - trained:,}",
+        ),
         ("classes", f"{len(learner.classes)}{room}" + (f"; new: {some_of(added)}" if added else "")),
         ("recipe", recipe_in_words(recipe)),
         *((gauge.name, gauge.text) for gauge in learner_gauges(learner)),
@@ -74,7 +76,7 @@ def _learn(options: Namespace) -> Result:
         "new_classes": added,
         "usage": asdict(usage),
     }
-    warnings = warnings_about(learner, data.train.images, data.names(data.train.labels))
+    warnings = warnings_about(learner.view, data.train.images, data.names(data.train.labels))
     return Result(result | {"warnings": warnings}, table(rows, "<<"), warnings=warnings)
 
 
@@ -84,20 +86,26 @@ def _create(options: Namespace) -> tuple[Learner, Dataset]:
     request = make_request(
         options, settings, data.shape, options.max_classes or len(data.classes) + SPARE_CLASSES
     )
-    recipe = asdict(request.fit().recipe)
-    return Learner(data.shape, request.classes, seed, limits=request.limits, recipe=recipe), data
+    recipe = request.fit().recipe.as_dict()
+    return Learner(
+        data.shape, request.classes, seed, limits=request.limits, recipe=recipe, engine=options.engine
+    ), data
 
 
 def _resume(options: Namespace) -> tuple[Learner, Dataset]:
-    learner = edgecl.load(options.state)
+    learner = load(options.state, options.engine)
     _refuse_changes(options, learner)
-    seed = learner._seed + learner._images_received
+    seed = learner.view.seed + learner.view.counters.images_received
     return learner, read_data_for(learner.input_shape, options.state, options.data, seed)
 
 
 def _refuse_changes(options: Namespace, learner: Learner) -> None:
     """The options that made a learner may be given again. Others would be ignored, so they are refused."""
-    settings, outputs, limits = dict(chosen_settings(options)), learner._trainer.outputs, learner._limits
+    settings, outputs, limits = (
+        dict(chosen_settings(options)),
+        learner.view.costs.outputs,
+        learner.view.limits,
+    )
     if settings.get("model") == AUTO:
         del settings["model"]
     if "pretrained" in settings:
@@ -111,7 +119,7 @@ def _refuse_changes(options: Namespace, learner: Learner) -> None:
     }
     stored = learner.recipe | {
         "--input": learner.input_shape,
-        "--seed": learner._seed,
+        "--seed": learner.view.seed,
         "--max-classes": outputs,
     }
     if limits.ram_bytes is None and (options.max_classes or 0) <= outputs:

@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         options = make_parser().parse_args(arguments)
         if getattr(options, "threads", None):
-            import_module("torch").set_num_threads(options.threads)
+            import_module("edgecl.learner.engines").use_threads(options.threads, options.engine)
         result: Result = import_module(f"edgecl.cli.{options.command}").main(options)
         print(json.dumps(result.data, indent=2) if options.json else "\n".join(map(printable, result.lines)))
         sys.stdout.flush()

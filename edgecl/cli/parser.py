@@ -5,18 +5,26 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from edgecl import __version__
 from edgecl.budget.cores import CORES
 from edgecl.cli.values import duration, rate, setting, shape, share, whole
+from edgecl.engines import ENGINES, PYTORCH
 from edgecl.errors import InputError
-from edgecl.recipe.fields import DEFAULT_WIDTHS, FIELDS, SCENARIOS
+from edgecl.methods.registry import METHODS
+from edgecl.recipe.fields import DEFAULT_WIDTHS, SCENARIOS
 from edgecl.recipe.presets import PRESETS
+from edgecl.version import __version__
 
 RECIPE_FLAGS = ("model", "width", "pretrained", "method", "select", "store", "scenario", "epochs")
+FIELDS = METHODS.fields()
 DATA_HELP = (
     "a folder with a subfolder for each class, a CSV of paths and labels, an .npz, or a public data set"
 )
 STATE_HELP = "a learner's .ecl file"
+ENGINE_HELP = {
+    "profile": "whose RAM is counted",
+    "simulate": "what checks the board's result on this machine",
+    "sweep": "what runs the network, where the file does not say",
+}
 TASK_HELP = "in the task scenario, counted from 0"
 
 
@@ -47,10 +55,10 @@ def add_recipe(parser: argparse.ArgumentParser, *class_flags: str, classes: str)
     add("--preset", metavar="NAME", help=", ".join(PRESETS))
     add("--config", type=Path, metavar="FILE", help="a recipe in TOML")
     for name in RECIPE_FLAGS:
-        about, among = FIELDS[name].metadata["about"], FIELDS[name].metadata["among"]
+        about, among = FIELDS[name].about, FIELDS[name].among
         add(
             f"--{name}",
-            metavar="NAME" if FIELDS[name].type is str else "N",
+            metavar="NAME" if isinstance(FIELDS[name].default, str) else "N",
             help=f"{about}: {', '.join(among)}" if among else about,
         )
     others = ", ".join(name for name in FIELDS if name not in RECIPE_FLAGS)
@@ -134,7 +142,7 @@ def add_forgetting(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--scenario", type=str.lower, choices=SCENARIOS, default="class", help="(default: class)")
     add("--model", metavar="NAME", help=f"{', '.join(DEFAULT_WIDTHS)} (default: compact)")
-    add("--width", metavar="N", help=FIELDS["width"].metadata["about"])
+    add("--width", metavar="N", help=FIELDS["width"].about)
     add("--input", type=shape, metavar="CxHxW", help="what photos are fitted to (default: 3x32x32)")
     add("--class-order", metavar="A,B,...", help="every class, by name or by number from 0")
     add_caps(add)
@@ -161,13 +169,21 @@ def make_parser() -> Parser:
             name, help=about, description=f"{about[0].upper()}{about[1:]}.", allow_abbrev=False
         )
         sub.add_argument("--json", action="store_true", help="print the result as JSON")
+        if name != "devices":
+            sub.add_argument(
+                "--engine",
+                type=str.lower,
+                choices=ENGINES,
+                default=PYTORCH,
+                help=ENGINE_HELP.get(name, "what runs the network") + " (default: pytorch)",
+            )
         if computes:
             sub.add_argument(
                 "--threads", type=whole(1, 1024), metavar="N", help="CPU threads (default: all cores)"
             )
         return sub
 
-    run = command("run", "play a data set as a stream, score it, and write a report and an ONNX file")
+    run = command("run", "learn a data set as a stream, score it, and write a report and an ONNX file")
     add_limits(run)
     add_recipe(run, "--max-classes", classes="default: the data's")
     add_stream(run)

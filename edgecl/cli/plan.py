@@ -10,6 +10,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from edgecl.budget.arena import planned_ram
 from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
 from edgecl.cli import running
@@ -112,7 +113,7 @@ def _variants(request: Request) -> Iterator[tuple[str, Request]]:
         return
     for parts in (4, 16):
         yield f"1/{parts} of the MACs", replace(base, macs=costs.macs_per_image // parts)
-    yield "1/3 of the RAM", replace(base, ram=costs.ram_bytes // 3, reserve=0)
+    yield "1/3 of the RAM", replace(base, ram=planned_ram(costs) // 3, reserve=0)
     if base.limits.buffer_bytes:
         yield "1/4 of the buffer", replace(base, buffer=base.limits.buffer_bytes // 4)
     # The changes are tried on a cheaper network too, or with no MAC limit they would take all of the time.
@@ -129,7 +130,7 @@ def _described(candidate: Candidate) -> dict[str, Any]:
         "why": candidate.why,
         "recipe": recipe_in_words(costs.recipe),
         "accuracies": [figures["final_accuracy"] for figures in candidate.rounds],
-        "ram_bytes": costs.ram_bytes,
+        "ram_bytes": planned_ram(costs),
         "buffer_bytes": costs.buffer_bytes,
         "macs_per_image": candidate.rounds[-1]["macs_per_image"]
         if candidate.rounds
@@ -156,13 +157,14 @@ def _limits(request: Request) -> str:
         "the same limits: "
         + ", ".join(f"{name} {'any' if size is None else show(size, units)}" for name, size, units in named)
         + f", and --max-classes {request.classes}"
+        + " --engine c" * request.in_c
     )
 
 
 def _fields(recipe: Recipe, settings: Settings) -> dict[str, Any]:
     """All, so that later defaults do not change it; but this stream's tasks are no limit for another."""
     fields = {
-        name: value for name, value in asdict(recipe).items() if name != "max_tasks" or name in settings
+        name: value for name, value in recipe.as_dict().items() if name != "max_tasks" or name in settings
     }
     if is_weights_file(recipe.pretrained):  # in a file, a path is read from that file's folder
         fields["pretrained"] = str(Path(recipe.pretrained).resolve())

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from itertools import groupby
 from typing import Any
 
-from edgecl.budget.arena import why_not_in_c
+from edgecl.budget.arena import Arena, planned_ram, why_not_in_c
 from edgecl.budget.cost import Costs
 from edgecl.budget.devices import arena_on, flash_needed
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
@@ -49,7 +49,7 @@ def main(options: Namespace) -> Result:
         "",
         *_by_purpose(request, costs),
         "",
-        *c_lines,
+        *([] if request.in_c else c_lines),
         *_notes(request, costs),
         "",
         ("DOES NOT FIT." + (" Any one of these would:" if advice else "")) if refusal else f"FITS{proviso}.",
@@ -65,11 +65,11 @@ def _figures(request: Request, costs: Costs) -> dict[str, Any]:
         "parameters": sum(layer.parameters for layer in costs.layers),
         "forward_macs": sum(layer.forward_macs for layer in costs.layers),
         "train_macs": pass_macs(costs.layers),
-        "ram_bytes": costs.ram_bytes,
+        "ram_bytes": planned_ram(costs),
         "buffer_bytes": costs.buffer_bytes,
         "flash_bytes": sum(flash.values()),
         "macs_per_image": None if by_task else costs.macs_per_image,
-        "ram": costs.ram,
+        "ram": _ram(costs),
         "flash": flash,
         "macs": {} if by_task else costs.macs,
         "layers": [
@@ -82,10 +82,15 @@ def _figures(request: Request, costs: Costs) -> dict[str, Any]:
             }
             for layer in costs.layers
         ],
-        "config": asdict(costs.recipe),
+        "config": costs.recipe.as_dict(),
         "plan": asdict(costs.plan),
         "limits": asdict(request.limits),
     }
+
+
+def _ram(costs: Costs) -> dict[str, int]:
+    """The RAM by purpose, on the engine that the costs were planned for."""
+    return Arena(costs).ram if costs.plan.in_c else costs.ram
 
 
 def _by_layer(layers: tuple[Layer, ...]) -> list[str]:
@@ -105,7 +110,7 @@ def _by_purpose(request: Request, costs: Costs) -> list[str]:
     device, limits, capacity = request.device, request.limits, costs.capacity
     flash = flash_needed(costs, device)
     sections = [
-        (Gauge("RAM", costs.ram_bytes, limits.ram_bytes, BINARY), costs.ram),
+        (Gauge("RAM", planned_ram(costs), limits.ram_bytes, BINARY), _ram(costs)),
         (Gauge("MACs an image", costs.macs_per_image, limits.macs_per_image, COUNTS), costs.macs),
         (Gauge("flash", sum(flash.values()), device.flash if device else None, BINARY), flash),
     ]
@@ -125,7 +130,7 @@ def _by_purpose(request: Request, costs: Costs) -> list[str]:
 
 
 def _in_c(request: Request, costs: Costs) -> tuple[dict[str, Any] | None, list[str]]:
-    """What `simulate` makes of the same options. It needs less RAM, so its recipe may be a better one."""
+    """The figures and lines for the C library. It needs less RAM, so its recipe may be a better one."""
     if reason := why_not_in_c(costs.recipe):
         return None, [f"The C library cannot run this recipe: {reason}."]
     request, fits = replace(request, in_c=True), True
@@ -141,7 +146,7 @@ def _in_c(request: Request, costs: Costs) -> tuple[dict[str, Any] | None, list[s
         "flash_bytes": sum(flash.values()),
         "ram": arena.ram,
         "flash": flash,
-        "config": asdict(own.recipe),
+        "config": own.recipe.as_dict(),
         "plan": asdict(own.plan),
     }
     sections = [
@@ -150,7 +155,7 @@ def _in_c(request: Request, costs: Costs) -> tuple[dict[str, Any] | None, list[s
     ]
     recipe = "the same recipe" if own.recipe == costs.recipe else recipe_in_words(own.recipe)
     verdict = "it fits with" if fits else "it does not fit; the nearest miss is"
-    return figures, [*table(_gauge_rows(sections), "<><"), f"In C, for edgecl simulate, {verdict} {recipe}."]
+    return figures, [*table(_gauge_rows(sections), "<><"), f"In C, with --engine c, {verdict} {recipe}."]
 
 
 def _gauge_rows(sections: list[tuple[Gauge, dict[str, int]]]) -> list[tuple[str, ...]]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from edgecl.budget import auto
 from edgecl.budget.cost import Costs
@@ -20,15 +19,16 @@ from edgecl.cli.parser import RECIPE_FLAGS
 from edgecl.data.dataset import Dataset
 from edgecl.data.images import show_shape
 from edgecl.data.read import read_dataset
+from edgecl.engines import C
 from edgecl.errors import DoesNotFit, InputError
-from edgecl.models.networks import checked_shape, layers_of, stored_shape
+from edgecl.learner.learner import Learner
+from edgecl.methods.registry import METHODS
+from edgecl.models.classifier import layers_of, stored_shape
+from edgecl.models.networks import checked_shape
 from edgecl.recipe.defaults import complete
 from edgecl.recipe.fields import AUTO, DEFAULT_SHAPE, Settings, Shape
 from edgecl.recipe.presets import gather_settings
 from edgecl.support.files import blamed_on
-
-if TYPE_CHECKING:
-    from edgecl.learner.learner import Learner
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,11 @@ class Request:
     @cached_property
     def buffer_in_ram(self) -> int:
         """What the buffer takes from a device's RAM. `--ram` is the RAM beside the buffer already."""
-        recipe = complete(self.settings, self.shape)
+        recipe = complete(self.settings, self.shape, METHODS)
         if self.ram is not None or not self.device or self.device.buffer_in != "ram" or not recipe.rehearses:
             return 0
         limits = Limits(buffer=self.buffer, buffer_examples=self.buffer_examples)
-        if recipe.keeps_everything:
+        if recipe.traits.unlimited_buffer:
             return 0
         codec = make_codec(recipe, stored_shape(recipe, self.shape))
         capacity, _ = size_buffer(codec, limits.buffer_bytes, limits.buffer_examples)
@@ -76,7 +76,7 @@ class Request:
         """What a device reads in place. A learner counts it as RAM, so its limit is raised by as much."""
         if self.ram is not None or not self.device or self.device.frozen_in != "flash":
             return 0
-        recipe = complete(self.settings, self.shape)
+        recipe = complete(self.settings, self.shape, METHODS)
         layers = layers_of(recipe, self.shape, self.classes) if recipe.frozen else ()
         return sum(layer.stored_bytes for layer in layers if layer.frozen)
 
@@ -118,7 +118,9 @@ class Request:
 
     def fit(self) -> Costs:
         try:
-            costs = fit(self.settings, self.shape, self.classes, self.limits, self._flash_holds, self.in_c)
+            costs = fit(
+                self.settings, self.shape, self.classes, self.limits, METHODS, self._flash_holds, self.in_c
+            )
         except DoesNotFit as error:
             if "ram" in error.needed and self.ram_origin:
                 raise DoesNotFit(f"{error}; that RAM is {self.ram_origin}", error.needed) from error
@@ -150,23 +152,23 @@ def make_request(
         buffer_examples=options.buffer_examples,
         macs=None if options.macs is None else parse_count("--macs", options.macs),
         images_per_second=options.images_per_second,
-        in_c=in_c,
+        in_c=in_c or options.engine == C,
         base=bool(getattr(options, "base_classes", 0)),
     ).settled()
 
 
-def request_for_saved(options: Namespace, learner: "Learner", classes: int) -> Request:
+def request_for_saved(options: Namespace, learner: Learner, classes: int) -> Request:
     """To run it in C. Its limits stay, but for the RAM if the options give that or a device."""
-    own = learner._limits.arguments()
+    own = learner.view.limits.arguments()
     if options.ram is not None or options.device is not None:
         own["ram"] = options.ram
-    again = Namespace(device=options.device, reserve=options.reserve, images_per_second=None, **own)
-    return make_request(again, learner.recipe, learner.input_shape, classes, in_c=True)
+    again = Namespace(engine=C, device=options.device, reserve=options.reserve, images_per_second=None, **own)
+    return make_request(again, learner.recipe, learner.input_shape, classes)
 
 
 def chosen_settings(options: Namespace) -> Settings:
     flags = {name: getattr(options, name) for name in RECIPE_FLAGS if getattr(options, name) is not None}
-    return gather_settings(options.preset, options.config, dict(options.set) | flags)
+    return gather_settings(options.preset, options.config, dict(options.set) | flags, METHODS)
 
 
 def chosen_shape(options: Namespace) -> Shape:

@@ -1,12 +1,14 @@
 """`edgecl run`"""
 
 from argparse import Namespace
-from dataclasses import asdict
 
-import edgecl
 from edgecl.cli import running
 from edgecl.cli.request import chosen_settings, chosen_shape, make_request, read_data
 from edgecl.cli.text import Result
+from edgecl.evaluation.report import make_report
+from edgecl.evaluation.run import run_tasks
+from edgecl.learner.engines import check_accelerator
+from edgecl.learner.learner import Learner
 
 
 def main(options: Namespace) -> Result:
@@ -17,19 +19,18 @@ def main(options: Namespace) -> Result:
     request = make_request(options, settings, data.shape, options.max_classes or len(data.classes))
     costs = running.fitted(request, scenario)
 
-    # These load torch, so they wait until the limits are known to hold.
-    from edgecl.engines.pytorch.condense.algorithm import chosen_device
-    from edgecl.evaluation.report import make_report
-    from edgecl.evaluation.run import run_tasks
-
-    chosen_device(options.accelerator)
-    learner = edgecl.Learner(
-        data.shape, request.classes, seed, limits=request.limits, recipe=asdict(costs.recipe)
+    check_accelerator(options.accelerator)
+    learner = Learner(
+        data.shape,
+        request.classes,
+        seed,
+        limits=request.limits,
+        recipe=costs.recipe.as_dict(),
+        engine=options.engine,
     )
     stages = run_tasks(
         learner,
         scenario,
-        bool(costs.recipe.needs_tasks),
         progress=True,
         rehearse=options.rehearse,
         resume=options.out / running.UNFINISHED,

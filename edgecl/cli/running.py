@@ -1,11 +1,11 @@
-"""What the commands that play a stream share: the scenario before, and the files and summary after."""
+"""What the commands that run a stream share: the scenario before, and the files and summary after."""
 
 import json
 from argparse import Namespace
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from edgecl.budget.buffers import plan_buffer
 from edgecl.budget.cost import Costs
@@ -18,13 +18,13 @@ from edgecl.data.dataset import Dataset
 from edgecl.data.streams import Scenario, make_scenario, parse_order
 from edgecl.errors import InputError
 from edgecl.evaluation.summary import composition_in_words, firmware_in_words, recipe_in_words
+from edgecl.learner.learner import Learner
+from edgecl.methods.registry import METHODS
+from edgecl.planning.trial import Trial
 from edgecl.recipe.defaults import complete
-from edgecl.recipe.fields import parse_setting
+from edgecl.recipe.fields import FIELDS
 from edgecl.support.files import blamed_on, check_writable, is_weights_file, write_files
-
-if TYPE_CHECKING:
-    from edgecl.learner.learner import Learner
-    from edgecl.planning.trial import Trial
+from edgecl.support.resume import forget
 
 FILES = ("report.json", "report.html", "learner.ecl", "model.onnx")
 AMPLE_MACS = 10**17
@@ -46,13 +46,19 @@ def _stream_arguments(options: Namespace, data: Dataset, kind: str) -> dict[str,
     }
 
 
-def as_trial(options: Namespace, request: Request, costs: Costs, data: Dataset) -> "Trial":
-    from edgecl.planning.trial import Trial
-
+def as_trial(options: Namespace, request: Request, costs: Costs, data: Dataset) -> Trial:
     source, stream = costs.recipe.pretrained, _stream_arguments(options, data, costs.recipe.scenario)
     with blamed_on(source):
         weights = _weights_in(source) if is_weights_file(source) else b""
-    return Trial(asdict(costs.recipe), request.limits, request.classes, stream, options.rehearse, weights)
+    return Trial(
+        costs.recipe.as_dict(),
+        request.limits,
+        request.classes,
+        stream,
+        options.rehearse,
+        options.engine,
+        weights,
+    )
 
 
 @lru_cache(maxsize=1)
@@ -80,9 +86,9 @@ def chosen_scenario(options: Namespace, data: Dataset, kind: str) -> tuple[Scena
 
 def fitted(request: Request, scenario: Scenario) -> Costs:
     """What depends on the tasks is checked first, so that a refusal names a value that will do for them."""
-    recipe, limits = complete(request.settings, request.shape), request.limits
-    if recipe.grows_with_tasks and "max_tasks" not in request.settings:
-        request = request.with_settings(max_tasks=parse_setting("max_tasks", len(scenario.tasks))[1])
+    recipe, limits = complete(request.settings, request.shape, METHODS), request.limits
+    if recipe.traits.grows_with_tasks and "max_tasks" not in request.settings:
+        request = request.with_settings(max_tasks=FIELDS["max_tasks"].parse("max_tasks", len(scenario.tasks)))
     if recipe.needs_tasks and not scenario.bounded:
         raise InputError(f"{recipe.needs_tasks}, and a gradual or returning stream has no task boundaries")
     if recipe.condenses and scenario.base:
@@ -94,15 +100,14 @@ def fitted(request: Request, scenario: Scenario) -> Costs:
     return costs
 
 
-def write_results(options: Namespace, learner: "Learner", report: dict[str, Any]) -> None:
+def write_results(options: Namespace, learner: Learner, report: dict[str, Any]) -> None:
     from edgecl.evaluation.page import make_page
     from edgecl.export.onnx_file import checked_onnx
-    from edgecl.support.resume import forget
 
     contents = (
         json.dumps(report, indent=2).encode(),
         make_page(report, learner).encode(),
-        learner._encoded(),
+        learner.view.encoded(),
         checked_onnx(learner)[0],
     )
     write_files({options.out / name: content for name, content in zip(FILES, contents, strict=True)})
@@ -110,10 +115,10 @@ def write_results(options: Namespace, learner: "Learner", report: dict[str, Any]
         forget(options.out / UNFINISHED)
 
 
-def summary(options: Namespace, learner: "Learner", report: dict[str, Any], scenario: Scenario) -> Result:
+def summary(options: Namespace, learner: Learner, report: dict[str, Any], scenario: Scenario) -> Result:
     from edgecl.evaluation.page import report_gauges
 
-    metrics, seconds, costs = report["metrics"], report["timing"]["learn_seconds"], learner._trainer.costs
+    metrics, seconds, costs = report["metrics"], report["timing"]["learn_seconds"], learner.view.costs
     tested, trained = sum(len(task.test) for task in scenario.tasks), report["used"]["images_trained"]
     scored = f"{tested:,} {'held-out' if scenario.held_out else 'test'} images"
     rows = [

@@ -3,12 +3,9 @@
 import sys
 from argparse import Namespace
 from collections import Counter
-from contextlib import closing
-from functools import partial
 from random import Random
 from typing import Any
 
-import edgecl
 from edgecl.budget.cores import CORES
 from edgecl.budget.devices import Device
 from edgecl.budget.units import COUNTS, show
@@ -26,16 +23,19 @@ from edgecl.cli.request import (
 from edgecl.cli.text import Result
 from edgecl.data.labels import checked_labels
 from edgecl.data.streams import Scenario
-from edgecl.engines.pytorch.condense.algorithm import chosen_device
+from edgecl.engines import C
+from edgecl.engines.c.toolchain import Toolchain, host_toolchain
 from edgecl.errors import DoesNotFit, InputError
 from edgecl.evaluation.report import make_report
 from edgecl.evaluation.run import run_tasks
-from edgecl.export.c_project import plan_project
-from edgecl.firmware_sim.build import Toolchain, arm_toolchain, host_toolchain
+from edgecl.export.c_project import CProject, plan_project
+from edgecl.firmware_sim.build import arm_toolchain
 from edgecl.firmware_sim.figures import USUAL_IMAGES_PER_SECOND, device_figures, lasting_interval
-from edgecl.firmware_sim.firmware import Firmware
-from edgecl.learner.learner import Learner, planned_learner
+from edgecl.firmware_sim.firmware import Simulation, board_of, on_board
+from edgecl.learner.engines import check_accelerator
+from edgecl.learner.learner import Learner, learner_from, load, planned_learner
 from edgecl.support.files import blamed_on, check_is_not
+from edgecl.support.state import State
 
 FIXED_BY_STATE = (*RECIPE_FLAGS, "preset", "config", "set", "input", "buffer", "buffer_examples", "macs")
 USUAL_CORE = "m7"
@@ -46,7 +46,7 @@ Start = tuple[Learner, Request, Scenario, dict[str, Any]]
 
 def main(options: Namespace) -> Result:
     running.check_results_writable(options)
-    chosen_device(options.accelerator)
+    check_accelerator(options.accelerator)
     learner, request, scenario, stream = _saved(options) if options.state else _new(options)
     toolchain = _toolchain(options, request.device)
     images = scenario.images - len(scenario.tasks[0].train) * scenario.base
@@ -55,18 +55,27 @@ def main(options: Namespace) -> Result:
     rate = options.images_per_second or USUAL_IMAGES_PER_SECOND
     interval = options.checkpoint_every or lasting_interval(request.device, rate)
     cuts = Counter(Random(options.seed or 0).choices(range(1, images + 1), k=options.power_cuts))
-    export = partial(
-        plan_project, ram_limit=request.limits.ram_bytes, device=request.device, outputs=request.classes
-    )
-    before, trained = learner.usage(), learner._trainer.images_trained
+    before, trained = learner.usage(), learner.view.counters.images_trained
 
-    with closing(Firmware(learner, export, toolchain, interval, cuts)) as firmware:
+    def export(state: State) -> CProject:
+        exported = learner_from(state, options.engine)
+        return plan_project(exported, request.limits.ram_bytes, request.device, request.classes)
+
+    if (
+        not scenario.base
+    ):  # so that it has the firmware's outputs, and a refusal comes before any progress bar
+        learner = export(learner.view.state()).learner
+    simulated = on_board(learner, Simulation(export, toolchain, interval, cuts))
+    try:
         if not scenario.base:
-            firmware.usage()  # builds it, so that a refusal comes before any progress bar
+            simulated.usage()  # builds it
         how = {"resume": options.out / running.UNFINISHED, "accelerator": options.accelerator}
-        stages = run_tasks(firmware, scenario, progress=True, rehearse=options.rehearse, **how)
-        learner, figures = firmware.learned(), device_figures(firmware, rate)
+        stages = run_tasks(simulated, scenario, progress=True, rehearse=options.rehearse, **how)
+        learner, figures = board_of(simulated).learned(), device_figures(board_of(simulated), rate)
+    finally:
+        board_of(simulated).close()
     report = make_report(learner, scenario, stages, request.classes, stream, before) | figures
+    report["config"]["engine"] = C
     report["used"]["images_trained"] -= trained
     running.write_results(options, learner, report)
     return running.summary(options, learner, report, scenario)
@@ -78,7 +87,12 @@ def _new(options: Namespace) -> Start:
     _check_classes(options, len(data.classes))
     scenario, stream = running.chosen_scenario(options, data, settings.get("scenario", "class"))
     request = make_request(options, settings, data.shape, options.max_classes or len(data.classes), in_c=True)
-    return planned_learner(running.fitted(request, scenario), request.limits, seed), request, scenario, stream
+    return (
+        planned_learner(running.fitted(request, scenario), request.limits, seed, options.engine),
+        request,
+        scenario,
+        stream,
+    )
 
 
 def _saved(options: Namespace) -> Start:
@@ -86,7 +100,7 @@ def _saved(options: Namespace) -> Start:
         raise InputError(
             f"--{given[0].replace('_', '-')} cannot go with --state, which has its own recipe and buffer"
         )
-    learner = edgecl.load(options.state)
+    learner = load(options.state, options.engine)
     check_is_not(options.out / "learner.ecl", options.state, "the state file")
     data = read_data_for(learner.input_shape, options.state, options.data, options.seed or 0)
     with blamed_on(options.data or "the embedded sample"):
@@ -94,7 +108,7 @@ def _saved(options: Namespace) -> Start:
     _check_classes(options, classes)
     scenario, stream = running.chosen_scenario(options, data, learner.recipe["scenario"])
     request = request_for_saved(
-        options, learner, options.max_classes or max(classes, learner._trainer.outputs)
+        options, learner, options.max_classes or max(classes, learner.view.costs.outputs)
     )
     _check_rate(learner, request.device, options.images_per_second)
     return learner, request, scenario, stream
@@ -111,7 +125,7 @@ def _check_classes(options: Namespace, classes: int) -> None:
 def _check_rate(learner: Learner, device: Device | None, images_per_second: float | None) -> None:
     if not (device and device.macs_per_second and images_per_second):
         return
-    needed, limit = learner._trainer.costs.macs_per_image, device.macs_per_second / images_per_second
+    needed, limit = learner.view.costs.macs_per_image, device.macs_per_second / images_per_second
     if needed > limit:
         raise DoesNotFit(
             f"this learner needs {show(needed, COUNTS, round_up=True)} MACs an image, and at that rate "
@@ -132,7 +146,7 @@ def _toolchain(options: Namespace, device: Device | None) -> Toolchain:
 
 
 def _warn_if_slow(learner: Learner, scenario: Scenario, images: int) -> None:
-    costs, tasks = learner._trainer.costs, scenario.tasks
+    costs, tasks = learner.view.costs, scenario.tasks
     scored = sum(len(task.test) * (len(tasks) - index) for index, task in enumerate(tasks))
     macs = images * costs.macs_per_image + scored * sum(layer.forward_macs for layer in costs.layers)
     if (minutes := macs / EMULATED_MACS_PER_SECOND / 60) >= 5:

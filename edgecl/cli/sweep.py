@@ -17,10 +17,11 @@ from edgecl.cli.text import Result, table
 from edgecl.data.dataset import Dataset
 from edgecl.data.read import read_dataset
 from edgecl.errors import DoesNotFit, InputError, RunsFailed
+from edgecl.methods.registry import METHODS
 from edgecl.planning import workers
 from edgecl.planning.grid import as_csv, read_grid, summarised
 from edgecl.planning.trial import Figures, Trial
-from edgecl.recipe.fields import FIELDS, Shape
+from edgecl.recipe.fields import Shape
 from edgecl.support.files import blamed_on, check_writable, is_weights_file, write_files
 
 FILES = ("sweep.json", "sweep.csv")
@@ -32,7 +33,10 @@ def main(options: Namespace) -> Result:
     check_writable(out / "runs" / FILES[0])
     cells, read = grid.cells(), cache(_read)
     with blamed_on(options.file):
-        runs = [_run_options(grid.shared | cell, options.file.parent) for cell in cells]
+        runs = [
+            _run_options({"engine": options.engine} | grid.shared | cell, options.file.parent)
+            for cell in cells
+        ]
 
     # A run is known by all that it depends on, so an edited file or data set repeats only what has changed.
     keys: dict[tuple[int, int], str] = {}
@@ -85,6 +89,7 @@ def main(options: Namespace) -> Result:
 def _run_options(given: dict[str, Any], folder: Path) -> Namespace:
     """As `edgecl run` would parse them. Paths are from the sweep's file."""
     arguments, data = ["run", "--out=."], []
+    fields = METHODS.fields(str(given.get("method", "")).strip().lower())
     for name, value in given.items():
         flag = f"--{name.replace('_', '-')}"
         if name in ("data", "config", "device", "pretrained") and _is_path(name, str(value), folder):
@@ -95,7 +100,7 @@ def _run_options(given: dict[str, Any], folder: Path) -> Namespace:
             raise InputError(f"{name} has a list; put it under [grid] to try each")
         if name == "data":
             data = ["--", str(value)]
-        elif name in FIELDS:
+        elif name in fields:
             arguments.append(f"--set={name}={value}")
         elif name == "rehearse" and isinstance(value, bool):
             arguments += [flag] * value

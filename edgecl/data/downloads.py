@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from edgecl.errors import InputError
-from edgecl.support.files import blamed_on
+from edgecl.support.files import blamed_on, cache_folder
 
 PUBLIC_SETS = ("mnist", "fashion-mnist", "cifar10", "cifar100", "svhn")
 SILENT_SECONDS = 60
@@ -23,9 +23,7 @@ CIFAR_ARCHIVES = {
 
 def cached_copy(name: str) -> Path:
     """The set's folder. It is renamed into place when whole, so one that exists needs no network."""
-    from torch.hub import get_dir
-
-    folder = Path(get_dir()) / "edgecl" / name
+    folder = cache_folder() / name
     with blamed_on(folder):
         if folder.is_dir():
             return folder

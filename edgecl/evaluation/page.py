@@ -25,8 +25,8 @@ LARGEST_CONFUSION_TABLE = 30  # classes; beyond it, each class's most common mis
 def report_gauges(report: Report, learner: Learner) -> list[Gauge]:
     used = report["used"]
     return gauges(
-        learner._trainer.recipe,
-        learner._limits,
+        learner.view.recipe,
+        learner.view.limits,
         used["ram_bytes"],
         used["buffer_bits"] // 8,
         used["buffer_examples"],
@@ -35,15 +35,15 @@ def report_gauges(report: Report, learner: Learner) -> list[Gauge]:
 
 
 def make_page(report: Report, learner: Learner) -> str:
-    trainer, tasks = learner._trainer, report["tasks"]
+    view, tasks = learner.view, report["tasks"]
     test_images = [task["test_images"] for task in tasks]
     # Shown in the order of the stream, which keeps each task's classes together.
-    outputs = list(dict.fromkeys(learner._names.index(name) for task in tasks for name in task["classes"]))
+    outputs = list(dict.fromkeys(learner.classes.index(name) for task in tasks for name in task["classes"]))
     return render(
         "page.html",
         report=report,
-        recipe=recipe_in_words(trainer.recipe),
-        plan=str(trainer.costs.plan),
+        recipe=recipe_in_words(view.recipe),
+        plan=str(view.costs.plan),
         gauges=report_gauges(report, learner),
         firmware=firmware_in_words(report),
         seen=list(accumulate(task["images"] for task in tasks)),
@@ -52,8 +52,8 @@ def make_page(report: Report, learner: Learner) -> str:
         ],
         classes=[_class_row(report, output, outputs) for output in outputs],
         show_confusion=len(outputs) <= LARGEST_CONFUSION_TABLE,
-        stored=[_stored_row(report, output, trainer.memory) for output in outputs] if trainer.memory else [],
-        composition=trainer.costs.composition and composition_in_words(trainer.costs.composition),
+        stored=[_stored_row(report, output, view.memory) for output in outputs] if view.memory else [],
+        composition=view.costs.composition and composition_in_words(view.costs.composition),
     )
 
 

@@ -5,16 +5,15 @@ from itertools import pairwise
 from math import prod
 from typing import Any
 
-import torch
-
-from edgecl import __version__
+from edgecl.budget.usage import Usage
 from edgecl.data.streams import Scenario
 from edgecl.evaluation import metrics
 from edgecl.evaluation.run import Stage
 from edgecl.evaluation.summary import limits_in_force
 from edgecl.learner.health import collapse
-from edgecl.learner.learner import Learner, Usage
+from edgecl.learner.learner import Learner
 from edgecl.models.layers import pass_macs
+from edgecl.version import __version__
 
 Report = dict[str, Any]
 
@@ -30,8 +29,8 @@ def make_report(
     before: Usage | None = None,
 ) -> Report:
     """`max_classes` and `stream` are recorded. `before` is for a learner that had learned already."""
-    trainer, usage = learner._trainer, stages[-1].usage
-    costs, memory = trainer.costs, trainer.memory
+    view, usage = learner.view, stages[-1].usage
+    costs, memory = view.costs, view.memory
     spent = [used.macs_total + used.base_macs if used else 0 for used in (before, *(s.usage for s in stages))]
     whole_pass = pass_macs(costs.unfrozen().layers)
     tasks = [
@@ -56,8 +55,9 @@ def make_report(
         | {
             "input_shape": learner.input_shape,
             "max_classes": max_classes,
-            "seed": learner._seed,
-            "threads": torch.get_num_threads(),
+            "seed": view.seed,
+            "engine": view.engine.name,
+            "threads": view.engine.threads,
             "stream": stream | {"tasks": len(tasks) - scenario.base, "held_out": scenario.held_out},
         },
         "plan": asdict(costs.plan),
@@ -72,14 +72,14 @@ def make_report(
         "metrics": all_metrics(matrix, tasks, dataset_bits, EPSILON),
         "base": base if scenario.base else None,
         "composites": costs.composition and asdict(costs.composition),
-        "limits": asdict(limits_in_force(trainer.recipe, learner._limits)),
+        "limits": asdict(limits_in_force(view.recipe, view.limits)),
         "used": {
             "ram_bytes": usage.ram_bytes,
             "buffer_bits": 8 * memory.peak_bytes,
             "buffer_examples": memory.peak_examples,
             "macs_total": usage.macs_total,
-            "macs_per_image": usage.macs_total / learner._images_received,
-            "images_trained": trainer.images_trained,
+            "macs_per_image": usage.macs_total / view.counters.images_received,
+            "images_trained": view.counters.images_trained,
         },
         "warnings": collapse(stages[-1].confusion),
         "timing": {"learn_seconds": sum(stage.learn_seconds for stage in stages[scenario.base :])},

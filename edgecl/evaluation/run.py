@@ -4,33 +4,20 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 from math import inf
-from typing import Any, Protocol
+from typing import Any
 
 from tqdm import tqdm
 
+from edgecl.budget.usage import Usage
 from edgecl.data.dataset import Dataset, Split
 from edgecl.data.labels import Label
 from edgecl.data.streams import Scenario
-from edgecl.learner.learner import Usage
+from edgecl.learner.learner import Learner
 from edgecl.support.progress import progress_bar
 
 Confusion = Counter[tuple[Label, Label]]  # (true, predicted) -> test images
 
 IMAGES_PER_CALL = 50  # how often the bar moves; the result does not depend on it
-
-
-class Learns(Protocol):
-    def learn(self, images: Any, labels: Any) -> None: ...
-
-    def flush(self) -> None: ...
-
-    def rehearse(self) -> int: ...
-
-    def learn_task(self, images: Any, labels: Any, *, base: bool, progress: bool) -> None: ...
-
-    def predict(self, images: Any, task: int | None = None) -> list[Label]: ...
-
-    def usage(self) -> Usage: ...
 
 
 @dataclass(frozen=True)
@@ -63,7 +50,7 @@ NEVER = Deadline()
 
 
 def stream(
-    learner: Learns, data: Dataset, split: Split, bar: "tqdm[Any]", deadline: Deadline = NEVER
+    learner: Learner, data: Dataset, split: Split, bar: "tqdm[Any]", deadline: Deadline = NEVER
 ) -> None:
     for start in range(0, len(split), IMAGES_PER_CALL):
         deadline.check()
@@ -73,19 +60,19 @@ def stream(
 
 
 def run_tasks(
-    learner: Learns,
+    learner: Learner,
     scenario: Scenario,
-    by_task: bool = False,
     progress: bool = False,
     rehearse: bool = False,
     deadline: Deadline = NEVER,
     **options: Any,
 ) -> list[Stage]:
-    """The learner is told the tasks only `by_task`, and in a base phase. `options` go to `learn_task`.
+    """Learns and scores each task. `options` go to `learn_task`.
 
-    A stream is flushed before scoring, so each task's costs are its own.
+    The learner is told the tasks only if it needs them, and in a base phase. A stream is flushed before
+    scoring, so each task's costs are its own.
     """
-    stages, data = [], scenario.data
+    stages, data, by_task = [], scenario.data, learner.view.recipe.needs_tasks
     for index, task in enumerate(scenario.tasks):
         deadline.check()
         started, base = time.perf_counter(), scenario.base and not index
@@ -103,7 +90,7 @@ def run_tasks(
     return stages
 
 
-def _scores(learner: Learns, scenario: Scenario, stage: int) -> tuple[list[float | None], Confusion]:
+def _scores(learner: Learner, scenario: Scenario, stage: int) -> tuple[list[float | None], Confusion]:
     accuracies: list[float | None] = [None] * len(scenario.tasks)
     confusion: Confusion = Counter()
     for index, task in enumerate(scenario.tasks):

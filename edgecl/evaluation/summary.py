@@ -2,15 +2,13 @@
 
 from copy import copy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
 from edgecl.buffer.composites import Composition
+from edgecl.learner.learner import Learner
 from edgecl.recipe.fields import Recipe
-
-if TYPE_CHECKING:
-    from edgecl.learner.learner import Learner
 
 
 @dataclass(frozen=True)
@@ -28,7 +26,7 @@ class Gauge:
 
 def limits_in_force(recipe: Recipe, limits: Limits) -> Limits:
     """`joint` is the upper bound that keeps every image, so no limit on the buffer holds for it."""
-    if recipe.keeps_everything:
+    if recipe.traits.unlimited_buffer:
         limits = copy(limits)
         limits.buffer_bytes = limits.buffer_examples = None
     return limits
@@ -48,11 +46,14 @@ def gauges(
     return shown
 
 
-def learner_gauges(learner: "Learner") -> list[Gauge]:
+def learner_gauges(learner: Learner) -> list[Gauge]:
     usage = learner.usage()
     used = usage.ram_bytes, usage.buffer_bits // 8, usage.buffer_examples
     return gauges(
-        learner._trainer.recipe, learner._limits, *used, usage.macs_total / max(learner._images_received, 1)
+        learner.view.recipe,
+        learner.view.limits,
+        *used,
+        usage.macs_total / max(learner.view.counters.images_received, 1),
     )
 
 
@@ -73,9 +74,9 @@ def recipe_in_words(recipe: Recipe) -> str:
         f"{total} images a step, mixed by {recipe.oversample}": mixes and recipe.oversample != "bos",
         f"batches of {recipe.batch}": not recipe.rehearses,
         f"{recipe.steps} steps a batch": recipe.steps > 1,
-        "keeps every image, outside the buffer limit": recipe.keeps_everything,
-        f"{recipe.store} store": recipe.rehearses and not recipe.keeps_everything,
-        recipe.select: recipe.rehearses and not recipe.keeps_everything and recipe.select != "none",
+        "keeps every image, outside the buffer limit": recipe.traits.unlimited_buffer,
+        f"{recipe.store} store": recipe.rehearses and not recipe.traits.unlimited_buffer,
+        recipe.select: recipe.rehearses and not recipe.traits.unlimited_buffer and recipe.select != "none",
         "prior": recipe.prior,
         "crop": recipe.crop and recipe.learns_pixels,
         "flip": recipe.flip and recipe.learns_pixels,

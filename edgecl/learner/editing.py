@@ -5,34 +5,36 @@ from typing import Any
 import numpy as np
 
 from edgecl.buffer.store import PackedStore, record
-from edgecl.engines.pytorch.trainer import Trainer
 from edgecl.errors import InputError
+from edgecl.learner.view import View
+from edgecl.models.weights import HEAD
 from edgecl.support.state import State
 
-BY_OUTPUT = ("head.weight", "head.bias", "shares", "means", "counts")  # the arrays that have a row for each
 
-
-def remove_output(state: State, trainer: Trainer, output: int) -> None:
-    """Later outputs move up, and the last is free again. The arrays of `state` are replaced, not written."""
-    own, starts = state["learner"], trainer.task_starts
-    alone = output in starts and output + 1 in (*starts, trainer.classes)
-    if trainer.classes == 1 or (alone and (trainer.recipe.scenario == "task" or trainer.recipe.isolates)):
-        whose = "learner" if trainer.classes == 1 else "task"
+def remove_output(state: State, view: View, output: int) -> None:
+    """Takes an output out of `state`, whose arrays it replaces. The later outputs move up."""
+    own, starts = state["learner"], view.task_starts
+    alone = output in starts and output + 1 in (*starts, len(view.classes))
+    if len(view.classes) == 1 or (
+        alone and (view.recipe.scenario == "task" or view.recipe.traits.task_networks)
+    ):
+        whose = "learner" if len(view.classes) == 1 else "task"
         raise InputError(
             f"{own['classes'][output]!r} is the only class of its {whose}, and cannot be removed"
         )
 
+    per_class = (*HEAD, "shares", *view.recipe.traits.per_class)
     for entries in state.values():
-        for name in [name for name in entries if name.endswith(BY_OUTPUT)]:
-            if output < len(rows := entries[name]):
+        for name in [name for name in entries if name.endswith(per_class)]:
+            if isinstance(rows := entries[name], np.ndarray) and output < len(rows):
                 entries[name] = np.concatenate([np.delete(rows, output, axis=0), np.zeros_like(rows[:1])])
-    for part, kind in (("buffer", trainer.memory.exemplars), ("composites", trainer.memory.composites)):
+    for part, kind in (("buffer", view.memory.exemplars), ("composites", view.memory.composites)):
         if kind is not None:
             state[part]["packed"] = _without(kind.store, output)
 
-    waiting = np.array(own["waiting_outputs"], int)
-    own["waiting_images"] = own["waiting_images"][waiting != output]
-    own["waiting_outputs"] = (waiting - (waiting > output))[waiting != output].tolist()
+    pending = np.array(own["waiting_outputs"], int)
+    own["waiting_images"] = own["waiting_images"][pending != output]
+    own["waiting_outputs"] = (pending - (pending > output))[pending != output].tolist()
     for name in own.keys() & {"classes", "device_labels"}:
         own[name] = own[name][:output] + own[name][output + 1 :]
     state["trainer"]["task_starts"] = [start - (start > output) for start in starts]

@@ -3,22 +3,20 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from edgecl.data.labels import Label
 from edgecl.errors import InputError
-
-if TYPE_CHECKING:
-    from edgecl.learner.learner import Learner
+from edgecl.learner.view import View
 
 MOST_IMAGES, IMAGES_AT_ONCE = 200, 16
 COLLAPSED_SHARE = 0.95
 
 
 def collapse(pairs: Counter[tuple[Label, Label]]) -> list[str]:
-    """`pairs` counts images by their class and their answer. Each class weighs the same."""
+    """A warning if nearly all answers are one class. `pairs` counts images by their class and answer."""
     sizes, answers = Counter[Label](), dict[Label, float]()
     for (true, _), count in pairs.items():
         sizes[true] += count
@@ -32,21 +30,21 @@ def collapse(pairs: Counter[tuple[Label, Label]]) -> list[str]:
     ]
 
 
-def warnings_about(learner: "Learner", images: Any = (), labels: Sequence[Label] = ()) -> list[str]:
-    """In the task scenario, about the latest task."""
-    trainer, memory = learner._trainer, learner._trainer.memory
-    task = len(trainer.task_starts) - 1 if trainer.recipe.scenario == "task" and trainer.task_starts else None
-    first = 0 if task is None else trainer.task_starts[task]
+def warnings_about(view: View, images: Any = (), labels: Sequence[Label] = ()) -> list[str]:
+    """Warnings from the answers for stored examples and these images. With tasks, they are of the last."""
+    starts, memory = view.task_starts, view.memory
+    task = len(starts) - 1 if view.recipe.scenario == "task" and starts else None
+    first = 0 if task is None else starts[task]
     stored = (memory.example(slot) for slot in _spread(len(memory) * memory.has_images))
     seen = chain(
-        ((image, learner._names[output]) for image, output in stored if output >= first),
+        ((image, view.classes[output]) for image, output in stored if output >= first),
         ((images[row], labels[row]) for row in _spread(len(labels))),
     )
     pairs = Counter[tuple[Label, Label]]()
     try:
-        learner._check_finite()
+        view.check_finite()
         while some := list(islice(seen, IMAGES_AT_ONCE)):
-            answers = learner.predict([image for image, _ in some], task)
+            answers = (answer for answer, _ in view.answers([image for image, _ in some], task))
             pairs.update(zip((label for _, label in some), answers, strict=True))
     except InputError as diverged:
         return [str(diverged)]

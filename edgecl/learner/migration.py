@@ -1,9 +1,9 @@
 """From each earlier version of the state file to the next. tests/states/ has files of every version."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any
 
+from edgecl.methods.registry import METHODS
 from edgecl.recipe.defaults import complete
 from edgecl.support.generator import Generator
 
@@ -12,7 +12,7 @@ def _with_tasks(state: dict[str, dict[str, Any]]) -> None:
     """Version 1 knew only streams. The new fields that a stream reads are switched off."""
     own = state["learner"]
     off = {"momentum": 0.0, "keep_per_class": 0, "scenario": "class", "offline": False}
-    state["recipe"] = asdict(complete(off | state["recipe"], own["input_shape"]))
+    state["recipe"] = complete(off | state["recipe"], own["input_shape"], METHODS).as_dict()
     state["order"] = Generator(own["seed"], "order").state_dict()
     state["trainer"]["task_starts"] = []
     own["base_macs"] = 0

@@ -125,6 +125,9 @@ class ConvPool(Layer):
         return 1 if self.conv.shape[2] < 255 else 2
 
 
+Layers = tuple[Layer, ...]
+
+
 def with_pools_joined(layers: tuple[Layer, ...], images: int) -> tuple[Layer, ...]:
     joined = [layers[0]]
     for conv, pool in pairwise(layers):
@@ -138,6 +141,10 @@ def with_pools_joined(layers: tuple[Layer, ...], images: int) -> tuple[Layer, ..
         else:
             joined.append(pool)
     return tuple(joined)
+
+
+def has_batch_norm(layers: Layers) -> bool:
+    return any(layer.statistics for layer in layers)
 
 
 def pass_macs(layers: tuple[Layer, ...]) -> int:

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
 
 from edgecl.errors import InputError, checked_integer
-from edgecl.models.layers import IMAGES, Kind, Layer, frozen_before, frozen_prefix
-from edgecl.recipe.fields import Recipe, Shape
+from edgecl.models.layers import IMAGES, Kind, Layer, Layers, frozen_before
+from edgecl.recipe.fields import Shape
 
 LONGEST_SIDE = 1024
 MOST_CLASSES = 10_000
@@ -139,17 +138,10 @@ NETWORKS: dict[str, tuple[Callable[[Builder, int], None], int]] = {
 }
 
 
-def describe(
-    model: str,
-    width: int,
-    input_shape: Shape,
-    classes: int,
-    *,
-    blocks: int = 0,
-    enlarge: int = 1,
-    normalise: bool = False,
-) -> tuple[Layer, ...]:
-    """With `normalise`, a fixed BatchNorm first gives the pixels the range that pretrained weights expect."""
+def feature_layers(
+    model: str, width: int, input_shape: Shape, blocks: int = 0, enlarge: int = 1, normalise: bool = False
+) -> Layers:
+    """A network's layers up to its features. With `normalise`, a fixed BatchNorm rescales the pixels."""
     build, shortest_side = NETWORKS[model]
     if min(input_shape[1:]) * enlarge < shortest_side:
         raise InputError(
@@ -163,38 +155,21 @@ def describe(
     if enlarge > 1:
         net.add("input.enlarge", "enlarge", stride=enlarge)
     build(net, width)
-    net.add("head", "dense", checked_integer("max_classes", classes, 1, MOST_CLASSES))
-    if net.layers[-2].kind == "max":
-        net.layers[-1] = replace(net.layers[-1], gain=MAXIMUM_GAIN)
-    return frozen_before(tuple(net.layers), 0)
+    return tuple(net.layers)
 
 
-def layers_of(recipe: Recipe, input_shape: Shape, classes: int) -> tuple[Layer, ...]:
-    options = (recipe.blocks, recipe.enlarge, bool(recipe.pretrained), recipe.frozen)
-    classes = checked_integer("max_classes", classes, 1, MOST_CLASSES)
-    return _frozen_network(recipe.model, recipe.width, input_shape, classes, *options)
-
-
-def stored_shape(recipe: Recipe, input_shape: Shape) -> Shape:
-    """Of what the buffer keeps of an image."""
-    return (
-        frozen_prefix(layers_of(recipe, input_shape, 1))[-1].shape if recipe.stores_latents else input_shape
+def with_head(features: Layers, classes: int) -> Layers:
+    """The layers, and then the dense layer that gives the logits. It shares a block with a global pooling."""
+    last, shape = features[-1], (checked_integer("max_classes", classes, 1, MOST_CLASSES), 1, 1)
+    block, gain = last.block + (last.kind not in ("mean", "max")), MAXIMUM_GAIN if last.kind == "max" else 1
+    return frozen_before(
+        (*features, Layer("head", "dense", (last.name,), last.shape, shape, block, gain=gain)), 0
     )
 
 
-@lru_cache(maxsize=32)  # fitting asks for the same few networks many times
-def _frozen_network(
-    model: str,
-    width: int,
-    shape: Shape,
-    classes: int,
-    blocks: int,
-    enlarge: int,
-    normalise: bool,
-    frozen: int,
-) -> tuple[Layer, ...]:
-    layers = describe(model, width, shape, classes, blocks=blocks, enlarge=enlarge, normalise=normalise)
-    return frozen_before(layers, frozen)
+def describe(model: str, width: int, input_shape: Shape, classes: int) -> Layers:
+    """The layers of a whole network that learns from scratch."""
+    return with_head(feature_layers(model, width, input_shape), classes)
 
 
 def checked_shape(shape: object) -> Shape:

@@ -22,7 +22,8 @@ class Trial:
     limits: Limits
     classes: int
     stream: dict[str, Any]  # the arguments of `make_scenario`, with the seed
-    rehearse: bool = False
+    rehearse: bool
+    engine: str
     pretrained: bytes = field(
         default=b"", repr=False
     )  # the file that the recipe names, for a process that cannot read it
@@ -34,9 +35,15 @@ def run_trial(trial: Trial, data: Dataset, deadline: Deadline = NEVER) -> Figure
         if trial.pretrained:
             recipe["pretrained"] = Path(folder, weights_name(recipe["pretrained"]))
             recipe["pretrained"].write_bytes(trial.pretrained)
-        learner = Learner(data.shape, trial.classes, trial.stream["seed"], limits=trial.limits, recipe=recipe)
-    by_task = bool(learner._trainer.recipe.needs_tasks)
-    stages = run_tasks(learner, scenario, by_task, rehearse=trial.rehearse, deadline=deadline)
+        learner = Learner(
+            data.shape,
+            trial.classes,
+            trial.stream["seed"],
+            limits=trial.limits,
+            recipe=recipe,
+            engine=trial.engine,
+        )
+    stages = run_tasks(learner, scenario, rehearse=trial.rehearse, deadline=deadline)
     report = make_report(learner, scenario, stages, trial.classes, {})
     used = report["used"]
     return {

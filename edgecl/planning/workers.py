@@ -6,10 +6,9 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_compl
 from importlib import import_module
 from importlib.util import find_spec
 
-import torch
-
 from edgecl.data.dataset import Dataset
 from edgecl.errors import InputError
+from edgecl.learner.engines import use_threads
 from edgecl.planning.trial import Figures, Trial, run_trial
 
 CONNECTING_SECONDS = 10
@@ -19,8 +18,8 @@ Outcomes = Iterator[tuple[str, Figures | BaseException]]  # as they come, by the
 
 
 def _on_one_thread(trial: Trial, data: Dataset) -> Figures:
-    """The number of threads changes the rounding, and a result must not depend on where it ran."""
-    torch.set_num_threads(1)
+    """Runs a trial on one thread, as PyTorch's rounding depends on the number, and a result must not."""
+    use_threads(1, trial.engine)
     return run_trial(trial, data)
 
 

@@ -3,36 +3,53 @@
 from math import ceil, prod
 from typing import Any
 
-from edgecl.methods.registry import CHOOSERS, COMPARISONS
-from edgecl.recipe.fields import (
-    AUTO,
-    BLOCKS,
-    DEFAULT_WIDTHS,
-    OWN_STORES,
-    Recipe,
-    Settings,
-    Shape,
-    keeps_buffer,
-)
+from edgecl.recipe.fields import AUTO, BLOCKS, DEFAULT_MAX_TASKS, DEFAULT_WIDTHS, Recipe, Settings, Shape
 from edgecl.recipe.refusals import LONGEST_ENLARGED_SIDE, WHITENED, check, offline_fields
+from edgecl.recipe.rules import Rules
+from edgecl.recipe.traits import Traits
 
+DEFAULT_METHOD, METHOD_IF_ALL_FROZEN = "replay", "slda"
 PRETRAINED_SIDE = 96  # a network that learned on large photos sees little in a smaller one
 
 
-def complete(settings: Settings, input_shape: Shape) -> Recipe:
+def traits_of(method: str, settings: Settings, rules: Rules) -> Traits:
+    """A method's traits under these settings, with its defaults for what they leave out."""
+    own = rules.method(method)
+    return own.traits(
+        {"scenario": "class", **_option_defaults(method, rules), **own.defaults(settings), **settings}
+    )
+
+
+def _option_defaults(method: str, rules: Rules) -> dict[str, Any]:
+    return {name: option.default for name, option in rules.options(method).items()}
+
+
+def recipe_from(values: Settings, rules: Rules) -> Recipe:
+    """The recipe with exactly these values, as a state file has them. An older file may lack an option."""
+    method, selection = values["method"], rules.selection(values["select"])
+    core: dict[str, Any] = {"max_tasks": DEFAULT_MAX_TASKS, **values}
+    options = {name: core.pop(name, default) for name, default in _option_defaults(method, rules).items()}
+    traits = traits_of(method, values, rules)
+    return Recipe(**core, options=options, traits=traits, selection=selection.traits if selection else None)
+
+
+def complete(settings: Settings, input_shape: Shape, rules: Rules) -> Recipe:
     """The default recipe with `settings` in it. Some defaults follow from other fields."""
     pretrained, side = settings.get("pretrained", ""), min(input_shape[1:])
     model = settings.get("model", "resnet18" if pretrained else "reduced-resnet18")
     if model == AUTO:
         model = "resnet18" if pretrained else "compact-max" if side >= 8 else "mlp"
     blocks = settings.get("blocks") or BLOCKS[model]
-    all_frozen = pretrained and settings.get("frozen", blocks) == blocks
-    method = settings.get("method", "slda" if all_frozen and "store" not in settings else "replay")
-    rehearses = keeps_buffer(method, settings.get("scenario", "class"))
-    store = settings.get("store", OWN_STORES.get(method, "jpeg"))
+    all_frozen = pretrained and settings.get("frozen", blocks) == blocks and "store" not in settings
+    method = settings.get("method", METHOD_IF_ALL_FROZEN if all_frozen else DEFAULT_METHOD)
+    traits, given = (
+        traits_of(method, settings, rules),
+        {**rules.method(method).defaults(settings), **settings},
+    )
+    store = given.get("store", "jpeg")
     enlarge = min(ceil(PRETRAINED_SIDE / side), LONGEST_ENLARGED_SIDE // max(input_shape), 32)
-    batch = settings.get("batch", 10)
-    replay = settings.get("replay", batch if rehearses else 0)
+    batch = given.get("batch", 10)
+    replay = given.get("replay", batch if traits.keeps_buffer else 0)
     # A dense network does not share weights between positions, so moving the image only confuses it.
     convolutional = model != "mlp"
     full_rate = {
@@ -41,38 +58,37 @@ def complete(settings: Settings, input_shape: Shape) -> Recipe:
         "compact-max": 0.1,
         "mlp": min(0.05, 50 / prod(input_shape)),
     }.get(model, 0.02)
-    frozen = pretrained or method == "slda" or store == "latent"
-    select = {"composite": "none", "latent": "balanced"}.get(store, "random" if method == "joint" else "ess")
+    frozen = pretrained or traits.closed_form or store == "latent"
+    select = {"composite": "none", "latent": "balanced"}.get(store, "ess")
     defaults: dict[str, Any] = {
         "width": DEFAULT_WIDTHS[model],
         "method": method,
-        "prior": "method" not in settings and method != "slda",  # a named method brings all of its losses
+        "prior": "method" not in settings,  # a named method brings all of its losses
         "store": store,
         "quality": 35,
         "select": select,
         "batch": batch,
         "replay": replay,
-        "replay_by": "example" if method == "joint" else "class",
+        "replay_by": "class",
         "steps": 1,
         "train_share": 1.0,
         "crop": side // 16 if convolutional else 0,
         "flip": convolutional,
         "learning_rate": float(f"{full_rate * min(1, (batch + replay) / 20) ** 0.75:.2g}"),
         "weight_decay": 5e-4,
-        "average": 0 if method == "slda" else 3000,
+        "average": 3000,
         "momentum": 0.0,
         "keep_per_class": 0,
         "pretrained": pretrained,
-        "frozen": blocks if frozen and method not in COMPARISONS else 0,
+        "frozen": blocks if frozen and not traits.whole_network else 0,
         "blocks": 0,
         "enlarge": enlarge if pretrained else 1,
         "scenario": "class",
         "epochs": 1,
-        "task_steps": 500 if method in ("ccmcl", "dcgm") and "epochs" not in settings else 0,
+        "task_steps": 0,
         "drop_at": 0.7,
         "oversample": "bos",
-        "retrain": method in OWN_STORES,
-        "precision_cap": 3.0,
+        "retrain": False,
         "count_prior": False,
         "bits": 4,
         "component_size": 0.0,
@@ -85,13 +101,13 @@ def complete(settings: Settings, input_shape: Shape) -> Recipe:
         "proxy_width": 16,
         "condense_rate": 0.01,
     }
-    own = COMPARISONS[method].defaults if method in COMPARISONS else {}
-    selector = CHOOSERS.get(settings.get("select", own.get("select", "")))
-    defaults |= (selector.defaults if selector else {}) | own
-    if settings.get("task_steps"):
-        defaults["epochs"] = 1
-    chosen = defaults | dict(settings) | {"model": model}
-    offline = settings.get("offline", bool(offline_fields(chosen)))
+    selection = rules.selection(given.get("select", select))
+    chosen = {**defaults, **(selection.defaults if selection else {}), **given, "model": model}
+    if settings.get("task_steps") and "epochs" not in settings:
+        chosen["epochs"] = 1
+    offline = given.get(
+        "offline", bool(offline_fields(chosen, traits, selection.traits if selection else None))
+    )
     following = {
         "offline": offline,
         # These three were measured on streams alone. Jitter slows a residual network, and grey images.
@@ -102,6 +118,6 @@ def complete(settings: Settings, input_shape: Shape) -> Recipe:
         "base_epochs": chosen["epochs"] if chosen["epochs"] > 1 else 5,
         "base_rate": chosen["learning_rate"],
     }
-    recipe = Recipe(**following | chosen)
-    check(recipe, input_shape)
+    recipe = recipe_from(following | chosen, rules)
+    check(recipe, input_shape, rules)
     return recipe

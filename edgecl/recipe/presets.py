@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from edgecl.errors import InputError
-from edgecl.methods.registry import COMPARISONS
-from edgecl.recipe.fields import OWN_STORES, Settings, keeps_buffer, parse_setting
+from edgecl.recipe.defaults import DEFAULT_METHOD, traits_of
+from edgecl.recipe.fields import Settings
+from edgecl.recipe.options import parse_setting
+from edgecl.recipe.rules import Rules
 from edgecl.support.files import blamed_on, field_name, is_weights_file, read_toml
 
 THESIS_ESS: Settings = {
@@ -91,42 +93,46 @@ PRESETS: dict[str, Settings] = {
 
 
 def gather_settings(
-    preset: str | None, recipe: Settings | str | os.PathLike[str] | None, flags: Settings
+    preset: str | None, recipe: Settings | str | os.PathLike[str] | None, flags: Settings, rules: Rules
 ) -> dict[str, Any]:
-    """Flags win over the recipe (a mapping or a TOML file), and the recipe over the preset."""
+    """Combines a preset, a recipe (a mapping or a TOML file) and flags. Each wins over those before it."""
+    flagged_method = _method_in(flags, DEFAULT_METHOD)
     if isinstance(recipe, str | os.PathLike):
         path = Path(recipe)
         table = read_toml(path)
         with blamed_on(path):
-            named, written = _parse(table)
+            named, written = _parse(table, flagged_method, rules)
         if is_weights_file(written.get("pretrained", "")):
             written["pretrained"] = str(path.parent / Path(written["pretrained"]).expanduser())
     elif recipe is None or hasattr(recipe, "items"):
-        named, written = _parse(recipe or {})
+        named, written = _parse(recipe or {}, flagged_method, rules)
     else:
         raise InputError(f"recipe must be a mapping or the path of a TOML file, not {recipe!r}")
     settings = dict(PRESETS[_preset_name(preset) if preset is not None else named])
-    for layer in (written, dict(parse_setting(*item) for item in flags.items())):
-        for name in _outdated(settings, layer):
+    fields = rules.fields(_method_in(flags, written.get("method", DEFAULT_METHOD)))
+    for layer in (written, dict(parse_setting(key, value, fields) for key, value in flags.items())):
+        for name in [*_outdated(settings, layer, rules)]:
             settings.pop(name, None)
         settings |= layer
     return settings
 
 
-def _outdated(settings: Settings, layer: Settings) -> Iterator[str]:
+def _method_in(table: Settings, otherwise: str) -> str:
+    """The method that a table names. It is read first, as it says which other fields there are."""
+    named = (str(value).strip().lower() for key, value in table.items() if field_name(key) == "method")
+    return next(named, otherwise)
+
+
+def _outdated(settings: Settings, layer: Settings, rules: Rules) -> Iterator[str]:
     """The fields of `settings` that belong to what `layer` replaces."""
     if "method" in layer:
-        yield from ("prior", "count_prior")
+        old, new = settings.get("method", DEFAULT_METHOD), layer["method"]
+        yield from ("prior", "count_prior", *rules.method(new).replaces())
+        yield from rules.options(old).keys() - rules.options(new).keys()
         # How many images are replayed belongs to the protocol, unless one of the two methods has none.
-        scenario = layer.get("scenario", settings.get("scenario", "class"))
-        if keeps_buffer(layer["method"], scenario) != keeps_buffer(
-            settings.get("method", "replay"), scenario
-        ):
+        scenario = {"scenario": layer.get("scenario", settings.get("scenario", "class"))}
+        if traits_of(old, scenario, rules).keeps_buffer != traits_of(new, scenario, rules).keeps_buffer:
             yield "replay"
-        if method := COMPARISONS.get(layer["method"]):
-            yield from method.defaults.keys() - {"epochs"}
-        if layer["method"] in OWN_STORES:
-            yield from ("store", "select", "keep_per_class")
     if layer.get("store") == "composite":
         yield "select"
     if "epochs" in layer:
@@ -135,16 +141,16 @@ def _outdated(settings: Settings, layer: Settings) -> Iterator[str]:
         yield "epochs"
 
 
-def _parse(table: Settings) -> tuple[str, dict[str, Any]]:
+def _parse(table: Settings, flagged_method: str, rules: Rules) -> tuple[str, dict[str, Any]]:
     """The preset that a table starts from, and its fields."""
-    preset, settings = "default", {}
+    preset, settings, fields = "default", {}, rules.fields(_method_in(table, flagged_method))
     for key, value in table.items():
         if field_name(key) == "preset":
             preset = _preset_name(value)
             continue
         if isinstance(value, dict):
             raise InputError(f"[{key}]: a recipe has no tables; put its fields at the top level")
-        name, parsed = parse_setting(str(key), value)
+        name, parsed = parse_setting(str(key), value, fields)
         if name in settings:
             raise InputError(f"{name} is set twice")
         settings[name] = parsed

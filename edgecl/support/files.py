@@ -71,6 +71,12 @@ def weights_name(source: str) -> str:
     return Path(source).name if is_weights_file(source) else source
 
 
+def cache_folder() -> Path:
+    """The folder for downloads and compiled code. It is beside PyTorch's, so TORCH_HOME moves it."""
+    home = os.environ.get("TORCH_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "torch")
+    return Path(home, "hub", "edgecl").expanduser()
+
+
 def check_writable(path: Path) -> None:
     """Fails now, and not after an hour of training, if a file cannot be written at `path`."""
     with blamed_on(path):

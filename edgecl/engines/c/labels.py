@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from edgecl.data.labels import Label, checked_labels
 from edgecl.errors import InputError
-from edgecl.learner.learner import Learner
+from edgecl.support.state import State
 
 
 def with_labels(labels: Sequence[int], names: Sequence[Label], outputs: int) -> list[int]:
@@ -15,10 +15,10 @@ def with_labels(labels: Sequence[int], names: Sequence[Label], outputs: int) -> 
     return [*labels, *(next(free) if label is None else label for label in chosen)]
 
 
-def device_labels(learner: Learner) -> list[int]:
-    """For each of its classes."""
-    used = learner._device_labels
-    return with_labels(used, learner.classes[len(used) :], learner._trainer.outputs)
+def device_labels(state: State) -> list[int]:
+    """The number of each of the state's classes."""
+    own, used = state["learner"], state["learner"].get("device_labels", [])
+    return with_labels(used, own["classes"][len(used) :], own["outputs"])
 
 
 def named(labels: Sequence[int], known: list[Label], names: Mapping[int, Label]) -> list[Label]:

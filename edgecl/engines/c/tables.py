@@ -1,45 +1,61 @@
 """The one generated C file: a learner as the constant `ecl_model`, whose types are in c/src/tables.h."""
 
+from collections.abc import Sequence
 from itertools import accumulate
 from math import prod
 from typing import Any
 
 from edgecl.budget.arena import RECORD_HEAD_BYTES, Arena
+from edgecl.budget.limits import Limits
 from edgecl.budget.placement import Block, Program
 from edgecl.buffer.codecs import Jpeg, marker_segments
 from edgecl.engines.c.checkpoint import encode_checkpoint, fingerprint, flat_order, flattened
 from edgecl.engines.c.labels import device_labels
 from edgecl.engines.c.literals import Name, array, blob, literal
-from edgecl.engines.pytorch.weights import as_arrays
-from edgecl.learner.learner import Learner
+from edgecl.engines.c.states import memory_in
 from edgecl.models.layers import FLOAT_BYTES, ConvPool, Layer
+from edgecl.models.whitening import whitening_matrix
+from edgecl.support.state import State
 
 HUFFMAN_SEGMENT = 0xC4
 
 Fields = dict[str, Any]
 
 
-def model_source(learner: Learner, arena: Arena) -> str:
-    return _Source(learner, arena).text()
+def model_source(arena: Arena, limits: Limits, state: State) -> str:
+    """The file for an export, with the learner's state and its classes' names among the constants."""
+    source, labels = _Source(arena, limits, state), device_labels(state)
+    known = dict(zip(labels, map(str, state["learner"]["classes"]), strict=True))
+    names = [known.get(label, Name("NULL")) for label in range(max(known, default=-1) + 1)]
+    checkpoint = encode_checkpoint(arena.costs, state, labels, fingerprint(state))
+    return source.text(fingerprint(state), names, len(known), checkpoint + bytes(RECORD_HEAD_BYTES))
+
+
+def hosted_source(arena: Arena, limits: Limits, state: State) -> tuple[str, dict[str, bytes]]:
+    """The file for the C engine, and the contents of the large arrays that it leaves empty."""
+    source = _HostedSource(arena, limits, state)
+    return source.text(), source.contents
 
 
 class _Source:
-    """Each method gives some of the structure's fields, and declares the arrays that they point to."""
+    """The file's writer. Each method gives some of the structure's fields, and declares their arrays."""
 
-    def __init__(self, learner: Learner, arena: Arena) -> None:
-        self.learner, self.arena, self.costs = learner, arena, arena.costs
+    def __init__(self, arena: Arena, limits: Limits, state: State) -> None:
+        self.arena, self.costs, self.limits, self.state = arena, arena.costs, limits, state
+        self.composites = memory_in(state, arena.costs).composites if arena.costs.composition else None
         self.declarations: list[str] = []
+        self.contents: dict[str, bytes] = {}  # of the arrays that are declared empty
 
-    def text(self) -> str:
-        arena, learner, whitening = self.arena, self.learner, self.learner._trainer.whitening
-        frozen = flattened(as_arrays(learner._trainer.weights), flat_order(self.costs.layers, frozen=True))
-        known = dict(zip(device_labels(learner), map(str, learner.classes), strict=True))
-        names = [known.get(label, Name("NULL")) for label in range(max(known, default=-1) + 1)]
+    def text(
+        self, fingerprint: int = 0, names: Sequence[str] = (), known: int = 0, exported: bytes = b""
+    ) -> str:
+        arena, whitened = self.arena, self.costs.whitened
+        frozen = flattened(self.state["weights"], flat_order(self.costs.layers, frozen=True))
         fields = {
-            "image": learner.input_shape,
+            "image": self.costs.layers[0].input_shape,
             "outputs": self.costs.outputs,
             "weight_count": arena.weight_bytes // FLOAT_BYTES,
-            "fingerprint": fingerprint(learner),
+            "fingerprint": fingerprint,
             "checkpoint_bytes": arena.checkpoint_bytes,
             "journal_bytes": arena.journal_bytes,
             "layers": self._array("ecl_layer", "layers", self._layers()),
@@ -51,16 +67,14 @@ class _Source:
             "composites": self._composites(),
             "map": {name: at for name, at in arena.offsets.items() if name != "passes"}
             | {"bytes": arena.size},
-            "names": self._array("char *const", "names", names),
+            "names": self._array("char *const", "names", [*names]),
             "name_count": len(names),
-            "known_classes": len(known),
+            "known_classes": known,
             "whitening": self._blob(
-                "float", "whitening", whitening.matrix.numpy().tobytes() if whitening else b""
+                "float", "whitening", whitening_matrix(whitened).tobytes() if whitened else b""
             ),
             "frozen": self._blob("float", "frozen", frozen),
-            "exported": self._blob(
-                "uint8_t", "exported", encode_checkpoint(learner) + bytes(RECORD_HEAD_BYTES)
-            ),
+            "exported": self._blob("uint8_t", "exported", exported),
         }
         entries = "".join(f"    .{name} = {literal(value)},\n" for name, value in fields.items() if value)
         head = '/* Generated by edgecl export. */\n#include "tables.h"\n'
@@ -132,15 +146,15 @@ class _Source:
         return {
             **{name: getattr(recipe, name) for name in same},
             **{name: float(getattr(recipe, name)) for name in ("jitter", "learning_rate", "weight_decay")},
-            "ace": recipe.method == "ace",
+            "ace": recipe.traits.asymmetric_loss,
             "replay_by_class": recipe.replay_by == "class",
             "trains_on_all": recipe.train_share >= 1,
             "macs_planned": self.costs.macs_per_image,
-            "macs_limit": min(self.learner._limits.macs_per_image or 0, 2**40),  # so that its multiples fit
+            "macs_limit": min(self.limits.macs_per_image or 0, 2**40),  # so that its multiples fit
         }
 
     def _buffer(self) -> Fields:
-        recipe, capacity, memory = self.costs.recipe, self.costs.capacity, self.learner._trainer.memory
+        recipe, capacity = self.costs.recipe, self.costs.capacity
         if not capacity:
             return {}
         codec, ess = capacity.codec, capacity.geometry
@@ -150,8 +164,7 @@ class _Source:
             "in_flash": self.arena.buffer_in_flash,
             "room": self.arena.record_room,
             "slots": capacity.slots,
-            "other_bytes": len(codec.header)
-            + (memory.composites.store.used_bytes if memory.composites else 0),
+            "other_bytes": len(codec.header) + (self.composites.store.used_bytes if self.composites else 0),
             "fixed_length": codec.fixed_length or 0,
             "longest": codec.longest,
             "keep_per_class": recipe.keep_per_class,
@@ -166,7 +179,7 @@ class _Source:
         return fields
 
     def _composites(self) -> Fields:
-        composites = self.learner._trainer.memory.composites
+        composites = self.composites
         if not composites:
             return {}
         sizes, store = composites.composition, composites.store
@@ -181,8 +194,17 @@ class _Source:
         }
 
 
+class _HostedSource(_Source):
+    def _blob(self, kind: str, name: str, content: bytes) -> Name | None:
+        if not content:
+            return None
+        self.contents[f"ecl_{name}"] = content
+        self.declarations.append(f"{kind} ecl_{name}[{len(content)} / sizeof({kind})] = {{0}};\n")
+        return Name(f"ecl_{name}")
+
+
 def jpeg_tables(codec: Jpeg) -> list[Fields]:
-    """For brightness and then for colour, from the header that the stored examples share."""
+    """The coder's tables for brightness and then for colour, from the header that stored examples share."""
     huffman = {}
     for segment in marker_segments(codec.header):
         rest = segment[4:] if segment[1] == HUFFMAN_SEGMENT else b""

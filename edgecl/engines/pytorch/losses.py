@@ -13,16 +13,17 @@ from edgecl.recipe.fields import Recipe
 
 @dataclass(frozen=True)
 class Imbalance:
-    """How a batch leans away from the old classes, for the losses that have a teacher."""
+    """The class imbalance of a batch, between old and new classes, for the losses that have a teacher."""
 
     old: Sequence[int] = ()
     old_share: float = 0  # the old classes over those and the new images' classes
-    precision: float | Tensor = 0  # of the old classes, or of each
     prior: Tensor | None = None  # (outputs,), where a whole task is known
 
 
 @dataclass(frozen=True)
 class Targets:
+    """What a step's loss compares the logits with."""
+
     labels: list[int]  # of the new images, then of the replayed ones
     new: int
     classes: int  # seen so far; the outputs after these are masked
@@ -86,7 +87,7 @@ class Ace:
 
 
 def competing(logits: Tensor, targets: Targets) -> Tensor:
-    """In place: minus infinity for the outputs that an image is not set against."""
+    """Sets the logits of the outputs that an image does not compete with to minus infinity, in place."""
     logits[:, targets.classes :].fill_(-torch.inf)
     edges = (*targets.task_starts, targets.classes)
     for row, label in enumerate(targets.labels if targets.task_starts else ()):
@@ -97,24 +98,24 @@ def competing(logits: Tensor, targets: Targets) -> Tensor:
 
 
 def softmax_gradient(logits: Tensor, targets: Targets) -> Tensor:
-    """Of the mean cross-entropy, (N, outputs) -> (N, outputs). It overwrites `logits`."""
+    """The gradient of the mean cross-entropy, (N, outputs) -> (N, outputs). It overwrites `logits`."""
     gradient = competing(logits, targets).softmax(dim=1)
     gradient[torch.arange(len(logits)), torch.tensor(targets.labels)] -= 1
     return gradient.div_(len(logits))
 
 
 class CrossEntropy:
-    """The mean over all images of a step, new and replayed, on the classes seen so far."""
+    """The mean cross-entropy of a step's images, new and replayed, over the classes seen so far."""
 
     def __init__(self, recipe: Recipe, outputs: int) -> None:
         self.corrections: list[Correction] = []
         if recipe.prior:
             self.corrections.append(Prior(outputs))
-        if recipe.method == "ace":
+        if recipe.traits.asymmetric_loss:
             self.corrections.append(Ace())
 
     def gradient(self, logits: Tensor, targets: Targets) -> Tensor:
-        """(N, outputs) -> (N, outputs). It overwrites `logits`."""
+        """The loss's gradient at the logits, (N, outputs) -> (N, outputs). It overwrites `logits`."""
         for correction in self.corrections:
             correction.apply(logits, targets)
         return softmax_gradient(logits, targets)

@@ -88,3 +88,8 @@ def write_gradient(
     budget.spend(len(pixels) * schedule.macs.total())
     loss = partial(softmax_gradient, targets=trainer.targets(labels))
     step.train(schedule, trainer.weights, pixels, loss, Calling(lambda name, _, own: parts[name].copy_(own)))
+
+
+def candidates_for(candidates: int, new: int, batch: int) -> int:
+    """The candidates that a batch of `new` images may look at. A short batch pays for fewer."""
+    return candidates * min(new, batch) // batch

@@ -1,27 +1,27 @@
 """Learning a whole task offline: many passes over it, and the buffer filled once."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, count, filterfalse, islice
 from math import ceil
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from edgecl.budget.limits import MacBudget
-from edgecl.budget.tasks import TaskPlan, TaskSize, plan_task
+from edgecl.budget.method_costs import TaskSize
+from edgecl.budget.tasks import TaskPlan, plan_task
 from edgecl.buffer.codecs import Example, Pixels
 from edgecl.data.images import Images
-from edgecl.engines.pytorch.condense.algorithm import chosen_device, condense
+from edgecl.engines.base import TaskOptions
+from edgecl.engines.pytorch.condense.algorithm import condense
 from edgecl.engines.pytorch.losses import Imbalance
+from edgecl.engines.pytorch.selector import Selector
 from edgecl.engines.pytorch.step import NORM_MOMENTUM
 from edgecl.engines.pytorch.trainer import Trainer
 from edgecl.errors import InputError
-from edgecl.support.files import check_writable
 from edgecl.support.generator import Generator
 from edgecl.support.progress import progress_bar
 from edgecl.support.resume import cached
@@ -31,35 +31,21 @@ CATCHING_UP = 5  # a task lasts at least this many of BatchNorm's time constants
 
 
 @dataclass(frozen=True)
-class Session:
-    """How a task is worked through. None of it changes what is learned, but for a device's rounding."""
-
-    device: torch.device
-    resume: Path | None
-    progress: bool
-
-
-def open_session(accelerator: bool, resume: str | os.PathLike[str] | None, progress: bool) -> Session:
-    if not isinstance(resume, str | os.PathLike | None):
-        raise InputError(f"resume must be the path of a folder, not {resume!r}")
-    if resume is not None:
-        check_writable(Path(resume, "class"))
-    return Session(chosen_device(accelerator), None if resume is None else Path(resume), progress)
-
-
-@dataclass(frozen=True)
 class OfflineTask:
-    """The images are read where the caller has them, so that RAM does not grow with the task."""
+    """A task while it is learned. Its images stay with the caller, so that RAM does not grow with it."""
 
     trainer: Trainer
+    selector: Selector
     images: Images
     labels: list[int]
-    earlier_classes: int
-    earlier_images: int
+    size: TaskSize
     plan: TaskPlan
-    base: bool
-    budget: MacBudget  # with credit for all of `plan`
-    session: Session
+    budget: MacBudget  # with a balance for all of `plan`
+    options: TaskOptions
+
+    @property
+    def earlier_classes(self) -> int:
+        return self.size.earlier_classes
 
     @torch.inference_mode(False)
     def learn(self) -> None:
@@ -70,33 +56,33 @@ class OfflineTask:
                 raise InputError(
                     "the buffer could hold none of these images, so there is nothing to retrain on"
                 )
-            self.trainer.start_afresh()
+            self.trainer.reinitialise()
             self.train()
             return
-        unfreezes = recipe.frozen and not recipe.pretrained and self.base
+        unfreezes = recipe.frozen and not recipe.pretrained and self.size.base
         if unfreezes:
             self._train_unfrozen()
-        if self.trainer.discriminant:
+        if recipe.traits.closed_form:
             self._pass_once()
-        if unfreezes or self.trainer.discriminant:
+        if unfreezes or recipe.traits.closed_form:
             self.store()
         else:
             self.trainer.learn_task(self)
 
     def _train_unfrozen(self) -> None:
-        """The whole network learns the base classes, in a trainer of its own."""
+        """Trains the whole network on the base classes, in a trainer of its own."""
         trainer, whole = self.trainer, Trainer(self.trainer.costs.unfrozen(), self.trainer.seed)
         whole.classes, whole.task_starts = trainer.classes, trainer.task_starts
         plan = plan_task(whole.costs, TaskSize(len(self.labels), trainer.classes, 0, 0, 0, base=True))
         self.budget.earn(plan.macs)
         replace(self, trainer=whole, plan=plan).train()
-        trainer.adopt(whole.predicting_weights)
-        trainer.images_trained = 0 if trainer.discriminant else whole.images_trained
+        trainer.load_weights(whole.predicting_weights)
+        trainer.images_trained = 0 if trainer.recipe.traits.closed_form else whole.images_trained
 
     def _pass_once(self) -> None:
-        """A discriminant gains nothing from a second pass, or from an order."""
+        """Shows each image once: a closed-form method gains nothing from a second pass, or from an order."""
         trainer, rows = self.trainer, range(len(self.labels))
-        with progress_bar(len(rows), self.session.progress, self.title("discriminant")) as bar:
+        with progress_bar(len(rows), self.options.progress, self.title("discriminant")) as bar:
             for start in rows[:: self.plan.new]:
                 batch = slice(start, start + self.plan.new)
                 trainer.train(
@@ -106,7 +92,7 @@ class OfflineTask:
         trainer.images_trained += len(rows)
 
     def title(self, doing: str) -> str:
-        return f"{'base phase' if self.base else f'task {len(self.trainer.task_starts)}'}, {doing}"
+        return f"{'base phase' if self.size.base else f'task {len(self.trainer.task_starts)}'}, {doing}"
 
     def train(
         self,
@@ -114,19 +100,19 @@ class OfflineTask:
         held_out: Collection[int] = (),
         before_step: Callable[[float], None] | None = None,
     ) -> None:
-        """For this `share` of the task's batches. `before_step` is told the epochs so far."""
+        """Trains for this `share` of the task's batches. `before_step` is told the epochs so far."""
         trainer, recipe, plan = self.trainer, self.trainer.recipe, self.plan
         every_row = chain.from_iterable(
             trainer.order_generator.permutation(len(self.labels)) for _ in count()
         )
         rows = filterfalse(set(held_out).__contains__, every_row)
         imbalance, batches = self._imbalance(), ceil(share * plan.batches)
-        rate = recipe.base_rate if self.base else recipe.learning_rate
+        rate = recipe.base_rate if self.size.base else recipe.learning_rate
         # BatchNorm's statistics must catch up with the weights within a short task too.
         norm_momentum = min(1, max(NORM_MOMENTUM, CATCHING_UP / max(batches, 1)))
-        afresh = recipe.retrain or not (self.earlier_images or recipe.pretrained)
-        trainer.appoint_teacher()
-        with progress_bar(batches, self.session.progress, self.title("training"), "steps") as bar:
+        afresh = recipe.retrain or not (self.size.earlier_images or recipe.pretrained)
+        trainer.copy_teacher()
+        with progress_bar(batches, self.options.progress, self.title("training"), "steps") as bar:
             for done in range(batches):
                 if before_step:
                     before_step((done + 0.5) * plan.new / len(self.labels))
@@ -138,12 +124,12 @@ class OfflineTask:
                 trainer.train(images, labels, plan.replayed, rate * factor, imbalance, self.budget, momentum)
                 del images
                 bar.update()
-        trainer.images_trained = self.earlier_images + min(
+        trainer.images_trained = self.size.earlier_images + min(
             len(self.labels), plan.batches * plan.new if plan.new else len(self.labels)
         )
 
     def _gathered(self, rows: list[int]) -> Example:
-        """As the buffer would give them back."""
+        """The images in these rows, as the buffer would give them back."""
         images = self.trainer.as_stored(self.images.take(rows), self.budget)
         exemplars = self.trainer.memory.exemplars
         if exemplars is not None and not self.plan.condenses:
@@ -152,7 +138,7 @@ class OfflineTask:
         return images
 
     def _imbalance(self) -> Imbalance:
-        """With the classes' shares of a batch as the prior (equation 7.7), or their mixed counts."""
+        """The task's class imbalance. Its prior is the shares of a batch (equation 7.7), or mixed counts."""
         recipe, memory, counts = self.trainer.recipe, self.trainer.memory, Counter(self.labels)
         replayed = self.plan.replayed / (self.plan.new + self.plan.replayed)
         old, stored = list(range(self.earlier_classes)), memory.classes()
@@ -163,21 +149,21 @@ class OfflineTask:
             size = memory.class_size(label)
             share = 1 / len(stored) if recipe.replay_by == "class" else size / len(memory)
             prior[label] += replayed * (size if recipe.count_prior else share)
-        precision = torch.from_numpy(prior[old]) if recipe.count_prior else self.trainer.precision(replayed)
-        return Imbalance(old, len(old) / (len(old) + len(counts)), precision, torch.from_numpy(prior))
+        return Imbalance(old, len(old) / (len(old) + len(counts)), torch.from_numpy(prior))
 
     def store(self) -> None:
-        trainer, exemplars = self.trainer, self.trainer.memory.exemplars
+        exemplars = self.trainer.memory.exemplars
         if self.plan.condenses:
             labels = sorted(set(self.labels))
             for place, label in enumerate(labels, start=1):
                 self._condense(label, self.title(f"condensing {place}/{len(labels)}"))
         elif exemplars is not None:
-            trainer.selector.store_task(self)
+            with progress_bar(len(self.labels), self.options.progress, self.title("storing")) as bar:
+                self.selector.store_task(self, bar.update)
 
     def _condense(self, label: int, title: str) -> None:
         costs, composites = self.trainer.costs.condensation, self.trainer.memory.composites
-        session = self.session
+        options = self.options
         assert costs is not None
         assert composites is not None
         # A generator of its own, so that the classes after it do not depend on whether it was resumed.
@@ -185,24 +171,30 @@ class OfflineTask:
 
         def make() -> bytes:
             steps = costs.recipe.restarts * costs.recipe.proxy_steps
-            with progress_bar(steps, session.progress, title, "steps") as bar:
-                real = self._drawn(label, generator)
+            with progress_bar(steps, options.progress, title, "steps") as bar:
+                real = self._sampled(label, generator)
                 return condense(
-                    costs, real, label, composites, generator, session.device, bar.update
+                    costs,
+                    real,
+                    label,
+                    composites,
+                    generator,
+                    torch.device("cuda" if options.accelerator else "cpu"),
+                    bar.update,
                 ).packed()
 
         self.budget.spend(costs.macs(first=not composites))
-        if session.resume is None:
+        if options.resume is None:
             composites.add(label, make())
             return
         settings = repr((costs, generator.word, len(self.labels))).encode()
         rows = (row for row, other in enumerate(self.labels) if other == label)
         own = (row.to_bytes(8) + self.images[row].tobytes() for row in rows)
         inputs: Iterator[Any] = chain((settings, composites.store.packed().data), own)
-        composites.add(label, cached(session.resume, inputs, costs.composition.payload_bytes, make))
+        composites.add(label, cached(options.resume, inputs, costs.composition.payload_bytes, make))
 
-    def _drawn(self, label: int, generator: Generator) -> Iterator[Pixels]:
-        """One class's images without end, each once before any comes again."""
+    def _sampled(self, label: int, generator: Generator) -> Iterator[Pixels]:
+        """Yields one class's images without end, each once before any comes again."""
         while True:
             rows = generator.permutation(len(self.labels))
             yield from (self.images[row] for row in rows if self.labels[row] == label)

@@ -8,8 +8,21 @@ import torch
 from torch import Tensor
 
 from edgecl.engines.pytorch.weights import Weights, as_arrays, copied, copy_arrays, zeros_for_trained
-from edgecl.engines.pytorch.whitening import Whitening
 from edgecl.models.layers import Layer
+from edgecl.models.whitening import whiten_initial_weights, whitening_matrix
+
+
+class Whitening:
+    """Whitens the first convolution's gradient. Making one whitens its random initial weights too."""
+
+    def __init__(self, layer: Layer, weights: Weights) -> None:
+        (self.name,) = layer.trained
+        self.matrix = torch.from_numpy(whitening_matrix(layer))
+        whiten_initial_weights(layer, weights[self.name].numpy())
+
+    def of(self, gradient: Tensor) -> Tensor:
+        """The whitened gradient, (out, k, k, in) as the weights are."""
+        return (gradient.flatten(1) @ self.matrix).view(gradient.shape)
 
 
 class Momentum:

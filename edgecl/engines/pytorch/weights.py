@@ -1,12 +1,12 @@
 """A network's tensors, by name, in the shapes that its layer list gives."""
 
-from math import prod, sqrt
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from edgecl.models.layers import Layer
+from edgecl.models.weights import initial_bound, initial_constant
 
 Weights = dict[str, Tensor]
 
@@ -19,15 +19,15 @@ def initial_weights(layers: tuple[Layer, ...], seed: int) -> Weights:
 
 
 def initialise(weights: Weights, layers: tuple[Layer, ...], seed: int) -> None:
-    """In place: PyTorch's default for convolutions, and Glorot uniform for dense layers."""
+    """Draws what `models.weights.initial_arrays` does, in place, as a task has no RAM for copies."""
     generator = torch.Generator().manual_seed(seed)
     for layer in layers:
         for name, shape in (layer.trained | layer.statistics).items():
             if len(shape) > 1:
-                bound = sqrt(1 / prod(shape[1:]) if layer.kind == "conv" else 6 / sum(shape))
+                bound = initial_bound(layer, shape)
                 weights[name].uniform_(-bound, bound, generator=generator)
             else:
-                weights[name].fill_(1 if name.endswith((".weight", ".variance")) else 0)
+                weights[name].fill_(initial_constant(name))
 
 
 def copied(weights: Weights) -> Weights:
@@ -40,14 +40,14 @@ def zeros_for_trained(layers: tuple[Layer, ...], dtype: torch.dtype = torch.floa
     }
 
 
-def add_output(weights: Weights, prefix: str = "") -> None:
-    """Gives the head one more class, with weights of zero."""
-    for name in (f"{prefix}head.weight", f"{prefix}head.bias"):
-        weights[name] = torch.cat([weights[name], torch.zeros_like(weights[name][:1])])
+def add_rows(tensors: Weights, endings: tuple[str, ...]) -> None:
+    """Appends a row of zeros to each tensor whose name has one of these endings."""
+    for name in [name for name in tensors if name.endswith(endings)]:
+        tensors[name] = torch.cat([tensors[name], torch.zeros_like(tensors[name][:1])])
 
 
 def as_arrays(weights: Weights) -> dict[str, Any]:
-    """Views of the same memory."""
+    """The tensors as NumPy arrays, which share their memory."""
     return {name: tensor.numpy() for name, tensor in weights.items()}
 
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from edgecl import __version__
 from edgecl.data.labels import Label
 from edgecl.engines.pytorch.weights import as_arrays
 from edgecl.evaluation.forgetting.study import MOMENTUM, Findings, Study
 from edgecl.evaluation.report import Report
+from edgecl.version import __version__
 
 STATISTICS = "BatchNorm statistics"  # its name among the layers
 

@@ -2,33 +2,58 @@
 that it used are frozen. Without a task, a classifier over all tasks' features finds it."""
 
 from bisect import bisect_right
-from functools import partial
+from dataclasses import replace
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor
 
-from edgecl.budget.extras.isolation import ROUTER_STEPS
 from edgecl.budget.limits import MacBudget
+from edgecl.budget.method_costs import TaskSize
 from edgecl.budget.schedule import prediction_schedule
 from edgecl.buffer.codecs import Example
 from edgecl.engines.pytorch import passes, step
 from edgecl.engines.pytorch.losses import Targets, softmax_gradient
 from edgecl.engines.pytorch.replay import by_class
-from edgecl.engines.pytorch.tasks import OfflineTask
+from edgecl.engines.pytorch.trainer import Task, Trainer
 from edgecl.engines.pytorch.weights import Weights
-from edgecl.methods.isolation.branches import matrices, of_task
+from edgecl.methods.isolation.branches import Branches, matrices, of_task, unit_layers
+from edgecl.methods.isolation.isolated import IsolationMethod
 from edgecl.methods.isolation.masks import by_row, largest
-from edgecl.methods.isolation.units import Gated, Units, leading
+from edgecl.methods.isolation.units import GatedCosts, GatedTrainer, Units, leading
+from edgecl.methods.method import OWN_OUTPUTS
+from edgecl.models.layers import FLOAT_BYTES, Layers
+from edgecl.recipe.fields import Settings
+from edgecl.recipe.traits import Traits
 
 OPEN_AT_FIRST, LEAST_FIRING = 2.0, 1e-3
 LEARNING_SHARE = 0.7  # the rest of the task is learned with only the units that it keeps, and no noise
 ROUTER_RATE, ROUTER_MOMENTUM = 4.0, 0.9
+ROUTER_STEPS = 100
+GATE_UNITS = 16  # hidden, in the small network that drives a layer's gates
 
 
-class Gating(Gated):
+@lru_cache(maxsize=64)
+def gated_network(layers: Layers, task: int) -> Layers:
+    """Each unit is switched on or off for each image, by a small network that sees its layer's input."""
+    net, units = Branches(layers), unit_layers(layers)
+    matrix_of = {units[matrix.name].name: matrix for matrix in matrices(layers)}
+    for layer in layers:
+        net.copy(layer)
+        if matrix := matrix_of.get(layer.name):
+            name = of_task(task, matrix.name)
+            net.add(f"{name}.gate_hidden", "dense", GATE_UNITS, source=net.summary(name, matrix))
+            net.add(f"{name}.gate_relu", "relu")
+            net.add(f"{name}.gate", "dense", layer.shape[0])
+            net.join(f"{name}.switch", "switch", layer.name, net.last)
+            net.stand_ins[layer.name] = net.last
+    return net.finished()
+
+
+class GatingTrainer(GatedTrainer):
     firing: Units  # how often each gate has been open of late; empty once the units are chosen
 
-    def learn_task(self, task: OfflineTask) -> None:
+    def learn_task(self, task: Task) -> None:
         used, self.gates = self.used_units(), leading(self.costs.layers, 1)
         self.free = {
             f"{name}.weight": by_row(~own, self.weights[f"{name}.weight"]) for name, own in used.items()
@@ -41,7 +66,7 @@ class Gating(Gated):
         for name, firing in self.firing.items():
             fired = firing >= min(LEAST_FIRING, float(firing.max()))
             ranks = firing + torch.arange(len(firing)) * 1e-6  # so that none are equal
-            self.gates[name] = fired & used[name] | largest(ranks, fired & ~used[name], self.recipe.claim)
+            self.gates[name] = fired & used[name] | largest(ranks, fired & ~used[name], self.options["claim"])
             self.gates[name][ranks.argmax()] = True
         self.firing = {}
         task.train(1 - LEARNING_SHARE)
@@ -61,7 +86,7 @@ class Gating(Gated):
                 1e-6
             )
             weights[f"{switch}.pressure"] = torch.tensor(
-                self.recipe.strength / noise.numel() / len(self.gates)
+                self.options["strength"] / noise.numel() / len(self.gates)
             )
             weights[f"{switch}.firing"] = self.firing.get(name, noise.new_zeros(len(gates)))
         budget.spend(len(inputs) * self.schedule.macs.total())
@@ -79,13 +104,15 @@ class Gating(Gated):
     def _learn_to_route(self, budget: MacBudget) -> None:
         """Logistic regression from all tasks' features of some stored examples to their tasks."""
         tasks, load, width = self.task + 1, passes.stored(self, budget), self.weights["head.weight"].shape[1]
-        slots = by_class(self.memory, self.recipe.candidates * bool(len(self.memory)), self.replay_generator)
+        slots = by_class(
+            self.memory, self.options["candidates"] * bool(len(self.memory)), self.replay_generator
+        )
         features, matrix = torch.empty(len(slots), tasks * width), torch.zeros(tasks, tasks * width)
         self.method_state |= {"router.weight": matrix, "router.bias": (bias := torch.zeros(tasks))}
         if tasks == 1 or not slots:
             return
         for task, columns in enumerate(features.chunk(tasks, dim=1)):
-            schedule = prediction_schedule(self.costs.network(task)[:-1])
+            schedule = prediction_schedule(self.costs.method.network(task)[:-1])
             columns.copy_(passes.inferred(self, schedule, self.weights_of(task), slots, load, budget))
         mean = features.mean(dim=0)
         scale = float(torch.linalg.vector_norm(features.sub_(mean))) / len(slots) ** 0.5 + 1e-9
@@ -102,3 +129,47 @@ def _regress(features: Tensor, targets: Targets, matrix: Tensor, bias: Tensor, b
         gradient = softmax_gradient(torch.addmm(bias, features, matrix.T), targets)
         matrix.sub_(velocity.addmm_(gradient.T, features, beta=ROUTER_MOMENTUM), alpha=ROUTER_RATE)
         bias.sub_(gradient.sum(dim=0))
+
+
+class GatingCosts(GatedCosts):
+    phases = 2
+
+    def network(self, task: int) -> Layers:
+        return gated_network(self.layers, task)
+
+    def model_bytes(self, tasks: int) -> dict[str, int]:
+        routing = FLOAT_BYTES * tasks * (tasks * self.features + 1) * self.recipe.rehearses
+        return super().model_bytes(tasks) | {"task classifier": routing}
+
+    def persistent_bytes(self) -> int:
+        return super().persistent_bytes() + 4 * FLOAT_BYTES * self.images * sum(self.units())
+
+    def temporary_bytes(self) -> int:
+        tasks, examples = self.recipe.max_tasks, self.options["candidates"]
+        values = (examples + 3 * tasks + 3) * (tasks + 1) * self.features + 4 * examples * (tasks + 4)
+        return self.inference_bytes(values) * self.recipe.rehearses
+
+    def task_macs(self, size: TaskSize) -> int:
+        tasks, forward = size.earlier_tasks + 1, sum(layer.forward_macs for layer in self.network(0))
+        each = forward + self.decoding_macs + (2 * ROUTER_STEPS + 1) * tasks * self.features
+        return int(self.options["candidates"]) * tasks * each * self.recipe.rehearses
+
+
+class Gating(IsolationMethod):
+    """Gates that choose units for each image. Without a task, it keeps a buffer to learn to find one."""
+
+    name = "gating"
+    costs = GatingCosts
+    scenarios = ("class", "task")
+    why_these_scenarios = OWN_OUTPUTS
+
+    def defaults(self, settings: Settings) -> Settings:
+        return {**super().defaults(settings), "strength": 0.1, "select": "balanced", "candidates": 200}
+
+    def traits(self, settings: Settings) -> Traits:
+        return replace(
+            super().traits(settings), exact_plan=True, keeps_buffer=settings["scenario"] == "class"
+        )
+
+    def trainer(self) -> type[Trainer]:
+        return GatingTrainer

@@ -1,32 +1,41 @@
-"""What all of them share: a network for each task, made of shared matrices and of what the task keeps alone.
+"""The base of the isolation methods: a network for each task, of shared matrices and the task's own tensors.
 
 Each task has its own outputs, biases and BatchNorm. The latest task's are the learner's weights, and they go
-into `kept` when the next begins.
+into `method_state` when the next begins.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from math import ceil, prod
+from typing import ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from edgecl.budget.method_costs import MethodCosts
+from edgecl.budget.operations import Schedule
 from edgecl.budget.schedule import prediction_schedule
 from edgecl.buffer.codecs import Pixels
+from edgecl.engines.base import Network
 from edgecl.engines.pytorch import step
 from edgecl.engines.pytorch.losses import Targets
 from edgecl.engines.pytorch.trainer import Trainer
 from edgecl.engines.pytorch.updates import Calling, Sgd
-from edgecl.engines.pytorch.weights import Weights, initial_weights
-from edgecl.methods.isolation.branches import Layers, matrices, of_task
+from edgecl.engines.pytorch.weights import Weights, as_arrays, initial_weights
+from edgecl.methods.isolation.branches import matrices, of_task
 from edgecl.methods.isolation.masks import by_row
-from edgecl.models.layers import Layer
+from edgecl.methods.method import Method
+from edgecl.models.layers import FLOAT_BYTES, Layer, Layers
+from edgecl.models.weights import HEAD
+from edgecl.recipe.fields import Recipe, Settings
+from edgecl.recipe.traits import Traits
 
-HEAD = ("head.weight", "head.bias")
 
+class IsolatedTrainer(Trainer):
+    """A trainer under which a finished task's network never changes."""
 
-class Isolated(Trainer):
     shares_matrices = True  # or each task keeps its own
 
     @property
@@ -36,6 +45,10 @@ class Isolated(Trainer):
     @property
     def shared(self) -> list[str]:
         return [f"{layer.name}.weight" for layer in matrices(self.costs.layers)]
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.costs.training_of(self.task)
 
     def own_names(self) -> Iterable[str]:
         return self.weights.keys() - {*HEAD, *(self.shared if self.shares_matrices else ())}
@@ -57,7 +70,7 @@ class Isolated(Trainer):
         for name in self.own_names() if self.task_starts else ():
             self.method_state[of_task(self.task, name)] = self.weights[name].clone()
         super().begin_task()
-        layers = self.costs.network(self.task)
+        layers = self.costs.method.network(self.task)
         added = tuple(layer for layer in layers if layer.updated.keys() - self.weights.keys())
         self.method_state |= initial_weights(added, self.new_seed())
 
@@ -98,14 +111,22 @@ class Isolated(Trainer):
         return {}
 
     def network(self, task: int) -> tuple[Layers, Weights]:
-        """Its head has the task's outputs alone, and then any votes."""
-        *body, head = self.costs.network(task)
-        weights, votes = self.weights_of(task), self.task_logit_head(task)
+        """Its head has the task's outputs alone, and then any task_logits."""
+        *body, head = self.costs.method.network(task)
+        weights, task_logits = self.weights_of(task), self.task_logit_head(task)
         for name in HEAD:
             weights[name] = torch.cat(
-                [weights[name][self.outputs_of(task)], *([votes[name]] if votes else [])]
+                [weights[name][self.outputs_of(task)], *([task_logits[name]] if task_logits else [])]
             )
         return (*body, replace(head, shape=(len(weights["head.bias"]), 1, 1))), weights
+
+    def networks(self, task: int | None) -> list[Network]:
+        tasks = range(self.task + 1) if task is None else [task]
+        classes = (range(len(range(self.classes)[self.outputs_of(each)])) for each in tasks)
+        return [
+            Network(layers, as_arrays(weights), own)
+            for (layers, weights), own in zip(map(self.network, tasks), classes, strict=True)
+        ]
 
     def logits(self, pixels: Pixels, task: int | None) -> NDArray[np.float32]:
         """With no task, those of all side by side. export/joined.py writes the same as a graph."""
@@ -117,9 +138,71 @@ class Isolated(Trainer):
         if task is not None:
             return parts[0][:, : len(range(self.classes)[self.outputs_of(task)])]
         if self.task_logit_head(0):
-            votes = np.sum([part[:, -len(parts) :] for part in parts], axis=0)
+            task_logits = np.sum([part[:, -len(parts) :] for part in parts], axis=0)
             parts = [part[:, : -len(parts)] for part in parts]
             parts = [
-                part - part.max(axis=1, keepdims=True) + votes[:, [place]] for place, part in enumerate(parts)
+                part - part.max(axis=1, keepdims=True) + task_logits[:, [place]]
+                for place, part in enumerate(parts)
             ]
         return np.concatenate(parts, axis=1)
+
+
+class IsolatedCosts(MethodCosts):
+    """The costs that all isolation methods have. Each sets how many copies its training needs."""
+
+    FLOATS = MASKS = 0  # for each shared weight while a task is learned
+    TEMPORARIES = 3  # of the largest tensor
+
+    def own_bytes(self) -> int:
+        """Of what each task has for itself, but for its outputs."""
+        return sum(layer.stored_bytes for layer in self.layers[:-1]) - FLOAT_BYTES * sum(self.matrix_sizes())
+
+    def matrix_sizes(self) -> list[int]:
+        return [prod(layer.trained[f"{layer.name}.weight"]) for layer in matrices(self.layers)]
+
+    def bit_a_weight(self) -> int:
+        return sum(ceil(size / 8) for size in self.matrix_sizes())
+
+    def units(self) -> list[int]:
+        return [layer.shape[0] for layer in matrices(self.layers)]
+
+    def mask_bytes(self, tasks: int) -> int:
+        return 0
+
+    def model_bytes(self, tasks: int) -> dict[str, int]:
+        known = {layer.name for layer in self.layers}
+        added = (
+            layer.stored_bytes
+            for task in range(tasks)
+            for layer in self.network(task)
+            if layer.name not in known and not layer.frozen
+        )
+        own = self.own_bytes() * max(tasks - 1, 0) + sum(added)
+        return {"the tasks' own weights": own, "masks": self.mask_bytes(tasks)}
+
+    def persistent_bytes(self) -> int:
+        each = FLOAT_BYTES * self.FLOATS + self.MASKS
+        small = 2 * self.layers[-1].stored_bytes + 12 * FLOAT_BYTES * sum(self.units())
+        return each * sum(self.matrix_sizes()) + self.TEMPORARIES * self.largest_bytes + small
+
+
+class IsolationMethod(Method):
+    """A parameter-isolation method. Unless it overrides `scenarios`, it must be told the task."""
+
+    scenarios: ClassVar[tuple[str, ...]] = ("task",)
+    why_these_scenarios = "it must be told which task an image is from"
+    own_loss = own_update = True
+    builds_networks: ClassVar[bool] = False  # it cannot start from pretrained weights, or enlarge its input
+
+    def defaults(self, settings: Settings) -> Settings:
+        return {"epochs": 4, "average": 0}
+
+    def traits(self, settings: Settings) -> Traits:
+        return Traits(keeps_buffer=False, work_per_task=True, grows_with_tasks=True, task_networks=True)
+
+    def refusals(self, recipe: Recipe) -> Iterator[str]:
+        yield from super().refusals(recipe)
+        if recipe.average:
+            yield f"method {self.name} keeps each task's network as it was trained, so average must be 0"
+        if self.builds_networks and (recipe.pretrained or recipe.enlarge > 1):
+            yield f"method {self.name} builds its own networks, so it has no pretrained weights or enlarging"

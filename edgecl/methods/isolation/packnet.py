@@ -2,30 +2,30 @@
 
 from torch import Tensor
 
-from edgecl.engines.pytorch.tasks import OfflineTask
+from edgecl.engines.pytorch.trainer import Task, Trainer
 from edgecl.engines.pytorch.updates import Sgd
 from edgecl.engines.pytorch.weights import Weights
 from edgecl.errors import DoesNotFit
-from edgecl.methods.isolation.isolated import Isolated
+from edgecl.methods.isolation.isolated import IsolatedCosts, IsolatedTrainer, IsolationMethod
 from edgecl.methods.isolation.masks import give, largest, owners
 
 LEARNING_SHARE = 2 / 3  # the rest of the task makes up for the pruning
 
 
-class PackNet(Isolated):
+class PackNetTrainer(IsolatedTrainer):
     free: Weights  # while a task is learned: the weights that it may move
 
     def owners(self, name: str) -> Tensor:
         return owners(self.method_state, name, self.weights[name].shape)
 
-    def learn_task(self, task: OfflineTask) -> None:
+    def learn_task(self, task: Task) -> None:
         self.free = {name: self.owners(name) == 0 for name in self.shared}
         if not any(free.any() for free in self.free.values()):
             raise DoesNotFit(
                 "earlier tasks own every weight; start again with a lower claim, or a wider network"
             )
         task.train(LEARNING_SHARE)
-        self.prune(self.recipe.claim)
+        self.prune(self.options["claim"])
         task.train(1 - LEARNING_SHARE)
         self.take()
 
@@ -50,3 +50,20 @@ class PackNet(Isolated):
         return super().weights_of(task) | {
             name: self.weights[name] * self.seen_by(task, name) for name in self.shared
         }
+
+
+class PackNetCosts(IsolatedCosts):
+    phases, FLOATS, MASKS, TEMPORARIES = 2, 1, 1, 1
+
+    def mask_bytes(self, tasks: int) -> int:
+        return self.bit_a_weight() * tasks.bit_length()
+
+
+class PackNet(IsolationMethod):
+    """Training and pruning, so that each task owns some of the weights."""
+
+    name = "packnet"
+    costs = PackNetCosts
+
+    def trainer(self) -> type[Trainer]:
+        return PackNetTrainer

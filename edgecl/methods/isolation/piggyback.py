@@ -6,18 +6,18 @@ Without pretrained weights, the first task trains them.
 import torch
 from torch import Tensor
 
-from edgecl.engines.pytorch.tasks import OfflineTask
+from edgecl.engines.pytorch.trainer import Task, Trainer
 from edgecl.engines.pytorch.updates import Sgd
 from edgecl.engines.pytorch.weights import Weights
 from edgecl.methods.isolation.branches import of_task
-from edgecl.methods.isolation.isolated import Isolated
+from edgecl.methods.isolation.isolated import IsolatedCosts, IsolatedTrainer, IsolationMethod
 from edgecl.methods.isolation.masks import PACE, START, THRESHOLD, nudge, packed, unpacked
 
 
-class Piggyback(Isolated):
+class PiggybackTrainer(IsolatedTrainer):
     scores: Weights  # while a task is learned
 
-    def learn_task(self, task: OfflineTask) -> None:
+    def learn_task(self, task: Task) -> None:
         masked = self.shared if self.task or self.recipe.pretrained else []
         self.scores = {name: torch.full_like(self.weights[name], START) for name in masked}
         task.train()
@@ -49,3 +49,20 @@ class Piggyback(Isolated):
             if (bits := self.method_state.get(of_task(task, f"{name}.mask"))) is not None:
                 weights[name] = weights[name] * unpacked(bits, weights[name].shape)
         return weights
+
+
+class PiggybackCosts(IsolatedCosts):
+    FLOATS, TEMPORARIES = 2, 2
+
+    def mask_bytes(self, tasks: int) -> int:
+        return self.bit_a_weight() * max(tasks - (not self.recipe.pretrained), 0)
+
+
+class Piggyback(IsolationMethod):
+    """A binary mask over fixed weights for each task."""
+
+    name = "piggyback"
+    costs = PiggybackCosts
+
+    def trainer(self) -> type[Trainer]:
+        return PiggybackTrainer

@@ -13,19 +13,20 @@ from edgecl.budget.limits import MacBudget
 from edgecl.buffer.codecs import Example
 from edgecl.engines.pytorch import step
 from edgecl.engines.pytorch.losses import Targets
-from edgecl.engines.pytorch.tasks import OfflineTask
+from edgecl.engines.pytorch.trainer import Task, Trainer
 from edgecl.engines.pytorch.updates import Sgd
 from edgecl.engines.pytorch.weights import Weights
 from edgecl.methods.isolation.branches import of_task
-from edgecl.methods.isolation.isolated import Isolated
+from edgecl.methods.isolation.isolated import IsolatedCosts, IsolatedTrainer, IsolationMethod
 from edgecl.methods.isolation.masks import nudge, packed, unpacked
+from edgecl.methods.method import OWN_OUTPUTS
 
 STEEPNESS, PACE = 100, 1e-3
 LEARNING_SHARE = 0.7  # the rest of the task is learned under the rounded mask
 NOISE_SHARE, NOISE_WEIGHT = 0.2, 0.1
 
 
-class Rmn(Isolated):
+class RmnTrainer(IsolatedTrainer):
     relevance: Weights  # while a task is learned; above 0 where a weight is selected
     free: Weights
     rounded: bool
@@ -33,8 +34,8 @@ class Rmn(Isolated):
     def mask_of(self, task: int, name: str) -> Tensor:
         return unpacked(self.method_state[of_task(task, f"{name}.mask")], self.weights[name].shape)
 
-    def learn_task(self, task: OfflineTask) -> None:
-        random, claim = self.new_random(), self.recipe.claim
+    def learn_task(self, task: Task) -> None:
+        random, claim = self.new_random(), self.options["claim"]
         self.relevance, self.free, self.rounded = {}, {}, False
         for name in self.shared:
             self.relevance[name] = torch.empty_like(self.weights[name]).uniform_(
@@ -87,3 +88,25 @@ class Rmn(Isolated):
         return super().weights_of(task) | {
             name: self.weights[name] * self.mask_of(task, name) for name in self.shared
         }
+
+
+class RmnCosts(IsolatedCosts):
+    phases, FLOATS, MASKS = 2, 2, 1
+
+    def mask_bytes(self, tasks: int) -> int:
+        return self.bit_a_weight() * tasks
+
+    def persistent_bytes(self) -> int:
+        return super().persistent_bytes() + self.images * self.image_bytes * (self.recipe.scenario == "class")
+
+
+class Rmn(IsolationMethod):
+    """A mask for each task, learned together with the weights."""
+
+    name = "rmn"
+    costs = RmnCosts
+    scenarios = ("class", "task")
+    why_these_scenarios = OWN_OUTPUTS
+
+    def trainer(self) -> type[Trainer]:
+        return RmnTrainer

@@ -1,17 +1,17 @@
 """Isolation by whole units: a task sees only its own, so the weights between the others are free."""
 
 from functools import cached_property
-from math import prod
+from math import ceil, prod
 
 import torch
 from torch import Tensor
 
 from edgecl.engines.pytorch.updates import Sgd
 from edgecl.engines.pytorch.weights import Weights
-from edgecl.methods.isolation.branches import Layers, matrices, of_task, unit_layers
-from edgecl.methods.isolation.isolated import Isolated
+from edgecl.methods.isolation.branches import matrices, of_task, unit_layers
+from edgecl.methods.isolation.isolated import IsolatedCosts, IsolatedTrainer
 from edgecl.methods.isolation.masks import by_row, packed, unpacked
-from edgecl.models.layers import IMAGES
+from edgecl.models.layers import IMAGES, Layers
 
 Units = dict[str, Tensor]  # by a matrix's layer, a value for each of its outputs
 
@@ -40,7 +40,7 @@ def leading(layers: Layers, share: float) -> Units:
     }
 
 
-class Gated(Isolated):
+class GatedTrainer(IsolatedTrainer):
     """A unit's gate scales its weight and bias, which before a ReLU is the same as scaling its output."""
 
     gates: Units  # while a task is learned, as is the next
@@ -98,3 +98,15 @@ class Gated(Isolated):
             sgd.apply(name, self.weights[name], gradient, self.free[name])
         else:
             super().update_tensor(name, gradient, sgd)
+
+
+class GatedCosts(IsolatedCosts):
+    MASKS, TEMPORARIES = 1, 2
+
+    def mask_bytes(self, tasks: int) -> int:
+        return tasks * sum(ceil(units / 8) for units in self.units())
+
+    def persistent_bytes(self) -> int:
+        """A dense layer's gates are folded into a copy of its weights."""
+        dense = (layer.stored_bytes for layer in self.layers[:-1] if layer.kind == "dense")
+        return super().persistent_bytes() + sum(dense)

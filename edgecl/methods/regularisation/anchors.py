@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from edgecl.engines.pytorch.trainer import Trainer
-from edgecl.engines.pytorch.weights import add_output
 
 
 def pull(weight: Tensor, anchor: Tensor, importance: Tensor, strength: float) -> None:
@@ -17,7 +16,7 @@ def pull(weight: Tensor, anchor: Tensor, importance: Tensor, strength: float) ->
 
 
 class Anchored(Trainer):
-    """`kept` has `<number>.anchor.<name>` and `<number>.importance.<name>` for each trained tensor."""
+    """A trainer whose `method_state` has `<number>.anchor.<name>` and `<number>.importance.<name>`."""
 
     def anchors(self, name: str) -> Iterator[tuple[Tensor, Tensor]]:
         for number in range(len(self.task_starts)):
@@ -39,10 +38,3 @@ class Anchored(Trainer):
             self.method_state[f"{number}.anchor.{name}"].copy_(self.weights[name])
             importances[name] = self.method_state[f"{number}.importance.{name}"]
         return importances
-
-    def add_output(self) -> None:
-        super().add_output()
-        for prefix in [
-            name.removesuffix("head.bias") for name in self.method_state if name.endswith(".head.bias")
-        ]:
-            add_output(self.method_state, prefix)

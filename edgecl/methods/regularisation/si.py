@@ -2,16 +2,21 @@
 
 from torch import Tensor
 
+from edgecl.budget.method_costs import MethodCosts
 from edgecl.engines.pytorch import step
-from edgecl.engines.pytorch.tasks import OfflineTask
+from edgecl.engines.pytorch.trainer import Task, Trainer
 from edgecl.engines.pytorch.updates import Calling
 from edgecl.engines.pytorch.weights import Weights, zeros_for_trained
+from edgecl.methods.method import Method
 from edgecl.methods.regularisation.anchors import Anchored, pull
+from edgecl.models.layers import FLOAT_BYTES
+from edgecl.recipe.fields import Settings
+from edgecl.recipe.traits import Traits
 
 DAMPING = 0.1
 
 
-class Si(Anchored):
+class SiTrainer(Anchored):
     fall: Weights  # of this task's loss, by each weight's moves
 
     def optimizer(self, rate: float) -> step.Update:
@@ -21,12 +26,12 @@ class Si(Anchored):
             fall = self.fall[name].addcmul_(gradient, weight)
             plain.apply(name, weight, gradient.clone())
             for anchor, importance in self.anchors(name):
-                pull(weight, anchor, importance, 2 * rate * self.recipe.strength)
+                pull(weight, anchor, importance, 2 * rate * self.options["strength"])
             fall.addcmul_(gradient, weight, value=-1)
 
         return Calling(update)
 
-    def learn_task(self, task: OfflineTask) -> None:
+    def learn_task(self, task: Task) -> None:
         importances, self.fall = self.anchor(0), zeros_for_trained(self.costs.layers)
         super().learn_task(task)
         for name, importance in importances.items():
@@ -36,3 +41,28 @@ class Si(Anchored):
             importance.addcdiv_(self.fall[name], spread).clamp_(min=0)
         self.anchor(0)
         del self.fall
+
+
+class SiCosts(MethodCosts):
+    def model_bytes(self, tasks: int) -> dict[str, int]:
+        return {"importances and anchors": 2 * FLOAT_BYTES * self.parameters * bool(tasks)}
+
+    def persistent_bytes(self) -> int:
+        return FLOAT_BYTES * self.parameters + 2 * self.largest_bytes
+
+
+class Si(Method):
+    """A penalty on moving the weights that lowered earlier tasks' loss."""
+
+    name = "si"
+    costs = SiCosts
+    own_loss = own_update = True
+
+    def defaults(self, settings: Settings) -> Settings:
+        return {"epochs": 2, "strength": 10.0}
+
+    def traits(self, settings: Settings) -> Traits:
+        return Traits(keeps_buffer=False, work_per_task=True)
+
+    def trainer(self) -> type[Trainer]:
+        return SiTrainer

@@ -9,15 +9,19 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from edgecl.budget.extras.rehearsal import candidates_for
 from edgecl.budget.limits import MacBudget
+from edgecl.budget.method_costs import MethodCosts
 from edgecl.buffer.codecs import Example
 from edgecl.engines.pytorch import passes
-from edgecl.engines.pytorch.replay import by_class, by_example
-from edgecl.engines.pytorch.selector import BatchSelector, exemplars_of
+from edgecl.engines.pytorch.passes import candidates_for
+from edgecl.engines.pytorch.replay import by_class
+from edgecl.engines.pytorch.selector import exemplars_of
 from edgecl.engines.pytorch.trainer import Trainer
+from edgecl.methods.method import Method
+from edgecl.recipe.fields import Settings
 
 NEIGHBOURS = 3
+SHAPLEY_COPIES = 12  # of a float for each pair of images, with the indices of a sort
 
 
 def shapley_values(distances: Tensor, matches: Tensor) -> Tensor:
@@ -30,7 +34,7 @@ def shapley_values(distances: Tensor, matches: Tensor) -> Tensor:
     return torch.empty_like(inward).scatter_(1, order, inward)
 
 
-class _Seen:
+class Neighbours:
     """The features and labels of some stored examples, and then of the new images."""
 
     def __init__(
@@ -54,49 +58,38 @@ class _Seen:
         return shapley_values(distances, self.labels[rows, None] == self.labels[columns])
 
 
-class Aser(Trainer):
+class AserTrainer(Trainer):
     def sample_replay(self, images: Example, labels: list[int], count: int, budget: MacBudget) -> list[int]:
-        looked = candidates_for(self.recipe.candidates, len(images), self.recipe.batch)
+        looked = candidates_for(self.options["candidates"], len(images), self.recipe.batch)
         full = exemplars_of(self).offered > len(self.memory) > 0
         slots = list(dict.fromkeys(by_class(self.memory, looked * full, self.replay_generator)))
         if not 0 < count < (candidates := len(slots) // 2):
             return super().sample_replay(images, labels, count, budget)
-        seen = _Seen(self, slots, images, labels, budget)
+        seen = Neighbours(self, slots, images, labels, budget)
         values = seen.values(range(candidates, len(slots) + len(images)), range(candidates))
         scores = values[: -len(images)].mean(dim=0) - values[-len(images) :].mean(dim=0)
         return [slots[place] for place in scores.argsort(descending=True, stable=True)[:count].tolist()]
 
 
-class AserUpdate(BatchSelector):
-    def choose(
-        self, trainer: Trainer, records: list[bytes], images: Example, labels: list[int], budget: MacBudget
-    ) -> None:
-        exemplars, memory, recipe = exemplars_of(trainer), trainer.memory, trainer.recipe
-        while records and exemplars.store.has_room(len(records[0])):
-            exemplars.add(records[0])
-            records, images, labels = records[1:], images[1:], labels[1:]
-        half = candidates_for(recipe.candidates, len(records), recipe.batch) // 2
-        if not half or budget.balance < len(records) * trainer.costs.selection_macs:
-            return
-        rivals = by_example(memory, min(half, len(memory)), exemplars.generator)
-        judges = list(dict.fromkeys(by_class(memory, half, exemplars.generator)))
-        seen, first = _Seen(trainer, rivals + judges, images, labels, budget), len(rivals) + len(judges)
-        newcomers = range(first, first + len(records))
-        # A class with less than its share judges too, or its images would never be worth anything.
-        rare = [
-            row for row in newcomers if memory.class_size(labels[row - first]) * trainer.classes < len(memory)
-        ]
-        scores = seen.values([*range(len(rivals), first), *rare], [*range(len(rivals)), *newcomers]).sum(
-            dim=0
-        )
+class AserCosts(MethodCosts):
+    def temporary_bytes(self) -> int:
+        side = self.options["candidates"] + self.images
+        return self.inference_bytes(side * (4 * self.features + SHAPLEY_COPIES * side))
 
-        staying, leaving = dict(enumerate(records, start=len(rivals))), list[int]()
-        for place in scores.argsort(stable=True).tolist():
-            if exemplars.store.has_room_without(leaving, [*map(len, staying.values())]):
-                break
-            if staying.pop(place, None) is None:
-                leaving.append(rivals[place])
-        for slot in sorted(leaving, reverse=True):
-            exemplars.store.remove(slot)
-        for packed in staying.values():
-            exemplars.add(packed)
+    def step_macs(self, new: int, replayed: int, task: int) -> int:
+        stored = candidates_for(self.options["candidates"], new, self.recipe.batch)
+        distances: int = (stored + new) * (self.options["candidates"] + self.images + 2) * self.features
+        return (stored + new) * self.forward_macs + stored * self.decoding_macs + distances
+
+
+class Aser(Method):
+    """Replay of the examples with the highest adversarial Shapley values."""
+
+    name = "aser"
+    costs = AserCosts
+
+    def defaults(self, settings: Settings) -> Settings:
+        return {"select": "aser"}
+
+    def trainer(self) -> type[Trainer]:
+        return AserTrainer

@@ -6,18 +6,23 @@ from collections import Counter
 import torch
 from torch import Tensor
 
-from edgecl.budget.extras.rehearsal import BIC_MOST_HELD, BIC_STEPS
 from edgecl.budget.limits import MacBudget
+from edgecl.budget.method_costs import TaskSize
 from edgecl.buffer.codecs import Example
 from edgecl.engines.pytorch import passes
 from edgecl.engines.pytorch.losses import Targets, softmax_gradient
-from edgecl.engines.pytorch.tasks import OfflineTask
-from edgecl.engines.pytorch.teacher_loss import Distilled
-from edgecl.engines.pytorch.trainer import Trainer
+from edgecl.engines.pytorch.trainer import Task, Trainer
 from edgecl.engines.pytorch.weights import Weights
+from edgecl.methods.distillation.distill import Distilled, TeacherCosts
+from edgecl.methods.method import COMPARES_CLASSES, Method
+from edgecl.models.layers import FLOAT_BYTES
+from edgecl.recipe.fields import Settings
+from edgecl.recipe.traits import Traits
 
 HELD_SHARE = 0.1
 RATE, MOMENTUM, SHIFT_PENALTY = 0.02, 0.9, 0.05
+BIC_STEPS = 200  # of fitting the scale and the shift
+BIC_MOST_HELD = 10  # held-out images of a class
 
 
 def fitted_pair(logits: Tensor, targets: Targets, new: slice, budget: MacBudget) -> Tensor:
@@ -33,7 +38,7 @@ def fitted_pair(logits: Tensor, targets: Targets, new: slice, budget: MacBudget)
     return pair
 
 
-class Bic(Trainer):
+class BicTrainer(Trainer):
     LOSS = Distilled
     held = 0  # of each class, during a task
 
@@ -69,7 +74,7 @@ class Bic(Trainer):
             slots.append(self.memory.member(label, size - 1 - below(size - self._held_of(size))))
         return slots
 
-    def learn_task(self, task: OfflineTask) -> None:
+    def learn_task(self, task: Task) -> None:
         memory, number, old = self.memory, len(self.task_starts) - 1, self.memory.classes()
         self.held = min(max(int(HELD_SHARE * len(memory) / len(old)), 1), BIC_MOST_HELD) if old else 0
         slots = [
@@ -95,3 +100,37 @@ class Bic(Trainer):
             pair = fitted_pair(logits, targets, self.outputs_of(number), budget)
         self.method_state[f"task{number}"] = pair
         task.store()
+
+
+class BicCosts(TeacherCosts):
+    def model_bytes(self, tasks: int) -> dict[str, int]:
+        return {"bias corrections": 2 * FLOAT_BYTES * tasks}
+
+    def persistent_bytes(self) -> int:
+        return 2 * self.layers[-1].stored_bytes  # the corrected head
+
+    def temporary_bytes(self) -> int:
+        return self.inference_bytes(4 * BIC_MOST_HELD * self.outputs * (self.outputs + 4))
+
+    def task_macs(self, size: TaskSize) -> int:
+        held = BIC_MOST_HELD * (size.earlier_classes + size.classes) * bool(size.earlier_classes)
+        return held * (self.forward_macs + self.decoding_macs + BIC_STEPS * size.classes)
+
+
+class Bic(Method):
+    """Distillation and replay, with each task's logits corrected afterwards."""
+
+    name = "bic"
+    costs = BicCosts
+    scenarios = ("class",)
+    why_these_scenarios = COMPARES_CLASSES
+    own_loss = own_update = True
+
+    def defaults(self, settings: Settings) -> Settings:
+        return {"select": "balanced", "epochs": 2}
+
+    def traits(self, settings: Settings) -> Traits:
+        return Traits(work_per_task=True, teacher=True, grows_with_tasks=True)
+
+    def trainer(self) -> type[Trainer]:
+        return BicTrainer

@@ -1,91 +1,43 @@
-"""Gradient episodic memory (Lopez-Paz and Ranzato, 2017), and its averaged form (Chaudhry et al., 2019).
-
-Stored examples are not trained on. The new images' gradient is bent as little as it takes to harm none.
-"""
+"""Gradient episodic memory, GEM (Lopez-Paz and Ranzato, 2017): as A-GEM, for each earlier task."""
 
 from bisect import bisect_right
-from dataclasses import replace
 
-import torch
-from torch import Tensor
-
-from edgecl.budget.extras.rehearsal import GEM_SWEEPS
-from edgecl.budget.limits import MacBudget
-from edgecl.buffer.codecs import Example
-from edgecl.engines.pytorch import passes, step
-from edgecl.engines.pytorch.losses import Targets, softmax_gradient
+from edgecl.engines.pytorch.losses import Targets
 from edgecl.engines.pytorch.trainer import Trainer
-from edgecl.engines.pytorch.updates import Calling
+from edgecl.methods.method import OWN_OUTPUTS, Method
+from edgecl.methods.rehearsal.agem import AveragedGemCosts, AveragedGemTrainer
+from edgecl.recipe.fields import Settings
+from edgecl.recipe.traits import Traits
 
 
-def project(gradient: Tensor, constraints: Tensor, margin: float, budget: MacBudget) -> None:
-    """In place, to the nearest vector whose product with no row of `constraints` is negative.
-
-    If it is bent at all, it takes at least `margin` of each. The dual problem is solved a row at a time.
-    """
-    count = len(constraints)
-    budget.spend(constraints.numel())
-    products = constraints @ gradient
-    if not (products < 0).any():
-        return
-    budget.spend((count + 1) * constraints.numel())
-    overlaps, shares = constraints @ constraints.T, products.new_full((count,), margin)
-    for row in [row for row in range(count) if overlaps[row, row] > 0] * (GEM_SWEEPS if count > 1 else 1):
-        budget.spend(count)
-        slack = (torch.dot(overlaps[row], shares) + products[row]) / overlaps[row, row]
-        shares[row] = (shares[row] - slack).clamp(min=margin)
-    gradient.addmv_(constraints.T, shares)
-
-
-class AveragedGem(Trainer):
-    def groups(self, targets: Targets) -> list[list[int]]:
-        """The rows of the replayed images, for each constraint."""
-        return [[*range(targets.new, len(targets.labels))]]
-
-    def train_step(
-        self, inputs: Example, targets: Targets, update: step.Update, momentum: float, budget: MacBudget
-    ) -> None:
-        if not 0 < targets.new < len(inputs):
-            super().train_step(inputs, targets, update, momentum, budget)
-            return
-        groups = [[*range(targets.new)], *self.groups(targets)]
-        gradients = passes.new_vectors(self, len(groups))
-        for place, rows in enumerate(groups):
-            self._write_gradient(gradients[place], inputs, targets, rows, 0 if place else momentum, budget)
-        project(gradients[0], gradients[1:], self.recipe.strength, budget)
-        for name, gradient in passes.trained_parts(self, gradients[0]).items():
-            update.apply(name, self.weights[name], gradient)
-
-    def _write_gradient(
-        self,
-        into: Tensor,
-        inputs: Example,
-        targets: Targets,
-        rows: list[int],
-        momentum: float,
-        budget: MacBudget,
-    ) -> None:
-        """Under BatchNorm the whole batch goes through, as one task's statistics would fit no test image."""
-        if not self.costs.has_batch_norm:
-            targets = replace(targets, labels=[targets.labels[row] for row in rows])
-            inputs, rows = inputs[rows], [*range(len(rows))]
-        counted, parts = torch.zeros(len(inputs), 1), passes.trained_parts(self, into)
-        counted[rows] = len(inputs) / len(rows)
-        budget.spend(len(inputs) * self.schedule.macs.total())
-        step.train(
-            self.schedule,
-            self.weights,
-            inputs,
-            lambda logits: softmax_gradient(logits, targets).mul_(counted),
-            Calling(lambda name, _, gradient: parts[name].copy_(gradient)),
-            momentum,
-        )
-
-
-class Gem(AveragedGem):
+class GemTrainer(AveragedGemTrainer):
     def groups(self, targets: Targets) -> list[list[int]]:
         """One for each earlier task that was drawn. A class that returns stays with its first."""
         tasks: dict[int, list[int]] = {}
         for row in range(targets.new, len(targets.labels)):
             tasks.setdefault(bisect_right(self.task_starts, targets.labels[row]), []).append(row)
         return [*tasks.values()]
+
+
+class GemCosts(AveragedGemCosts):
+    def constraints(self, task: int) -> int:
+        return min(task, self.images)
+
+
+class Gem(Method):
+    """Gradient projection with a constraint for each earlier task."""
+
+    name = "gem"
+    costs = GemCosts
+    scenarios = ("class", "task")
+    why_these_scenarios = OWN_OUTPUTS
+    own_loss = own_update = True
+
+    def defaults(self, settings: Settings) -> Settings:
+        return {"select": "balanced", "epochs": 1, "strength": 0.5}
+
+    def traits(self, settings: Settings) -> Traits:
+        return Traits(work_per_task=True, grows_with_tasks=True)
+
+    def trainer(self) -> type[Trainer]:
+        return GemTrainer

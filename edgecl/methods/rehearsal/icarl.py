@@ -4,11 +4,16 @@ nearest mean of the stored examples."""
 import torch
 from torch import Tensor
 
+from edgecl.budget.method_costs import TaskSize
 from edgecl.engines.pytorch import passes
 from edgecl.engines.pytorch.losses import CrossEntropy, Targets
-from edgecl.engines.pytorch.tasks import OfflineTask
-from edgecl.engines.pytorch.trainer import Trainer
+from edgecl.engines.pytorch.trainer import Task, Trainer
 from edgecl.engines.pytorch.weights import Weights, copied
+from edgecl.methods.distillation.distill import TeacherCosts
+from edgecl.methods.method import COMPARES_CLASSES, Method
+from edgecl.models.layers import FLOAT_BYTES
+from edgecl.recipe.fields import Settings
+from edgecl.recipe.traits import Traits
 
 
 class Sigmoids(CrossEntropy):
@@ -24,7 +29,7 @@ class Sigmoids(CrossEntropy):
         return gradient
 
 
-class Icarl(Trainer):
+class IcarlTrainer(Trainer):
     LOSS = Sigmoids
 
     @property
@@ -35,10 +40,10 @@ class Icarl(Trainer):
         means = self.method_state["means"]
         return self.trained_weights | {"head.weight": means, "head.bias": means.new_zeros(len(means))}
 
-    def appoint_teacher(self) -> None:
+    def copy_teacher(self) -> None:
         self.teacher = copied(self.trained_weights) if self.recipe.distils else None
 
-    def learn_task(self, task: OfflineTask) -> None:
+    def learn_task(self, task: Task) -> None:
         self.method_state.pop("means", None)
         super().learn_task(task)
         sums, load = torch.zeros_like(self.weights["head.weight"]), passes.stored(self, task.budget)
@@ -48,3 +53,34 @@ class Icarl(Trainer):
             features = passes.features(self, self.trained_weights, slots, load, task.budget)
             sums.index_add_(0, torch.tensor(passes.labels_of(self, slots)), passes.directions(features))
         self.method_state["means"] = passes.directions(sums)
+
+
+class IcarlCosts(TeacherCosts):
+    def model_bytes(self, tasks: int) -> dict[str, int]:
+        return {"class means": FLOAT_BYTES * self.outputs * self.features * bool(tasks)}
+
+    def temporary_bytes(self) -> int:
+        return self.inference_bytes((2 * self.images + self.outputs) * self.features)
+
+    def task_macs(self, size: TaskSize) -> int:
+        stored = min(size.stored + size.images, self.capacity.slots if self.capacity else 0)
+        return stored * (self.forward_macs + self.decoding_macs)
+
+
+class Icarl(Method):
+    """Incremental classifier and representation learning."""
+
+    name = "icarl"
+    costs = IcarlCosts
+    scenarios = ("class",)
+    why_these_scenarios = COMPARES_CLASSES
+    own_loss = own_update = True
+
+    def defaults(self, settings: Settings) -> Settings:
+        return {"select": "herding", "epochs": 2, "distill": 1.0}
+
+    def traits(self, settings: Settings) -> Traits:
+        return Traits(work_per_task=True, teacher=True, per_class=("means",))
+
+    def trainer(self) -> type[Trainer]:
+        return IcarlTrainer

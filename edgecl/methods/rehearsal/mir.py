@@ -5,21 +5,25 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from edgecl.budget.extras.rehearsal import candidates_for
 from edgecl.budget.limits import MacBudget
+from edgecl.budget.method_costs import MethodCosts
 from edgecl.buffer.codecs import Example
 from edgecl.engines.pytorch import passes, step
 from edgecl.engines.pytorch.losses import competing, softmax_gradient
+from edgecl.engines.pytorch.passes import candidates_for
 from edgecl.engines.pytorch.replay import by_example
 from edgecl.engines.pytorch.trainer import Trainer
 from edgecl.engines.pytorch.updates import Calling
 from edgecl.engines.pytorch.weights import Weights
+from edgecl.methods.method import Method
+from edgecl.models.layers import FLOAT_BYTES
+from edgecl.recipe.fields import Settings
 
 
-class Mir(Trainer):
+class MirTrainer(Trainer):
     def sample_replay(self, images: Example, labels: list[int], count: int, budget: MacBudget) -> list[int]:
         candidates = min(
-            candidates_for(self.recipe.candidates, len(images), self.recipe.batch), len(self.memory)
+            candidates_for(self.options["candidates"], len(images), self.recipe.batch), len(self.memory)
         )
         if not 0 < count < candidates:
             return super().sample_replay(images, labels, count, budget)
@@ -47,3 +51,28 @@ class Mir(Trainer):
         )
         scores = competing(logits, self.targets(labels)).log_softmax(dim=1)
         return scores[torch.arange(len(slots)), torch.tensor(labels)].neg_()
+
+
+class MirCosts(MethodCosts):
+    def temporary_bytes(self) -> int:
+        ranking = self.inference_bytes(4 * max(self.options["candidates"], self.images) * self.outputs)
+        return FLOAT_BYTES * self.parameters + max(self.step.training.peak(self.images).total(), ranking)
+
+    def step_macs(self, new: int, replayed: int, task: int) -> int:
+        candidates = candidates_for(self.options["candidates"], new, self.recipe.batch)
+        return new * self.step.training.macs.total() + 2 * candidates * (
+            self.forward_macs + self.decoding_macs
+        )
+
+
+class Mir(Method):
+    """Replay of the examples whose loss a trial step raises most."""
+
+    name = "mir"
+    costs = MirCosts
+
+    def defaults(self, settings: Settings) -> Settings:
+        return {"select": "reservoir"}
+
+    def trainer(self) -> type[Trainer]:
+        return MirTrainer

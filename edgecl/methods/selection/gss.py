@@ -11,27 +11,30 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from edgecl.budget.extras import rehearsal as costs
-from edgecl.budget.extras.rehearsal import GSS_BATCH
 from edgecl.budget.limits import MacBudget
-from edgecl.buffer.codecs import SCORE_BYTES, Example
+from edgecl.budget.method_costs import MethodCosts
+from edgecl.buffer.codecs import Example
 from edgecl.buffer.exemplars import Exemplars
 from edgecl.buffer.store import PackedStore
 from edgecl.engines.pytorch import passes
 from edgecl.engines.pytorch.replay import by_example
 from edgecl.engines.pytorch.selector import BatchSelector, exemplars_of
 from edgecl.engines.pytorch.trainer import Trainer
+from edgecl.methods.method import Selection
+from edgecl.models.layers import FLOAT_BYTES
+from edgecl.recipe.traits import SelectionTraits
 
+SCORE_BYTES = 4
+GSS_BATCH = 10  # stored examples in each gradient that a newcomer is compared with
 UNSCORED = 0.1  # for the first batch, and for one whose MACs are lacking
 STEPS = 2**20  # of a probability
 
 
-class Gss(BatchSelector):
-    def choose(
-        self, trainer: Trainer, records: list[bytes], images: Example, labels: list[int], budget: MacBudget
-    ) -> None:
+class GssSelector(BatchSelector):
+    def choose(self, records: list[bytes], images: Example, labels: list[int], budget: MacBudget) -> None:
+        trainer = self.trainer
         store = (exemplars := exemplars_of(trainer)).store
-        paid_for = budget.balance >= costs.Gss(trainer.costs).batch_macs(len(records))
+        paid_for = budget.balance >= GssCosts(trainer.costs).batch_macs(len(records))
         others = _stored_gradients(trainer, budget) if paid_for else torch.empty(0)
         own = passes.new_vectors(trainer, 1)[0]
 
@@ -72,7 +75,7 @@ def _victim(exemplars: Exemplars) -> int:
 
 def _stored_gradients(trainer: Trainer, budget: MacBudget) -> Tensor:
     """(batches, weights), each of length 1 or 0."""
-    count = min(max(trainer.recipe.candidates // GSS_BATCH, 1) * GSS_BATCH, len(trainer.memory))
+    count = min(max(trainer.options["candidates"] // GSS_BATCH, 1) * GSS_BATCH, len(trainer.memory))
     slots = by_example(trainer.memory, count, exemplars_of(trainer).generator)
     batches = [slots[start : start + GSS_BATCH] for start in range(0, count, GSS_BATCH)]
     gradients, load = passes.new_vectors(trainer, len(batches)), passes.stored(trainer, budget)
@@ -87,3 +90,26 @@ def _stored_gradients(trainer: Trainer, budget: MacBudget) -> Tensor:
 def _normalised(vector: Tensor, budget: MacBudget) -> Tensor:
     budget.spend(len(vector))
     return vector.div_(torch.dot(vector, vector).sqrt_().clamp_(min=1e-20))
+
+
+class GssCosts(MethodCosts):
+    def temporary_bytes(self) -> int:
+        vectors = 1 + max(self.options["candidates"] // GSS_BATCH, 1)
+        odds = 32 * (self.capacity.slots if self.capacity else 0)
+        images = max(self.images, GSS_BATCH)
+        temporary = self.step.training.peak(images).total() + GSS_BATCH * self.image_bytes
+        return FLOAT_BYTES * vectors * self.parameters + temporary + self.loading_bytes() + odds
+
+    def batch_macs(self, new: int) -> int:
+        batches, each = max(self.options["candidates"] // GSS_BATCH, 1), self.step.training.macs.total()
+        stored = batches * (GSS_BATCH * (each + self.decoding_macs) + self.parameters)
+        return stored + 2 * new * each + (new + 1) * (batches + 1) * self.parameters
+
+    def image_macs(self) -> int:
+        return -(-self.batch_macs(self.recipe.batch) // self.recipe.batch)
+
+
+class Gss(Selection):
+    costs = GssCosts
+    selector = GssSelector
+    traits = SelectionTraits(score_bytes=SCORE_BYTES)

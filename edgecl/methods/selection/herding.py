@@ -5,17 +5,21 @@ losing the last.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 import torch
 from torch import Tensor
 
 from edgecl.budget.limits import MacBudget
+from edgecl.budget.method_costs import MethodCosts
 from edgecl.buffer.store import record
 from edgecl.engines.pytorch import passes
 from edgecl.engines.pytorch.selector import Selector, exemplars_of
-from edgecl.engines.pytorch.tasks import OfflineTask
+from edgecl.engines.pytorch.trainer import Task
+from edgecl.methods.method import Selection
+from edgecl.recipe.fields import Settings
+from edgecl.recipe.traits import SelectionTraits
 
 
 def herded(features: Tensor, budget: MacBudget) -> Iterator[int]:
@@ -30,9 +34,9 @@ def herded(features: Tensor, budget: MacBudget) -> Iterator[int]:
         yield row
 
 
-class Herding(Selector):
-    def store_task(self, task: OfflineTask) -> None:
-        trainer, exemplars = task.trainer, exemplars_of(task.trainer)
+class HerdingSelector(Selector):
+    def store_task(self, task: Task, advance: Callable[[], object]) -> None:
+        trainer, exemplars = self.trainer, exemplars_of(self.trainer)
         store = exemplars.store
         arriving = set(task.labels)
         classes = len({*store.classes(), *arriving})
@@ -54,7 +58,7 @@ class Herding(Selector):
         for label in sorted(arriving):
             order = trainer.order_generator.permutation(len(task.labels))
             pool = list(
-                islice((row for row in order if task.labels[row] == label), trainer.recipe.candidates)
+                islice((row for row in order if task.labels[row] == label), trainer.options["candidates"])
             )
             features = passes.features(trainer, trainer.trained_weights, pool, task.images.take, task.budget)
             for place in herded(passes.directions(features), task.budget):
@@ -65,3 +69,23 @@ class Herding(Selector):
                 if packed:
                     exemplars.add(packed)
             del features
+            for _ in range(task.labels.count(label)):
+                advance()
+
+
+class HerdingCosts(MethodCosts):
+    def temporary_bytes(self) -> int:
+        return self.inference_bytes((self.options["candidates"] + 4) * (self.features + 8))
+
+    def image_macs(self) -> int:
+        return self.forward_macs + int(self.options["candidates"]) * self.features
+
+
+class Herding(Selection):
+    costs = HerdingCosts
+    selector = HerdingSelector
+    traits = SelectionTraits(whole_task=True)
+
+    @property
+    def defaults(self) -> Settings:
+        return {"candidates": 500}

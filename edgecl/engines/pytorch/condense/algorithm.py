@@ -13,16 +13,9 @@ from edgecl.engines.pytorch.condense.factors import Factors
 from edgecl.engines.pytorch.condense.matching import Proxy
 from edgecl.engines.pytorch.step import as_floats
 from edgecl.engines.pytorch.weights import initial_weights
-from edgecl.errors import InputError
 from edgecl.support.generator import Generator
 
 START_RATE = 0.05
-
-
-def chosen_device(accelerator: bool) -> torch.device:
-    if accelerator and not torch.cuda.is_available():
-        raise InputError("accelerator: PyTorch finds no CUDA device here")
-    return torch.device("cuda" if accelerator else "cpu")
 
 
 def condense(

@@ -1,0 +1,24 @@
+/* What Python calls, beside edgecl.h, when the library is loaded into its process. See library.py. */
+#include "learner.h"
+
+int ecl_threads = 1;
+
+static int read_memory(void *context, uint32_t address, void *into, uint32_t length) {
+    memcpy(into, (const uint8_t *)context + address, length);
+    return 0;
+}
+
+/* As edgecl_init, from a checkpoint in memory, so that no copy of it stays among the constants. */
+bool ecl_host_start(edgecl_learner *zeroed_arena, void *checkpoint, uint32_t body_bytes) {
+    zeroed_arena->flash.context = checkpoint, zeroed_arena->flash.read = read_memory;
+    const bool whole = ecl_load(zeroed_arena, (ecl_place){false, 0}, body_bytes);
+    zeroed_arena->flash.context = NULL, zeroed_arena->flash.read = NULL;
+    return whole;
+}
+
+/* A task's classes all compete from its first step, so they are added before any image of theirs. */
+void ecl_host_add_class(edgecl_learner *learner) {
+    ECL_PART(uint16_t, learner, labels)[learner->now.classes] = (uint16_t)learner->now.classes;
+    learner->now.classes++;
+    learner->now.images_since_new_class = 0;
+}

@@ -1,0 +1,81 @@
+"""A C compiler, and the library's object files, which are cached."""
+
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib import resources
+from pathlib import Path
+
+from edgecl.budget.cores import Core
+from edgecl.errors import FirmwareFault, InputError
+from edgecl.support.files import blamed_on, cache_folder
+
+LIBRARY = Path(str(resources.files("edgecl.export") / "c"))
+FLAGS = ("-std=c99", "-O2", "-fno-math-errno")
+INSTALL = "on Debian or Ubuntu: sudo apt install"
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    command: tuple[str, ...]  # the compiler, with its flags
+    core: Core | None = None
+
+    def with_flags(self, *flags: str) -> "Toolchain":
+        return replace(self, command=(*self.command, *flags))
+
+    def run(self, *arguments: str | Path) -> str:
+        done = subprocess.run(
+            [*self.command, *arguments], input="", capture_output=True, text=True, errors="replace"
+        )
+        if done.returncode:
+            lines = done.stderr.splitlines() or ["no message"]
+            cause = next((line for line in lines if "error" in line and "collect2" not in line), lines[0])
+            raise FirmwareFault(f"{self.command[0]} failed: {cause}")
+        return done.stdout
+
+
+@cache
+def predefined_macros(toolchain: Toolchain) -> str:
+    """The compiler's own macros, which tell one compiler, and one processor's instructions, from another."""
+    return toolchain.run("-dM", "-E", "-x", "c", "-")
+
+
+def host_toolchain() -> Toolchain:
+    """The compiler that `CC` names, or the system's."""
+    compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    if not shutil.which(compiler[0]):
+        raise InputError(f"there is no C compiler {compiler[0]!r}; {INSTALL} gcc libc6-dev, or set CC")
+    plain = Toolchain((*compiler, *FLAGS))
+    try:
+        predefined_macros(native := plain.with_flags("-march=native"))
+    except FirmwareFault:
+        return plain
+    return native
+
+
+def library_objects(toolchain: Toolchain) -> list[Path]:
+    """The library's object files, compiled if the cache lacks them. No model changes them."""
+    files = sorted([*LIBRARY.glob("src/*"), *LIBRARY.glob("include/*")])
+    key = hashlib.sha256(repr((toolchain.command, predefined_macros(toolchain))).encode())
+    for file in files:
+        key.update(file.read_bytes())
+    folder = cache_folder() / f"c-{key.hexdigest()[:16]}"
+    sources = {folder / f"{file.stem}.o": file for file in files if file.suffix == ".c"}
+    with blamed_on(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+
+        def compile_one(target: Path) -> None:
+            with tempfile.TemporaryDirectory(dir=folder) as drafts:  # another build may be at the same work
+                draft = Path(drafts, target.name)
+                toolchain.run("-I", LIBRARY / "include", "-c", sources[target], "-o", draft)
+                draft.replace(target)
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(compile_one, [target for target in sources if not target.exists()]))
+    return [*sources]
