@@ -10,10 +10,10 @@ import torch
 from edgecl import __version__
 from edgecl.data.streams import Scenario
 from edgecl.evaluation import metrics
-from edgecl.evaluation.play import Stage
+from edgecl.evaluation.run import Stage
 from edgecl.evaluation.summary import limits_in_force
-from edgecl.health import collapse
-from edgecl.learner import Learner, Usage
+from edgecl.learner.health import collapse
+from edgecl.learner.learner import Learner, Usage
 from edgecl.models.layers import pass_macs
 
 Report = dict[str, Any]
@@ -33,7 +33,7 @@ def make_report(
     trainer, usage = learner._trainer, stages[-1].usage
     costs, memory = trainer.costs, trainer.memory
     spent = [used.macs_total + used.base_macs if used else 0 for used in (before, *(s.usage for s in stages))]
-    whole_pass = pass_macs(costs.thawed().layers)
+    whole_pass = pass_macs(costs.unfrozen().layers)
     tasks = [
         {
             "classes": [scenario.data.classes[label] for label in task.classes],

@@ -2,15 +2,15 @@
 
 from torch import Tensor
 
-from edgecl.methods.distillation import Distilled
-from edgecl.methods.losses import Prior, Targets, softmax_gradient
-from edgecl.methods.trainer import Trainer
+from edgecl.engines.pytorch.losses import Prior, Targets, softmax_gradient
+from edgecl.engines.pytorch.teacher_loss import Distilled
+from edgecl.engines.pytorch.trainer import Trainer
 
 
 class BalancedSoftmax(Distilled):
     def plain_gradient(self, logits: Tensor, targets: Targets) -> Tensor:
-        assert targets.shift.prior is not None
-        return softmax_gradient(logits.add_(targets.shift.prior.clamp(min=Prior.FLOOR).log_()), targets)
+        assert targets.imbalance.prior is not None
+        return softmax_gradient(logits.add_(targets.imbalance.prior.clamp(min=Prior.FLOOR).log_()), targets)
 
 
 class Bsil(Trainer):

@@ -1,0 +1,76 @@
+"""How large a buffer is, and what keeping it costs, before any of it exists."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from edgecl.buffer.codecs import Codec
+from edgecl.buffer.distances import Geometry
+from edgecl.buffer.selection import Ess
+from edgecl.buffer.store import INDEX_BYTES_PER_SLOT, varint
+from edgecl.errors import InputError
+
+LARGEST_BUFFER_BYTES = 1_000_000_000
+LONGEST_LABEL_BYTES = 2
+
+
+@dataclass(frozen=True)
+class BufferCapacity:
+    codec: Codec
+    bytes: int
+    slots: int  # the most examples; the index and the caches are allocated for this many
+    select: str
+    unlimited: bool = False  # `joint` keeps every image, and its store and index are outside the limits
+
+    @cached_property
+    def geometry(self) -> Geometry | None:
+        """Of ESS's vectors."""
+        thumbnails = self.codec.fixed_length is None
+        return Geometry(self.codec.layout, thumbnails, self.slots) if self.select == "ess" else None
+
+    @property
+    def cache_bytes(self) -> int:
+        ess = self.geometry.cache_bytes + self.slots * Ess.CACHE_BYTES_PER_SLOT if self.geometry else 0
+        return 0 if self.unlimited else self.slots * INDEX_BYTES_PER_SLOT + ess
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The most that choosing and moving one example needs for a moment."""
+        if self.geometry:
+            choosing = self.geometry.scratch_bytes + self.slots * Ess.SCRATCH_BYTES_PER_SLOT
+        else:
+            choosing = 0 if self.unlimited else self.slots * 9  # a mask over the labels, and a class's slots
+        return choosing + 2 * self.codec.longest
+
+    @property
+    def selection_macs(self) -> int:
+        """Set aside for each incoming image."""
+        return Ess.SCANS_PER_IMAGE * self.slots * self.geometry.macs if self.geometry else 0
+
+    def with_room_for(self, examples: int) -> "BufferCapacity":
+        capacity, slots = size_buffer(self.codec, None, self.slots + examples)
+        return replace(self, bytes=capacity, slots=slots)
+
+
+def _record_bytes(codec: Codec, payload: int, label_bytes: int = 1) -> int:
+    return label_bytes + (0 if codec.fixed_length else len(varint(payload))) + payload
+
+
+def smallest_buffer(codec: Codec, classes: int) -> int:
+    """Bytes for the header and one example of any class."""
+    return len(codec.header) + _record_bytes(codec, codec.roomy, len(varint(classes - 1)))
+
+
+def size_buffer(codec: Codec, limit: int | None, examples: int | None) -> tuple[int, int]:
+    """The capacity and the slots. `limit` is in bytes; of it and `examples`, at least one is given."""
+    capacities, counts = [], []
+    if limit is not None:
+        capacities.append(limit)
+        counts.append(max(1, (limit - len(codec.header)) // _record_bytes(codec, codec.lean)))
+    if examples is not None:
+        longest_record = _record_bytes(codec, codec.longest, LONGEST_LABEL_BYTES)
+        capacities.append(len(codec.header) + examples * longest_record)
+        counts.append(examples)
+    capacity, slots = min(capacities), min(counts)
+    if capacity > LARGEST_BUFFER_BYTES:
+        raise InputError(f"the buffer may take at most {LARGEST_BUFFER_BYTES:,} bytes, not {capacity:,}")
+    return capacity, slots
