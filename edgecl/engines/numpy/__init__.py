@@ -1,0 +1,1 @@
+"""The learner with a backbone, in NumPy."""
