@@ -27,7 +27,11 @@ typedef enum {
     EDGECL_DAMAGED = 9,        /* no checkpoint is whole */
     EDGECL_FLASH_FAILED = 10,  /* a callback failed, or what was written did not read back */
     EDGECL_BAD_EXAMPLE = 11,   /* a stored example did not decode, and the step that drew it was skipped */
-    EDGECL_RESTORED_OLDER = 12 /* the newest checkpoint is damaged, and an earlier one was restored */
+    EDGECL_RESTORED_OLDER = 12, /* the newest checkpoint is damaged, and an earlier one was restored */
+    /* Only a learner with a backbone returns these, and then it has changed nothing. */
+    EDGECL_BAD_FEATURES = 13,  /* one is a NaN or an infinity */
+    EDGECL_CANNOT_UNDO = 14,   /* there are fewer images since the last eviction or removal */
+    EDGECL_BAD_NAME = 15       /* see edgecl_name_class */
 } edgecl_status;
 
 /* A region of flash that is the library's alone. Addresses count from its start, and callbacks return 0 for
@@ -95,6 +99,43 @@ edgecl_usage edgecl_used(const edgecl_learner *learner);
 
 /* The UTF-8 name of a label that was known at export, or null. */
 const char *edgecl_class_name(uint32_t label);
+
+/* The calls below exist where the learner has a backbone, and edgecl_model.h then defines EDGECL_FEATURES.
+ * Such a learner differs in these ways:
+ * - No image waits. Each counts in the next prediction, and edgecl_flush solves the exact head if the MACs allow.
+ * - With flash, every change is durable when its call returns, and a power cut leaves all of it or none. Without
+ *   edgecl_restore, the first change supersedes all that was learned.
+ * - The first prediction after edgecl_restore solves the head again, so it is slow.
+ * - EDGECL_RESTORED_OLDER says that damaged photos were lost, and the others restored.
+ * - If it was exported for your own network's features, the calls that take an image return EDGECL_BAD_ARGUMENT.
+ */
+#define EDGECL_UNKNOWN 0xFFFFFFFFu
+
+/* Writes an image's EDGECL_FEATURES features. The calls that take them do what those that take the image do. */
+edgecl_status edgecl_embed(edgecl_learner *learner, const uint8_t *image, float *features);
+
+edgecl_status edgecl_learn_features(edgecl_learner *learner, const float *features, uint32_t label);
+
+edgecl_status edgecl_predict_features(
+    edgecl_learner *learner, const float *features, uint32_t *label, float *confidence, float *logits);
+
+/* Sets *label to EDGECL_UNKNOWN for an image like none that was taught. */
+edgecl_status edgecl_predict_known(edgecl_learner *learner, const uint8_t *image, uint32_t *label);
+
+edgecl_status edgecl_predict_known_features(edgecl_learner *learner, const float *features, uint32_t *label);
+
+/* Forgets the last images. A class goes with its last one, though its label keeps its name. */
+edgecl_status edgecl_undo(edgecl_learner *learner, uint32_t images);
+
+/* Forgets a class and its name, and frees its label. A label with no images gives EDGECL_BAD_LABEL. */
+edgecl_status edgecl_remove_class(edgecl_learner *learner, uint32_t label);
+
+/* Copies a name: 1 to 63 bytes of UTF-8 without control characters, that no other label has. With more than 66
+ * classes, the names given here share about 4 KiB. */
+edgecl_status edgecl_name_class(edgecl_learner *learner, uint32_t label, const char *name);
+
+/* The name given at export or since, or null. It is good until the next call that changes the learner. */
+const char *edgecl_name_of(const edgecl_learner *learner, uint32_t label);
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,202 @@
+/* Writes the log to flash, and reuses the segments whose photos have gone. head_flash.h has the bytes.
+ *
+ * A page that a power cut has torn may read as erased, so nothing is added to a segment after a restart. To
+ * free a segment, its live entries are copied to the open one. It is erased only when it is opened again.
+ */
+#include "head_flash.h"
+
+#define PAGE EDGECL_PAGE_BYTES
+#define PHOTO_BYTES (ECL_ENTRY_BYTES + RECORD_BYTES)
+#define NONE learner->segments
+
+enum { KEPT_FREE = 2, SEGMENT_HEAD_BYTES = ECL_ENTRY_BYTES + sizeof(ecl_segment_head) };
+
+typedef char sizes_are_as_stored[SEGMENT_HEAD_BYTES == 32 && sizeof(ecl_stored_counters) == 16 ? 1 : -1];
+
+edgecl_status ecl_attach_flash(edgecl_learner *learner, const edgecl_flash *flash) {
+    if (!flash->read || !flash->program || !flash->erase) return EDGECL_BAD_ARGUMENT;
+    const uint32_t sector = flash->sector_bytes;
+    if (!sector || sector % PAGE || sector / PAGE > UINT16_MAX) return EDGECL_BAD_FLASH;
+    const uint32_t bytes = (MODEL.least_segment_bytes + sector - 1) / sector * sector;
+    const uint32_t photos = (bytes - SEGMENT_HEAD_BYTES) / PHOTO_BYTES;
+    if (flash->bytes / bytes < (MODEL.slots + photos - 1) / photos + MODEL.spare_segments) return EDGECL_BAD_FLASH;
+    learner->flash = *flash;
+    learner->segment_bytes = bytes;
+    learner->worn = learner->segments = ECL_LESSER(flash->bytes / bytes, MODEL.most_segments);
+    learner->cursor = learner->segments - 1;
+    return EDGECL_OK;
+}
+
+/* What cannot be read comes as zeros. */
+bool ecl_read_flash(edgecl_learner *learner, uint32_t address, void *into, uint32_t length) {
+    if (!learner->flash.read(learner->flash.context, address, into, length)) return true;
+    memset(into, 0, length);
+    learner->fault = EDGECL_FLASH_FAILED;
+    return false;
+}
+
+void ecl_read_photo(edgecl_learner *learner, uint32_t place, uint8_t *record) {
+    ecl_read_flash(learner, place + (uint32_t)sizeof(ecl_entry_head), record, RECORD_BYTES);
+}
+
+bool ecl_read_entry(edgecl_learner *learner, uint32_t address, uint32_t length) {
+    const uint32_t checked = (uint32_t)sizeof(ecl_entry_head) + length;
+    uint32_t crc;
+    if (!ecl_read_flash(learner, address, PART(uint8_t, entry), checked + 4)) return false;
+    memcpy(&crc, PART(uint8_t, entry) + checked, sizeof crc);
+    return crc == ecl_crc(0, PART(uint8_t, entry), checked);
+}
+
+ecl_segment_head ecl_own_segment_head(const edgecl_learner *learner) {
+    return (ecl_segment_head){
+        ECL_SEGMENT_MAGIC, ecl_exported_head().origin, learner->first_sequence, ECL_SEGMENT_VERSION,
+        (uint16_t)(learner->segment_bytes / PAGE), (uint16_t)MODEL.slots, (uint16_t)MODEL.max_classes};
+}
+
+/* A worn page may say that it was programmed, so it is read back. */
+static bool program(edgecl_learner *learner, uint32_t address) {
+    uint8_t piece[64];
+    bool same = !learner->flash.program(learner->flash.context, address, PART(uint8_t, page));
+    for (uint32_t at = 0; same && at < PAGE; at += sizeof piece)
+        same = ecl_read_flash(learner, address + at, piece, sizeof piece)
+            && !memcmp(piece, PART(uint8_t, page) + at, sizeof piece);
+    if (!same) learner->worn = learner->cursor;
+    return same;
+}
+
+static bool append(edgecl_learner *learner, const uint8_t *bytes, uint32_t length) {
+    while (length) {
+        const uint32_t used = learner->at % PAGE, count = ECL_LESSER(length, PAGE - used);
+        memcpy(PART(uint8_t, page) + used, bytes, count);
+        learner->at += count, bytes += count, length -= count;
+        if (used + count == PAGE && !program(learner, learner->at - PAGE)) return false;
+    }
+    return true;
+}
+
+static bool finish_page(edgecl_learner *learner) {
+    const uint32_t used = learner->at % PAGE;
+    if (!used) return true;
+    memset(PART(uint8_t, page) + used, 0xFF, PAGE - used);
+    learner->at += PAGE - used;
+    return program(learner, learner->at - PAGE);
+}
+
+/* Adds the head and the checksum to the `length` bytes that follow the head's place in `entry`. */
+static bool append_entry(edgecl_learner *learner, uint8_t *entry, uint32_t serial, uint32_t key, uint32_t length) {
+    const ecl_entry_head head = {serial, (uint16_t)key, (uint16_t)length};
+    const uint32_t crc = ecl_crc(0, memcpy(entry, &head, sizeof head), (uint32_t)sizeof head + length);
+    memcpy(entry + sizeof head + length, &crc, sizeof crc);
+    return append(learner, entry, ECL_ENTRY_BYTES + length);
+}
+
+static bool open_segment(edgecl_learner *learner, uint32_t segment) {
+    if (segment == NONE || !finish_page(learner)) return false;
+    learner->cursor = segment;
+    learner->at = segment * learner->segment_bytes, learner->end = learner->at + learner->segment_bytes;
+    for (uint32_t address = learner->at; address < learner->end; address += learner->flash.sector_bytes)
+        if (learner->flash.erase(learner->flash.context, address)) return learner->worn = segment, false;
+    uint8_t entry[SEGMENT_HEAD_BYTES];
+    const ecl_segment_head head = ecl_own_segment_head(learner);
+    memcpy(entry + sizeof(ecl_entry_head), &head, sizeof head);
+    return append_entry(learner, entry, ++learner->sequence, ECL_SEGMENT_KEY, sizeof head);
+}
+
+/* Counts those with nothing live, and finds the next of them and the one with the least. They take turns. */
+uint32_t ecl_free_segments(edgecl_learner *learner, uint32_t *next_free, uint32_t *emptiest) {
+    uint32_t *live = memset(PART(uint32_t, tallies), 0, learner->segments * sizeof(uint32_t)), count = 0;
+    for (uint32_t slot = 0; slot < MODEL.slots; slot++) {
+        const uint32_t place = PART(uint32_t, places)[slot];
+        if (place > ECL_IN_RAM) live[place / learner->segment_bytes] += PHOTO_BYTES;
+    }
+    if (learner->snapshot_at) live[learner->snapshot_at / learner->segment_bytes] += learner->snapshot_bytes;
+    *next_free = *emptiest = NONE;
+    for (uint32_t step = 1; step <= learner->segments; step++) {
+        const uint32_t segment = (learner->cursor + step) % learner->segments;
+        if (segment == learner->worn || (segment == learner->cursor && learner->end)) continue;
+        if (!live[segment] && !count++) *next_free = segment;
+        if (live[segment] && (*emptiest == NONE || live[segment] < live[*emptiest])) *emptiest = segment;
+    }
+    return count;
+}
+
+/* Copies the entry at `*place` to the open segment, or to `spare` if that is full. */
+static bool move_entry(edgecl_learner *learner, uint32_t *place, uint32_t spare) {
+    const bool is_snapshot = place == &learner->snapshot_at;
+    ecl_entry_head head;
+    if (!ecl_read_flash(learner, *place, &head, sizeof head)) return false;
+    const bool has_its_length = is_snapshot ? head.length == learner->snapshot_bytes - ECL_ENTRY_BYTES
+        : head.length == RECORD_BYTES || head.length == RECORD_BYTES + sizeof(ecl_stored_counters);
+    if (!has_its_length || !ecl_read_entry(learner, *place, head.length)) return false;
+    /* Only the newest entry's counters are needed. */
+    const uint32_t length = is_snapshot || head.serial == learner->serial ? head.length : RECORD_BYTES;
+    if (learner->end - learner->at < ECL_ENTRY_BYTES + length && !open_segment(learner, spare)) return false;
+    *place = learner->at;
+    return append_entry(learner, PART(uint8_t, entry), head.serial, head.key, length);
+}
+
+static bool empty_segment(edgecl_learner *learner, uint32_t segment, uint32_t spare) {
+    for (uint32_t slot = 0; slot <= MODEL.slots; slot++) {
+        uint32_t *place = slot < MODEL.slots ? PART(uint32_t, places) + slot : &learner->snapshot_at;
+        if (*place <= ECL_IN_RAM || *place / learner->segment_bytes != segment) continue;
+        if (!move_entry(learner, place, spare)) return false;
+        if (learner->cursor == spare) spare = NONE;
+    }
+    return true;
+}
+
+static uint32_t snapshot_length(uint32_t name_bytes) {
+    return (uint32_t)sizeof(ecl_stored_counters) + ECL_BITMAP_BYTES + name_bytes;
+}
+
+/* Nothing new is written unless segments are free. So if a cut leaves none, the newest holds only copies. */
+bool ecl_make_room(edgecl_learner *learner, bool for_photo) {
+    const uint32_t names = ECL_LESSER(learner->name_bytes + ECL_NAME_BYTES, MODEL.name_bytes);
+    const uint32_t length = for_photo ? RECORD_BYTES + (uint32_t)sizeof(ecl_stored_counters) : snapshot_length(names);
+    if (!learner->segments || learner->end - learner->at >= ECL_ENTRY_BYTES + length) return true;
+    for (uint32_t round = 0; round < 3 * learner->segments; round++) {
+        uint32_t next_free, emptiest;
+        const uint32_t count = ecl_free_segments(learner, &next_free, &emptiest);
+        const uint32_t room = (learner->end - learner->at) / PAGE * PAGE;
+        if (count >= KEPT_FREE && room >= ECL_ENTRY_BYTES + length) return finish_page(learner);
+        const bool done = count > KEPT_FREE || emptiest == NONE ? open_segment(learner, next_free)
+                                                                : empty_segment(learner, emptiest, next_free);
+        if (!done) break;
+    }
+    return false;
+}
+
+static void put_counters(const edgecl_learner *learner, uint8_t *into) {
+    const ecl_head_counters *now = &learner->now, exported = ecl_exported_head().counters;
+    const ecl_stored_counters counters = {
+        now->spent - exported.spent, (uint32_t)(now->images - exported.images), (uint16_t)now->undoable,
+        (uint16_t)now->examples};
+    memcpy(into, &counters, sizeof counters);
+}
+
+static bool commit(edgecl_learner *learner, uint32_t key, uint32_t length) {
+    if (!append_entry(learner, PART(uint8_t, entry), ++learner->serial, key, length) || !finish_page(learner))
+        return false;
+    learner->storage = ECL_STORED;
+    return true;
+}
+
+bool ecl_commit_photo(edgecl_learner *learner, uint32_t slot) {
+    PART(uint32_t, places)[slot] = learner->segments ? learner->at : ECL_IN_RAM;
+    if (!learner->segments) return true;
+    memcpy(ECL_PAYLOAD, PART(uint8_t, record), RECORD_BYTES);
+    put_counters(learner, ECL_PAYLOAD + RECORD_BYTES);
+    return commit(learner, slot, RECORD_BYTES + (uint32_t)sizeof(ecl_stored_counters));
+}
+
+bool ecl_commit_snapshot(edgecl_learner *learner) {
+    if (!learner->segments) return true;
+    uint8_t *bitmap = memset(ECL_PAYLOAD + sizeof(ecl_stored_counters), 0, ECL_BITMAP_BYTES);
+    put_counters(learner, ECL_PAYLOAD);
+    for (uint32_t slot = 0; slot < MODEL.slots; slot++)
+        if (PART(uint32_t, places)[slot]) bitmap[slot / 8] |= (uint8_t)(1u << slot % 8);
+    memcpy(bitmap + ECL_BITMAP_BYTES, PART(char, names), learner->name_bytes);
+    learner->snapshot_at = learner->at;
+    learner->snapshot_bytes = ECL_ENTRY_BYTES + snapshot_length(learner->name_bytes);
+    return commit(learner, ECL_SNAPSHOT_KEY, snapshot_length(learner->name_bytes));
+}

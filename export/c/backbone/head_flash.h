@@ -1,0 +1,47 @@
+/* The log's bytes in flash.
+ *
+ * The region is cut into segments of whole sectors. A segment is a run of entries, with bytes of 0xFF between
+ * some. An entry is an ecl_entry_head, `length` bytes, and a checksum of both. Each change is one entry with
+ * the next serial number, so a power cut leaves all of it or none.
+ *
+ *   key               holds
+ *   ECL_SEGMENT_KEY   an ecl_segment_head. It starts each segment, and its serial is the segment's sequence number.
+ *   a slot            that slot's record, and at first the counters too. It replaces the slot's earlier photo.
+ *   ECL_SNAPSHOT_KEY  the counters, a bit for each slot that has a photo, and the names.
+ *
+ * For each key the highest serial counts. A photo older than the snapshot counts only if its bit is set. The
+ * exported photos have the first slots and serials, and stay in the program's constants.
+ */
+#ifndef ECL_HEAD_FLASH_H
+#define ECL_HEAD_FLASH_H
+
+#include "head.h"
+
+#define ECL_SEGMENT_MAGIC 0x534C4345u /* "ECLS" */
+enum { ECL_SEGMENT_VERSION = 1, ECL_SNAPSHOT_KEY = 0xFFFD, ECL_SEGMENT_KEY = 0xFFFE, ECL_ENTRY_BYTES = 12 };
+
+typedef struct {
+    uint32_t serial;
+    uint16_t key, length;
+} ecl_entry_head;
+
+typedef struct {
+    uint32_t magic, origin;
+    uint32_t first_sequence; /* earlier segments belong to a learner that this one has superseded */
+    uint16_t version, pages, slots, max_classes;
+} ecl_segment_head;
+
+typedef struct {
+    uint64_t spent; /* this and `images` count from the export */
+    uint32_t images;
+    uint16_t undoable, examples;
+} ecl_stored_counters;
+
+#define ECL_BITMAP_BYTES ((MODEL.slots + 7) / 8)
+#define ECL_PAYLOAD (PART(uint8_t, entry) + sizeof(ecl_entry_head))
+
+ecl_segment_head ecl_own_segment_head(const edgecl_learner *learner);
+bool ecl_read_entry(edgecl_learner *learner, uint32_t address, uint32_t length); /* whether it is whole */
+uint32_t ecl_free_segments(edgecl_learner *learner, uint32_t *next_free, uint32_t *emptiest);
+
+#endif
