@@ -14,13 +14,13 @@ import edgecl
 from edgecl.budget.fit import fit
 from edgecl.buffer.composites import Composites, stretch
 from edgecl.buffer.quantise import pack, packed_length, unpack
-from edgecl.generator import Generator
-from edgecl.methods import tasks
-from edgecl.methods.condense import condense
-from edgecl.methods.factors import Factors
-from edgecl.methods.matching import Proxy
-from edgecl.models.kernels import KERNELS
-from edgecl.models.weights import initial_weights
+from edgecl.engines.pytorch import tasks
+from edgecl.engines.pytorch.condense.algorithm import condense
+from edgecl.engines.pytorch.condense.factors import Factors
+from edgecl.engines.pytorch.condense.matching import Proxy
+from edgecl.engines.pytorch.kernels import KERNELS
+from edgecl.engines.pytorch.weights import initial_weights
+from edgecl.support.generator import Generator
 
 CPU, SHAPE = torch.device("cpu"), (3, 12, 16)
 TINY = {"preset": "ccmcl-quick", "width": 4, "task_steps": 3, **TINY_CONDENSATION}
@@ -127,7 +127,7 @@ def test_two_ordinary_steps_give_the_second_order_gradient(changes):
 
     proxy, images = Proxy(costs, weights, 2), factors.images()
     proxy.look_at(real)
-    factors.descend(images, proxy.distance_gradient(images), rate=0.01)
+    factors.update(images, proxy.distance_gradient(images), rate=0.01)
     for start, values, squares, slope in zip(
         tracked.values, factors.values, factors.squares, expected, strict=True
     ):
