@@ -1,7 +1,7 @@
 """A float network as plain data: what the readers of users' files make, and the quantiser takes."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -92,3 +92,14 @@ class FloatNetwork:
             if number in means:
                 means[number].append(values.mean(axis=(1, 2)))
         return np.hstack([np.vstack(means[tap]) for tap in self.taps])
+
+    def for_grey(self) -> "FloatNetwork":
+        """The network for images of one channel, each pixel of which stands for three equal colours."""
+        stem, zero = self.layers[0], self.zero_pixels.mean(keepdims=True).round()
+        assert stem.weights is not None
+        weights = stem.weights * self.pixel_scales
+        bias = stem.bias + (weights * (zero - self.zero_pixels)).sum(axis=(1, 2, 3))
+        layers = (replace(stem, weights=weights.sum(axis=3, keepdims=True), bias=bias), *self.layers[1:])
+        return FloatNetwork(
+            self.name, (1, *self.input_shape[1:]), np.ones_like(zero), zero, layers, self.taps
+        )

@@ -73,7 +73,7 @@ def round_layers(
             source = seen[layer.sources[0]]
             # Padding can only stand for a whole pixel value; the bias makes up the difference.
             offset = 0 if layer.sources[0] else (zero_pixels - network.zero_pixels) * network.pixel_scales
-            weights, units, bias = _round_weights(
+            weights, units, bias = round_weights(
                 layer, scales[0], source.sum_of_means / source.images, offset
             )
             output = _quantisation(seen[number], layer.activation, units)
@@ -145,7 +145,7 @@ def _calibrate(network: FloatNetwork, batches: Iterable[NDArray[np.uint8]]) -> d
     return seen
 
 
-def _round_weights(
+def round_weights(
     layer: FloatLayer, scales: Reals, means: Reals, offset: Reals | int
 ) -> tuple[NDArray[np.int8], Reals, Reals]:
     """The weights, their units and the bias, for a source that has these scales and means."""

@@ -15,7 +15,7 @@ import safetensors
 import safetensors.numpy
 
 from edgecl.errors import InputError
-from edgecl.files import blamed_on
+from edgecl.support.files import blamed_on
 from edgecl.models.backbones.float_network import FloatLayer, FloatNetwork, Floats
 from edgecl.models.backbones.int8_layers import LARGEST_KERNEL, Shape
 
@@ -41,10 +41,6 @@ FAMILIES = {
 }
 
 
-class UnknownArchitecture(InputError):
-    """A timm network of a family that this module does not read."""
-
-
 def is_timm(source: str) -> bool:
     """Whether `source` is `timm/NAME`, or a folder with timm's config.json."""
     return bool(re.fullmatch(r"timm/\w[\w.-]*", source)) or Path(source, CONFIG).expanduser().is_file()
@@ -64,8 +60,8 @@ def read_timm_blocks(source: str, input_shape: Shape) -> tuple[FloatNetwork, dic
         name = architecture.removeprefix("tf_")
         family = next((each for pattern, each in FAMILIES.items() if re.fullmatch(pattern, name)), None)
         if family is None:
-            raise UnknownArchitecture(
-                f"{source}: edgecl reads timm's MobileNetV2, MobileNetV3 and EfficientNet-Lite, not "
+            raise InputError(
+                f"edgecl reads timm's MobileNetV2, MobileNetV3 and EfficientNet-Lite, not "
                 f"{architecture!r}; export it to an .onnx file, and give that"
             )
         try:
@@ -76,19 +72,7 @@ def read_timm_blocks(source: str, input_shape: Shape) -> tuple[FloatNetwork, dic
         taps = reader.read(family)
     scales, zero_pixels = 1 / (255 * deviation), 255 * mean
     network = FloatNetwork(architecture, input_shape, scales, zero_pixels, tuple(reader.layers), taps)
-    return (network if input_shape[0] == 3 else _for_grey(network)), reader.blocks
-
-
-def _for_grey(network: FloatNetwork) -> FloatNetwork:
-    """A grey pixel stands for three equal colours."""
-    stem, zero = network.layers[0], network.zero_pixels.mean(keepdims=True)
-    assert stem.weights is not None
-    weights = stem.weights * network.pixel_scales
-    bias = stem.bias + (weights * (zero - network.zero_pixels)).sum(axis=(1, 2, 3))
-    summed = weights.sum(axis=3, keepdims=True)
-    grey = FloatLayer("conv", (0,), summed, bias, stem.activation, stride=stem.stride, padding=stem.padding)
-    layers = (grey, *network.layers[1:])
-    return FloatNetwork(network.name, network.input_shape, np.ones_like(zero), zero, layers, network.taps)
+    return (network if input_shape[0] == 3 else network.for_grey()), reader.blocks
 
 
 def _find(source: str, name: str) -> Path:

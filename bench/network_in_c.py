@@ -1,0 +1,85 @@
+"""Compiles an int8 network with nothing but its kernels, and runs it on the host or under QEMU."""
+
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgecl.budget.int8_placement import scratch_bytes
+from edgecl.engines.c.network_tables import network_source
+from edgecl.export.c_project import LIBRARY
+from edgecl.firmware_sim.build import QEMU, QEMU_OPTIONS, SOURCES, Toolchain
+from edgecl.models.backbones.int8 import Int8Network
+
+BACKBONE, DRIVERS = LIBRARY / "backbone", Path(__file__).parent / "c"
+STACK_BYTES = 8192
+
+
+@dataclass(frozen=True)
+class Embedded:
+    features: NDArray[np.float32]  # (N, features)
+    instructions: int  # for the last image; 0 on the host
+    stack_bytes: int
+
+
+class Kernels:
+    """The objects of backbone/, compiled once for any number of networks."""
+
+    def __init__(self, toolchain: Toolchain) -> None:
+        self.toolchain = toolchain.with_flags(f"-I{BACKBONE}")
+        self._folder = tempfile.TemporaryDirectory()
+        self.folder = Path(self._folder.name)
+        self.objects = [self.folder / f"{source.stem}.o" for source in sorted(BACKBONE.glob("*.c"))]
+        for target in self.objects:
+            self.toolchain.run("-c", BACKBONE / f"{target.stem}.c", "-o", target)
+
+    def __enter__(self) -> "Kernels":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._folder.cleanup()
+
+    def model_object(self, network: Int8Network, *flags: str) -> Path:
+        """board.ld knows it by its name."""
+        (self.folder / "model.c").write_text(network_source(network))
+        self.toolchain.run(*flags, "-c", self.folder / "model.c", "-o", self.folder / "model.o")
+        return self.folder / "model.o"
+
+    def embed(self, network: Int8Network, images: NDArray[np.uint8]) -> Embedded:
+        sizes = {
+            "IMAGE_BYTES": prod(network.input_shape),
+            "SCRATCH_BYTES": scratch_bytes(network),
+            "FEATURES": network.features,
+        }
+        defines = [f"-D{name}={size}" for name, size in sizes.items()]
+        program = [*defines, DRIVERS / "embed.c", self.model_object(network), *self.objects]
+        replies = run_program(self.toolchain, self.folder, program, images.tobytes())
+        words = np.frombuffer(replies, np.uint32).reshape(len(images), 2 + network.features)
+        return Embedded(words[:, 2:].view(np.float32), int(words[-1, 0]), int(words[-1, 1]))
+
+
+def run_program(toolchain: Toolchain, folder: Path, parts: Sequence[str | Path], requests: bytes) -> bytes:
+    """Links `parts`, which define `sim_serve`, with the simulator's platform, and gives what that sends."""
+    (folder / "edgecl_model.h").write_text(f"#define EDGECL_STACK_BYTES {STACK_BYTES}\n")
+    (folder / "flash.bin").write_bytes(b"unused")
+    program, core = folder / "program", toolchain.core
+    platform: list[str | Path] = [SOURCES / "host.c"]
+    command: list[str | Path] = [program]
+    if core:
+        symbols = {"CODE_AT": core.code_at, "RAM_AT": core.ram_at, "RAM_BYTES": core.ram_bytes}
+        platform = [
+            *(SOURCES / "cortex_m.c", "-nostartfiles", f"-T{SOURCES / 'board.ld'}"),
+            f"-DSIM_TICKS_PER_MICROSECOND={core.ticks_per_microsecond}",
+            *(f"-Wl,--defsym={name}={at}" for name, at in (symbols | {"LEARNER_BYTES": STACK_BYTES}).items()),
+        ]
+        command = [QEMU, "-M", core.machine, *QEMU_OPTIONS, "-kernel", program]
+    toolchain.run(f"-I{folder}", f"-I{SOURCES}", *parts, *platform, "-o", program)
+    done = subprocess.run(command, input=requests, capture_output=True, cwd=folder, timeout=600)
+    if done.returncode:
+        raise RuntimeError(f"status {done.returncode}: {done.stderr.decode(errors='replace')[:2000]}")
+    return done.stdout

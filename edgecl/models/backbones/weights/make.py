@@ -1,0 +1,53 @@
+"""Makes mobilenetv3-small.npz from timm's float weights.
+
+    python -m edgecl.models.backbones.weights.make timm/mobilenetv3_small_100.lamb_in1k PHOTOS.zip...
+
+Each zip has photos under `train/`, of which some are taken to calibrate on.
+"""
+
+import argparse
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from edgecl.models.backbones.quantise import round_layers
+from edgecl.models.backbones.shipped import DEFAULT_INPUT, FILE, pack
+from edgecl.models.backbones.timm import read_timm_blocks
+
+SIDES = (64, 96, 128, 160)
+PHOTOS_A_SIDE = 24  # from each zip
+GREY_ONE_IN = 8
+
+
+def calibration_batches(zips: list[Path]) -> Iterator[NDArray[np.uint8]]:
+    """Batches (N, H, W, 3) at the sizes that the network is used at, with a few photos in grey."""
+    for path in zips:
+        with zipfile.ZipFile(path) as archive:
+            names = sorted(name for name in archive.namelist() if "train/" in name and name.endswith(".jpg"))
+            spread = np.linspace(0, len(names) - 1, PHOTOS_A_SIDE * len(SIDES)).astype(int)
+            for first, side in enumerate(SIDES):
+                photos = []
+                for count, index in enumerate(spread[first :: len(SIDES)]):
+                    with archive.open(names[index]) as file:
+                        photo = Image.open(file).convert("RGB" if count % GREY_ONE_IN else "L").convert("RGB")
+                    photos.append(photo.resize((side, side), Image.Resampling.BILINEAR))
+                yield np.stack([np.asarray(photo) for photo in photos])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("network", help="timm/NAME, or a folder with timm's files")
+    parser.add_argument("photos", nargs="+", type=Path)
+    parser.add_argument("--out", type=Path, default=FILE)
+    options = parser.parse_args()
+    network, blocks = read_timm_blocks(options.network, DEFAULT_INPUT)
+    image, layers = round_layers(network, calibration_batches(sorted(options.photos)))
+    np.savez_compressed(options.out, allow_pickle=False, **pack(image, layers, blocks))
+
+
+if __name__ == "__main__":
+    main()
