@@ -24,14 +24,28 @@ from edgecl.models.backbones.quantise import RoundedLayer, assemble, round_weigh
 NAME, FILE = "mobilenetv3-small", Path(__file__).parent / "weights" / "mobilenetv3-small.npz"
 SMALLEST_SIDE = 16
 
-# A cut is named by its last block, "4.0" for timm's `blocks[4][0]`. Its features are the means of these blocks.
+# A cut is named by its last block, "4.0" for timm's `blocks[4][0]`, and its features are the means of these blocks.
+# "+" adds part of the layer that comes next: its EXTRA_CHANNELS channels that differ most from photo to photo. They
+# are the only features taken after an activation, and add accuracy for few weights.
 CUTS = {
-    "2.2": ("0.0", "1.1", "2.2"),
-    "3.1": ("0.0", "1.1", "2.2", "3.1"),
+    "2.2+": ("1.1", "2.2"),
+    "3.1+": ("1.1", "2.2", "3.1"),
     "4.0": ("0.0", "1.1", "2.2", "3.1", "4.0"),
-    "4.2": ("0.0", "1.1", "2.2", "3.1", "4.2"),
+    "4.0+": ("1.1", "2.2", "3.1", "4.0"),
+    "4.2+": ("1.1", "2.2", "3.1", "4.0", "4.2"),
 }
-DEFAULT_CUT, DEFAULT_INPUT = "4.0", (3, 96, 96)
+EXTRA_CHANNELS = {"2.2+": 120, "3.1+": 160, "4.0+": 160, "4.2+": 160}
+DEFAULT_CUT, DEFAULT_INPUT = "4.0+", (3, 96, 96)
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What the file holds."""
+
+    image: Quantisation
+    layers: list[RoundedLayer]
+    blocks: dict[str, int]  # the tensor that each block ends in
+    extra: dict[str, list[int]]  # for each cut with "+", its channels of the next layer
 
 
 @dataclass(frozen=True)
@@ -45,7 +59,7 @@ class Choice:
         return shipped(self.cut, (channels, self.side, self.side))
 
 
-RANKED = (Choice("4.2", 128), Choice("4.0", 128), Choice("4.0", 96), Choice("3.1", 96), Choice("2.2", 64))
+RANKED = (Choice("4.2+", 160), Choice("4.0+", 128), Choice("4.0+", 96), Choice("3.1+", 96), Choice("2.2+", 64))
 
 
 @lru_cache(maxsize=32)
@@ -59,11 +73,22 @@ def shipped(cut: str = DEFAULT_CUT, input_shape: Shape = DEFAULT_INPUT) -> Int8N
             f"{NAME} takes 1 or 3 channels and sides of {SMALLEST_SIDE} to {LARGEST_SIDE} pixels, "
             f"not {channels}x{height}x{width}"
         )
-    image, layers, blocks = unpack(FILE)
+    contents = unpack(FILE)
+    image, layers, taps = contents.image, [*contents.layers], [contents.blocks[name] for name in CUTS[cut]]
     if channels == 1:
-        image, stem = _grey_stem(image, layers[0])
-        layers = [stem, *layers[1:]]
-    return assemble(NAME, (channels, height, width), image, layers, [blocks[name] for name in CUTS[cut]])
+        image, layers[0] = _grey_stem(image, layers[0])
+    if cut in contents.extra:
+        layers[taps[-1]] = _some_channels(layers[taps[-1]], contents.extra[cut])
+        taps.append(taps[-1] + 1)
+    return assemble(NAME, (channels, height, width), image, layers, taps)
+
+
+def _some_channels(conv: RoundedLayer, channels: list[int]) -> RoundedLayer:
+    scales, zero_points, weights, units, bias = (
+        np.asarray(values)[channels]
+        for values in (conv.output.scales, conv.output.zero_points, conv.weights, conv.units, conv.bias)
+    )
+    return RoundedLayer(conv.layer, Quantisation(scales, zero_points), weights, units, bias)
 
 
 def _grey_stem(image: Quantisation, stem: RoundedLayer) -> tuple[Quantisation, RoundedLayer]:
@@ -75,24 +100,25 @@ def _grey_stem(image: Quantisation, stem: RoundedLayer) -> tuple[Quantisation, R
     return Quantisation(1, grey.zero_pixels - 128), RoundedLayer(stem.layer, stem.output, *rounded)
 
 
-def pack(image: Quantisation, layers: list[RoundedLayer], blocks: dict[str, int]) -> dict[str, NDArray[Any]]:
+def pack(contents: Contents) -> dict[str, NDArray[Any]]:
     """The arrays of the file: a description in JSON, and all int8 and all real values end to end."""
-    integers, reals, described = [image.zero_points], [image.scales], []
-    for each in layers:
+    integers, reals, described = [contents.image.zero_points], [contents.image.scales], []
+    for each in contents.layers:
         layer, shape = each.layer, None if each.weights is None else each.weights.shape
         integers += [each.output.zero_points, *([] if each.weights is None else [each.weights])]
         reals += [each.output.scales, *(values for values in (each.units, each.bias) if values is not None)]
         settings = [layer.kind, layer.sources, layer.activation, layer.stride, layer.padding]
         described.append([*settings, np.size(each.output.scales), shape])
+    description = {"layers": described, "blocks": contents.blocks, "extra": contents.extra}
     return {
-        "description": np.frombuffer(json.dumps({"layers": described, "blocks": blocks}).encode(), np.uint8),
+        "description": np.frombuffer(json.dumps(description).encode(), np.uint8),
         "integers": np.concatenate([np.ravel(values) for values in integers]).astype(np.int8),
         "reals": np.concatenate([np.ravel(values) for values in reals]).astype(np.float32),
     }
 
 
 @cache
-def unpack(path: Path) -> tuple[Quantisation, list[RoundedLayer], dict[str, int]]:
+def unpack(path: Path) -> Contents:
     """The inverse of `pack`."""
     with np.load(path) as file:
         description = json.loads(file["description"].tobytes())
@@ -115,4 +141,4 @@ def unpack(path: Path) -> tuple[Quantisation, list[RoundedLayer], dict[str, int]
             )
         else:
             layers.append(RoundedLayer(layer, output))
-    return image, layers, description["blocks"]
+    return Contents(image, layers, description["blocks"], description["extra"])

@@ -8,14 +8,16 @@ Each zip has photos under `train/`, of which some are taken to calibrate on.
 import argparse
 import zipfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from edgecl.models.backbones.float_network import FloatNetwork
 from edgecl.models.backbones.quantise import round_layers
-from edgecl.models.backbones.shipped import DEFAULT_INPUT, FILE, pack
+from edgecl.models.backbones.shipped import CUTS, DEFAULT_INPUT, EXTRA_CHANNELS, FILE, Contents, pack
 from edgecl.models.backbones.timm import read_timm_blocks
 
 SIDES = (64, 96, 128, 160)
@@ -38,6 +40,13 @@ def calibration_batches(zips: list[Path]) -> Iterator[NDArray[np.uint8]]:
                 yield np.stack([np.asarray(photo) for photo in photos])
 
 
+def most_varied(network: FloatNetwork, tensor: int, batches: list[NDArray[np.uint8]], count: int) -> list[int]:
+    """The channels of a tensor whose means differ most from photo to photo."""
+    part = replace(network, layers=network.layers[:tensor], taps=(tensor,))
+    spread = np.vstack([part.embed(batch) for batch in batches]).std(axis=0)
+    return sorted(np.argsort(-spread)[:count].tolist())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("network", help="timm/NAME, or a folder with timm's files")
@@ -45,8 +54,13 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=FILE)
     options = parser.parse_args()
     network, blocks = read_timm_blocks(options.network, DEFAULT_INPUT)
-    image, layers = round_layers(network, calibration_batches(sorted(options.photos)))
-    np.savez_compressed(options.out, allow_pickle=False, **pack(image, layers, blocks))
+    batches = list(calibration_batches(sorted(options.photos)))
+    usual = [batch for batch in batches if batch.shape[1] in (96, 128)]
+    extra = {
+        cut: most_varied(network, blocks[CUTS[cut][-1]] + 1, usual, count) for cut, count in EXTRA_CHANNELS.items()
+    }
+    contents = Contents(*round_layers(network, batches), blocks, extra)
+    np.savez_compressed(options.out, allow_pickle=False, **pack(contents))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,106 @@
+"""The shipped backbone's cuts and input sizes, on validation photos cut from the training splits."""
+
+import zipfile
+from functools import cache, lru_cache
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from bench.network_in_c import Kernels
+from bench.table import Case, Figures, Measured, Table
+from edgecl.budget.int8_placement import scratch_bytes
+from edgecl.data.images import fit_photo
+from edgecl.firmware_sim.build import host_toolchain
+from edgecl.models.backbones.shipped import Choice
+
+SETS, PHOTOS_A_CLASS, DRAWS, SHRINKAGE = ("grocery", "signs", "flowers"), (10, 50), 6, 0.4
+SIDES = {
+    "2.2+": (64, 96),
+    "3.1+": (64, 96, 128, 160),
+    "4.0": (96, 128),
+    "4.0+": (64, 96, 128, 160, 224),
+    "4.2+": (96, 128, 160, 224),
+}
+
+
+@lru_cache(maxsize=len(SETS))
+def training_photos(path: Path, side: int) -> tuple[NDArray[np.uint8], NDArray[np.intp]]:
+    with zipfile.ZipFile(path) as archive:
+        names = sorted(name for name in archive.namelist() if name.startswith("train/") and name.endswith(".jpg"))
+        photos = [fit_photo(Image.open(archive.open(name)), (3, side, side)) for name in names]
+    return np.stack(photos), np.unique([name.split("/")[1] for name in names], return_inverse=True)[1]
+
+
+@cache
+def host_kernels() -> Kernels:
+    return Kernels(host_toolchain())
+
+
+def validation_accuracy(vectors: NDArray[np.float64], labels: NDArray[np.intp], photos: int, draw: int) -> float:
+    """Of linear discriminant analysis. The first or the last third of each class is held out."""
+    random, taught, held_out = np.random.default_rng(draw), [], []
+    for label in range(labels.max() + 1):
+        rows = np.flatnonzero(labels == label)[:: -1 if draw % 2 else 1]
+        taught.append(random.permutation(rows[: len(rows) * 2 // 3])[:photos])
+        held_out += rows[len(rows) * 2 // 3 :].tolist()
+    means = np.stack([vectors[rows].mean(axis=0) for rows in taught])
+    spread = np.vstack([vectors[rows] - mean for rows, mean in zip(taught, means, strict=True)])
+    covariance = (1 - SHRINKAGE) * spread.T @ spread / len(spread)
+    covariance += SHRINKAGE * np.mean(spread**2) * np.eye(len(covariance))
+    weights = np.linalg.solve(covariance, means.T)
+    scores = vectors[held_out] @ weights - (means * weights.T).sum(axis=1) / 2
+    return float(np.mean(scores.argmax(axis=1) == labels[held_out]))
+
+
+def measure(folder: Path, settings: dict[str, Any], seed: int) -> Figures:
+    network = Choice(settings["cut"], settings["side"]).network()
+    sets = [training_photos(folder / f"{name}.zip", settings["side"]) for name in SETS]
+    features = host_kernels().embed(network, np.vstack([photos for photos, _ in sets])).features
+    groups = np.split(features.astype(np.float64), np.cumsum(network.feature_groups)[:-1], axis=1)
+    vectors = np.hstack([group / np.linalg.norm(group, axis=1, keepdims=True) for group in groups])
+    parts = np.split(vectors, np.cumsum([len(labels) for _, labels in sets])[:-1])
+    return {
+        str(photos): [
+            round(fmean(validation_accuracy(part, labels, photos, draw) for draw in range(DRAWS)), 4)
+            for part, (_, labels) in zip(parts, sets, strict=True)
+        ]
+        for photos in PHOTOS_A_CLASS
+    }
+
+
+def ranked(measured: Measured) -> list[tuple[Choice, list[float]]]:
+    """Each choice that was run and its mean accuracies, the best first."""
+    scores = [
+        (Choice(**case.settings), [fmean(runs[-1][str(photos)]) for photos in PHOTOS_A_CLASS])
+        for case, runs in measured
+        if runs
+    ]
+    return sorted(scores, key=lambda score: -sum(score[1]))
+
+
+def lay_out(measured: Measured) -> list[list[str]]:
+    rows = [["cut", "side", "features", "MACs", "constants", "scratch", "10 photos a class", "up to 50"]]
+    for choice, accuracies in ranked(measured):
+        network = choice.network()
+        sizes = [f"{size / 1024:.0f} KiB" for size in (network.weight_bytes, scratch_bytes(network))]
+        costs = [str(network.features), f"{network.macs / 1e6:.1f}M", *sizes]
+        rows.append([choice.cut, str(choice.side), *costs, *(f"{100 * each:.1f}" for each in accuracies)])
+    return rows
+
+
+CUTS = Table(
+    "the shipped backbone's cuts; PATH is a folder with grocery.zip, signs.zip and flowers.zip",
+    [
+        Case(f"{cut} at {side}", {"cut": cut, "side": side})
+        for side in sorted({side for sides in SIDES.values() for side in sides})
+        for cut, sides in SIDES.items()
+        if side in sides
+    ],
+    measure,
+    lay_out,
+    data="photos",
+)
