@@ -1,9 +1,21 @@
 /* The simulated firmware: it makes one call of the library for each request, and answers. */
+#include <string.h>
+
 #include "edgecl_model.h"
 #include "nor.h"
 #include "platform.h"
 
-enum { START, LEARN, FLUSH, REHEARSE, PREDICT, CHECKPOINT, DUMP, CUT, CUT_WITH_READS };
+enum {
+    START, LEARN, FLUSH, REHEARSE, PREDICT, CHECKPOINT, DUMP, CUT, CUT_WITH_READS,
+    INIT, /* without a restore, and with flash only if the argument is 1 */
+    /* The rest need a backbone. These two are sent an image, and the first answers with its features. */
+    EMBED, PREDICT_KNOWN,
+    LEARN_FEATURES, PREDICT_FEATURES, PREDICT_KNOWN_FEATURES, /* are sent EDGECL_FEATURES floats */
+    UNDO, REMOVE_CLASS,
+    NAME_CLASS, /* is sent NAME_BYTES, padded with zeros */
+    NAME_OF     /* answers with the name, or nothing */
+};
+enum { NAME_BYTES = 128 };
 
 typedef struct {
     uint32_t command, argument;
@@ -21,7 +33,11 @@ __attribute__((section(SIM_ARENA_SECTION)))
 static uint8_t arena[EDGECL_ARENA_BYTES] __attribute__((aligned(64)));
 
 static edgecl_learner *learner;
+#ifdef EDGECL_IMAGE_BYTES
 static uint8_t image[EDGECL_IMAGE_BYTES];
+#else
+static uint8_t image[1]; /* a learner that takes features refuses it */
+#endif
 static float logits[EDGECL_MAX_CLASSES];
 
 /* What precedes a reply: pieces that start with their length, and then one of none. */
@@ -31,11 +47,50 @@ static int send_piece(void *context, const void *bytes, uint32_t length) {
     return 0;
 }
 
-static edgecl_status start(void) {
+static edgecl_status init(uint32_t with_flash) {
     edgecl_flash flash = sim_flash();
-    edgecl_status status = edgecl_init(&learner, arena, sizeof arena, &flash);
+    return edgecl_init(&learner, arena, sizeof arena, with_flash ? &flash : NULL);
+}
+
+static edgecl_status start(void) {
+    edgecl_status status = init(1);
     return status ? status : edgecl_restore(learner);
 }
+
+#ifdef EDGECL_FEATURES
+static float features[EDGECL_FEATURES];
+static char name[NAME_BYTES + 1];
+
+static void receive_for_backbone(uint32_t command) {
+    if (command == EMBED || command == PREDICT_KNOWN) sim_receive(image, sizeof image);
+    if (command >= LEARN_FEATURES && command <= PREDICT_KNOWN_FEATURES) sim_receive(features, sizeof features);
+    if (command == NAME_CLASS) sim_receive(name, NAME_BYTES);
+}
+
+static edgecl_status call_with_backbone(request asked, uint32_t *value) {
+    switch (asked.command) {
+    case EMBED: return edgecl_embed(learner, image, features);
+    case PREDICT_KNOWN: return edgecl_predict_known(learner, image, value);
+    case LEARN_FEATURES: return edgecl_learn_features(learner, features, asked.argument);
+    case PREDICT_FEATURES: return edgecl_predict_features(learner, features, value, NULL, logits);
+    case PREDICT_KNOWN_FEATURES: return edgecl_predict_known_features(learner, features, value);
+    case UNDO: return edgecl_undo(learner, asked.argument);
+    case REMOVE_CLASS: return edgecl_remove_class(learner, asked.argument);
+    case NAME_CLASS: return edgecl_name_class(learner, asked.argument, name);
+    default: return EDGECL_OK;
+    }
+}
+
+static void send_for_backbone(request asked) {
+    const char *found = asked.command == NAME_OF ? edgecl_name_of(learner, asked.argument) : NULL;
+    if (found) send_piece(NULL, found, (uint32_t)strlen(found));
+    if (asked.command == EMBED) send_piece(NULL, features, sizeof features);
+}
+#else
+#define receive_for_backbone(command)
+#define call_with_backbone(asked, value) EDGECL_BAD_ARGUMENT
+#define send_for_backbone(asked)
+#endif
 
 static edgecl_status call(request asked, uint32_t *value) {
     switch (asked.command) {
@@ -46,7 +101,10 @@ static edgecl_status call(request asked, uint32_t *value) {
     case PREDICT: return edgecl_predict(learner, image, value, NULL, logits);
     case CHECKPOINT: return edgecl_checkpoint(learner);
     case DUMP: return edgecl_dump(learner, send_piece, NULL);
-    default: return sim_plan_cut(asked.argument, asked.command == CUT_WITH_READS), EDGECL_OK;
+    case CUT:
+    case CUT_WITH_READS: return sim_plan_cut(asked.argument, asked.command == CUT_WITH_READS), EDGECL_OK;
+    case INIT: return init(asked.argument);
+    default: return call_with_backbone(asked, value);
     }
 }
 
@@ -56,12 +114,14 @@ void sim_serve(void) {
     for (request asked;;) {
         sim_receive(&asked, sizeof asked);
         if (asked.command == LEARN || asked.command == PREDICT) sim_receive(image, sizeof image);
+        receive_for_backbone(asked.command);
         const uint64_t before = sim_instructions();
         answer.status = call(asked, &answer.value);
         answer.instructions = sim_instructions() - before;
         answer.used = edgecl_used(learner);
         answer.stack_bytes = sim_stack_bytes();
-        if (asked.command == PREDICT) send_piece(NULL, logits, sizeof logits);
+        if (asked.command == PREDICT || asked.command == PREDICT_FEATURES) send_piece(NULL, logits, sizeof logits);
+        send_for_backbone(asked);
         sim_send(&no_piece, sizeof no_piece);
         sim_send(&answer, sizeof answer);
     }

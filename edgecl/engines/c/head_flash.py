@@ -1,0 +1,100 @@
+"""Reads the log in a copy of a device's flash. export/c/backbone/head_flash.h describes the bytes."""
+
+import re
+import struct
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from edgecl.budget.head import CHECKSUM_BYTES, ENTRY_BYTES, PAGE_BYTES, SEGMENT_HEAD_BYTES
+from edgecl.buffer.embeddings import RECORD_HEAD_BYTES
+from edgecl.errors import InputError
+
+MAGIC, VERSION = b"ECLS", 1
+SNAPSHOT_KEY, SEGMENT_KEY = 0xFFFD, 0xFFFE
+ENTRY = struct.Struct("<I2H")  # the serial, the key and the payload's length
+SEGMENT = struct.Struct("<4s2I4H")
+COUNTERS = struct.Struct("<QI2H")
+
+
+@dataclass(frozen=True)
+class Segment:
+    sequence: int
+    origin: int
+    first_sequence: int
+    slots: int
+    body: memoryview
+
+    def entries(self, record_bytes: int) -> Iterator[tuple[int, int, bytes]]:
+        """The serial, key and payload of each whole entry. After a damaged one, each next byte is tried."""
+        at, lengths = 0, (record_bytes, record_bytes + COUNTERS.size)
+        while at + ENTRY_BYTES < len(self.body):
+            serial, key, length = ENTRY.unpack_from(self.body, at)
+            is_snapshot = key == SNAPSHOT_KEY and length > COUNTERS.size + -(-self.slots // 8)
+            if (serial, key, length) == (2**32 - 1, 0xFFFF, 0xFFFF):  # padding, or erased flash
+                at += PAGE_BYTES - (at + SEGMENT_HEAD_BYTES) % PAGE_BYTES
+            elif (is_snapshot or (key < self.slots and length in lengths)) and _is_whole(self.body, at, length):
+                yield serial, key, bytes(self.body[at + ENTRY.size :][:length])
+                at += ENTRY_BYTES + length
+            else:
+                at += 1
+
+
+def segments_in(content: bytes) -> list[Segment]:
+    """Every segment with a whole head, wherever it lies."""
+    segments, view, newer = [], memoryview(content), 0
+    for match in re.finditer(re.escape(struct.pack("<2H", SEGMENT_KEY, SEGMENT.size) + MAGIC), content):
+        if (at := match.start() - 4) < 0 or not _is_whole(view, at, SEGMENT.size):
+            continue
+        _, origin, first_sequence, version, pages, slots, _ = SEGMENT.unpack_from(view, at + ENTRY.size)
+        if version == VERSION:
+            body = view[at + SEGMENT_HEAD_BYTES : at + pages * PAGE_BYTES]
+            segments.append(Segment(ENTRY.unpack_from(view, at)[0], origin, first_sequence, slots, body))
+        else:
+            newer = version
+    if newer and not segments:
+        raise InputError(f"has a log of version {newer}, and this edgecl reads up to {VERSION}")
+    return segments
+
+
+@dataclass(frozen=True)
+class FlashLog:
+    records: bytes  # from the oldest on, with the device's labels
+    names: bytes  # empty if they are as exported
+    spent: int  # this and `images` count from the export
+    images: int
+    undoable: int
+    damaged: bool
+
+    @classmethod
+    def read(cls, segments: list[Segment], origin: int, features: int, exported: bytes) -> "FlashLog | None":
+        """The newest log that goes on from the `exported` records, if there is one."""
+        size = RECORD_HEAD_BYTES + features
+        ours = sorted((each for each in segments if each.origin == origin), key=lambda each: each.sequence)
+        # A learner that never committed has superseded nothing.
+        found = [(segment, entries) for segment in ours if (entries := [*segment.entries(size)])]
+        if not found:
+            return None
+        newest = found[-1][0]
+        latest = {at // size: (at // size + 1, exported[at : at + size]) for at in range(0, len(exported), size)}
+        counted_serial, counters = 0, bytes(COUNTERS.size)
+        for segment, entries in found:
+            for serial, key, payload in entries if segment.sequence >= newest.first_sequence else ():
+                latest[key] = max(latest.get(key, (0, b"")), (serial, payload))
+                own = payload[: COUNTERS.size] if key == SNAPSHOT_KEY else payload[size:]
+                if own and serial > counted_serial:
+                    counted_serial, counters = serial, own
+        highest_serial = max(serial for serial, _ in latest.values())
+        snapshot_serial, snapshot = latest.pop(SNAPSHOT_KEY, (0, b""))
+        names_at = COUNTERS.size + -(-newest.slots // 8)
+        bitmap = int.from_bytes(snapshot[COUNTERS.size : names_at], "little")
+        kept = sorted(pair for slot, pair in latest.items() if pair[0] > snapshot_serial or bitmap >> slot & 1)
+        spent, images, undoable, examples = COUNTERS.unpack(counters)
+        records = b"".join(payload[:size] for _, payload in kept)
+        damaged = counted_serial != highest_serial or examples != len(kept)
+        return cls(records, snapshot[names_at:], spent, images, undoable, damaged)
+
+
+def _is_whole(content: memoryview, at: int, length: int) -> bool:
+    end = at + ENTRY.size + length
+    return content[end : end + CHECKSUM_BYTES] == struct.pack("<I", zlib.crc32(content[at:end]))

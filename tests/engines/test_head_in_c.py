@@ -1,0 +1,220 @@
+"""The C learner with a backbone against its NumPy twin."""
+
+import ctypes
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from edgecl.budget.cores import CORES
+from edgecl.budget.head import CODE_BYTES, STACK_BYTES, plan_head
+from edgecl.budget.int8_placement import place_network
+from edgecl.engines.numpy.learner import HeadLearner
+from edgecl.firmware_sim.board import Command, Status
+from edgecl.firmware_sim.build import Toolchain, arm_toolchain, host_toolchain
+from tests.feature_vectors import clouds, lessons, same_state
+from tests.head_firmware import HEAD_SOURCES, LIBRARY, Device, compiled, export_of, link, twin_of
+from tests.in_c import needs, needs_qemu, sanitised
+from tests.int8_networks import NETWORK
+
+pytestmark = needs("cc")
+
+UNKNOWN = 2**32 - 1
+STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Wdouble-promotion", "-Werror")
+
+
+def learner_of(features=24, slots=30, limited=True, groups=(), block=16, taught=0, **options):
+    costs = replace(plan_head(features, groups, 6, buffer_examples=slots, **options), block=block)
+    learner = HeadLearner(costs, costs.least_macs if limited else None, seed=7)
+    learner.learn(*lessons(taught, 2, features, seed=9))
+    return learner
+
+
+def check_twins(device, twin, labels):
+    """The same bytes, MAC counts and answers."""
+    learned = device.export.read(device.dump())
+    order = [learned.labels.index(label) for label in labels]
+    learned.state["records"][:, 0] = np.argsort(order)[learned.state["records"][:, 0]]
+    assert same_state(learned.state, twin.state())
+    if twin.classes:
+        probes = clouds([0, 1, 2, 40], twin.costs.features, seed=5) * np.float32([[1], [1], [1], [3]])
+        assert np.array_equal(device.logits(probes)[:, labels], twin.logits(probes))
+        answers = [device.call(Command.PREDICT_KNOWN_FEATURES, 0, each.tobytes()).value for each in probes]
+        best = np.array(labels)[twin.logits(probes).argmax(axis=1)]
+        assert answers == np.where(twin.known(probes), best, UNKNOWN).tolist()
+
+
+def use_both(device, twin, steps, seed=0):
+    """Teaches, flushes, undoes and removes at random."""
+    random, labels = np.random.default_rng(seed), list(device.export.labels)
+    for step in range(steps):
+        choice = random.random()
+        if choice < 0.82:
+            label = int(random.choice(5, p=[0.5, 0.2, 0.1, 0.1, 0.1]))
+            labels += [label] * (label not in labels)
+            vector = clouds([label], twin.costs.features, seed=step) * random.choice([1, 1, 1, 1, 0.01, 9])
+            vector = vector.astype(np.float32)
+            device.learn(vector[0], label)
+            twin.learn(vector, [labels.index(label)])
+        elif choice < 0.93:
+            device.call(Command.FLUSH)
+            twin.flush()
+        elif choice < 0.99:
+            count = int(random.integers(4))
+            allowed = count <= twin.counters.undoable
+            device.call(Command.UNDO, count, status=Status.OK if allowed else Status.CANNOT_UNDO)
+            for output in reversed(twin.undo(count) if allowed else []):
+                del labels[output]
+        elif labels:
+            device.call(Command.REMOVE_CLASS, labels.pop(0))
+            twin.remove_class(0)
+        if step % 7 == 0 or step < 5:
+            check_twins(device, twin, labels)
+    check_twins(device, twin, labels)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"buffer_in_flash": True, "taught": 9},
+        {"limited": False, "groups": (8, 16), "select": "balanced"},
+        {"features": 2, "block": 4, "slots": 6},
+        {"features": 1, "limited": False, "block": 8},
+        {"features": 45, "slots": 170, "taught": 160, "backbone_macs": 1000},
+        {"features": 1280, "block": 4, "buffer_in_flash": True, "limited": False, "taught": 20},
+    ],
+    ids=str,
+)
+def test_it_has_the_bits_of_its_twin_under_the_sanitizers(options, tmp_path):
+    twin = learner_of(**options)
+    with Device(export_of(twin, [3, 1][: twin.classes]), sanitised(), tmp_path) as device:
+        assert device.dump() == device.export.dump()
+        use_both(device, twin, 60 if twin.costs.features > 1000 else 150)
+    assert twin.counters.peak_examples == twin.costs.slots
+
+
+@pytest.mark.parametrize(
+    "toolchain",
+    [
+        lambda: host_toolchain().with_flags("-DEDGECL_PLAIN"),
+        pytest.param(lambda: Toolchain(("clang", "-O2", "-march=native", *STRICT[:5])), marks=needs("clang")),
+        *(pytest.param(lambda core=core: arm_toolchain(CORES[core]), marks=needs_qemu) for core in ("m4f", "m55")),
+    ],
+    ids=["plain", "clang", "m4f", "m55"],
+)
+def test_so_does_each_kernel(toolchain, tmp_path):
+    twin = learner_of(45, slots=60, taught=40, buffer_in_flash=True)
+    with Device(export_of(twin), toolchain(), tmp_path) as device:
+        use_both(device, twin, 60)
+        device.name(0, "named")
+        assert device.call(Command.START).stack_bytes < STACK_BYTES
+
+
+@pytest.mark.parametrize("scale", [0, 1e-30, 1e-12, 1e12, 2e37])
+def test_any_finite_vectors_give_finite_logits(scale, tmp_path):
+    twin, (vectors, outputs) = learner_of(), lessons(20, 3)
+    vectors[:15] *= scale
+    with Device(export_of(twin), sanitised(), tmp_path) as device:
+        for vector, output in zip(vectors, outputs, strict=True):
+            device.learn(vector, output)
+            twin.learn([vector], [output])
+            assert np.isfinite(logits := twin.logits(vectors[::6])).all()
+            assert np.array_equal(device.logits(vectors[::6])[:, : twin.classes], logits)
+
+
+def test_bad_input_changes_nothing(tmp_path):
+    twin = learner_of(taught=4, buffer_in_flash=True)
+    with Device(export_of(twin), sanitised(), tmp_path) as device:
+        vector = clouds([0])[0]
+        for bad in (np.nan, np.inf, -np.inf):
+            device.learn(np.r_[vector[:-1], bad], 0, Status.BAD_FEATURES)
+            device.call(Command.PREDICT_FEATURES, 0, np.full(24, bad, "<f4").tobytes(), Status.BAD_FEATURES)
+        device.learn(vector, 6, Status.BAD_LABEL)
+        device.call(Command.LEARN, 0, b"\0", Status.BAD_ARGUMENT)
+        device.call(Command.UNDO, 5, status=Status.CANNOT_UNDO)
+        for label in (2, 6, UNKNOWN):
+            device.call(Command.REMOVE_CLASS, label, status=Status.BAD_LABEL)
+        device.name(6, "six", Status.BAD_LABEL)
+        for name in ("", "x" * 64, "two\nlines", "\1", "class 1"):
+            device.name(0, name, Status.BAD_NAME)
+        assert device.call(Command.REHEARSE, 5).value == 0
+        assert device.dump() == device.export.dump()
+        assert not device.flash.programmed_bytes()
+        device.restart(Command.INIT)
+        device.learn(vector, 0, Status.BAD_FLASH)
+        assert np.array_equal(device.logits([vector])[:, :2], twin.logits([vector]))
+
+
+def test_a_buffer_in_ram_needs_no_flash(tmp_path):
+    twin = learner_of()
+    with Device(export_of(twin), sanitised(), tmp_path) as device:
+        device.restart(Command.INIT)
+        device.call(Command.PREDICT_FEATURES, 0, bytes(4 * 24), Status.NO_CLASSES)
+        use_both(device, twin, 80)
+        device.call(Command.CHECKPOINT, status=Status.BAD_FLASH)
+        assert not device.flash.programmed_bytes()
+
+
+def test_a_host_loads_a_state_at_run_time(tmp_path):
+    empty, twin = export_of(learner_of()), learner_of(taught=25)
+    library = ctypes.CDLL(link(empty, host_toolchain().with_flags("-fPIC"), tmp_path, "-shared"))
+    arena, learner = np.zeros(twin.costs.arena_bytes // 8 + 1, np.uint64), ctypes.c_void_p()
+    assert not library.edgecl_init(ctypes.byref(learner), arena.ctypes, ctypes.c_size_t(arena.nbytes), None)
+    dump, other = export_of(twin).dump(), replace(export_of(twin), backbone_checksum=1).dump()
+    assert library.ecl_load_dump(learner, dump, len(dump)) == Status.OK
+    assert library.ecl_load_dump(learner, dump, len(dump) - 1) == Status.DAMAGED
+    assert library.ecl_load_dump(learner, dump[:200] + b"?" + dump[201:], len(dump)) == Status.DAMAGED
+    assert library.ecl_load_dump(learner, other, len(other)) == Status.OTHER_MODEL
+    vector, logits, confidence = clouds([1]), np.zeros(6, np.float32), ctypes.c_float()
+    answers = (ctypes.byref(ctypes.c_uint32()), ctypes.byref(confidence), logits.ctypes)
+    assert not library.edgecl_predict_features(learner, vector.ctypes, *answers)
+    assert not twin.exact  # so the dump's own metric gave these
+    assert np.array_equal(logits[:2], twin.logits(vector)[0])
+    assert confidence.value == pytest.approx(1 / np.exp(logits[:2] - logits.max()).sum())
+
+
+def learner_with(network):
+    sizes = {"backbone_macs": network.macs, "backbone_scratch_bytes": place_network(network).scratch_bytes}
+    return learner_of(network.features, groups=network.feature_groups, taught=4, **sizes)
+
+
+def test_images_go_through_the_network(tmp_path):
+    network = NETWORK
+    twin, (channels, height, width) = learner_with(network), network.input_shape
+    images = np.random.default_rng(0).integers(0, 256, (8, height, width, channels), np.uint8)
+    with Device(export_of(twin), sanitised(), tmp_path, network=network) as device:
+        for number, image in enumerate(images):
+            device.call(Command.LEARN, number % 3, image.tobytes())
+        twin.learn(features := network.embed(images), [number % 3 for number in range(8)])
+        check_twins(device, twin, [0, 1, 2])
+        assert device.call(Command.EMBED, 0, images[0].tobytes()).data == features[0].tobytes()
+        logits = np.frombuffer(device.call(Command.PREDICT, 0, images[1].tobytes()).data, "<f4")
+        assert np.array_equal(logits[:3], twin.logits(features)[1])
+        assert device.call(Command.PREDICT_KNOWN, 0, images[1].tobytes()).value == logits.argmax()
+
+
+@pytest.mark.parametrize("takes_images", [False, True])
+def test_the_example_builds_without_warnings_and_runs(takes_images, tmp_path):
+    network = NETWORK if takes_images else None
+    export = export_of(learner_with(network) if network else learner_of(taught=4))
+    export = replace(export, names=['"); abort(); /* ??/ \\', "*/ café\n#error 7"])
+    toolchain = host_toolchain().with_flags(*STRICT)
+    program = link(export, toolchain, tmp_path, LIBRARY / "backbone/example/main.c", network=network)
+    assert subprocess.run([program], capture_output=True, text=True, check=True).stdout.splitlines() == [
+        "nothing whole to restore (status 7)",
+        *["the test image gives its logits"] * takes_images,
+        "restored, with 8 photos",
+        "label 5 (taught here)",
+    ]
+    assert twin_of(export).classes == 2
+
+
+@needs_qemu
+@pytest.mark.parametrize("core", ["m4f", "m55"])
+def test_the_code_is_within_its_bound_and_has_no_static_state(core):
+    objects = compiled(arm_toolchain(CORES[core]).with_flags(*STRICT), HEAD_SOURCES)
+    sizes = subprocess.run(["arm-none-eabi-size", "--totals", *objects], capture_output=True, text=True)
+    text, data, zeroed = map(int, sizes.stdout.splitlines()[-1].split()[:3])
+    assert (data, zeroed) == (0, 0)
+    assert text < CODE_BYTES - 3072  # the rest is for model.c's tables, and what it calls of the C library

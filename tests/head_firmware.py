@@ -1,0 +1,115 @@
+"""Builds the C learner with a backbone, and runs it on the simulated board beside its NumPy twin."""
+
+import functools
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from edgecl.budget.head import STACK_BYTES
+from edgecl.data.preprocessing import make_test_image
+from edgecl.engines.c.head_dump import HeadExport
+from edgecl.engines.c.head_tables import head_header, head_source
+from edgecl.engines.c.network_tables import network_source
+from edgecl.engines.numpy.learner import HeadLearner
+from edgecl.firmware_sim.board import Board, Call, Command
+from edgecl.firmware_sim.build import QEMU, QEMU_OPTIONS, SOURCES
+from edgecl.firmware_sim.flash_file import FlashFile
+
+LIBRARY = Path(__file__).parent.parent / "export" / "c"
+INCLUDES = [f"-I{LIBRARY / name}" for name in ("include", "src", "backbone")]
+HEAD_SOURCES = (*sorted(LIBRARY.glob("backbone/head_*.c")), LIBRARY / "src/numbers.c")
+NETWORK_SOURCES = tuple(sorted({*LIBRARY.glob("backbone/*.c")}.difference(HEAD_SOURCES)))
+OBJECTS = tempfile.TemporaryDirectory()
+
+
+@functools.cache
+def compiled(toolchain, sources):
+    folder = Path(tempfile.mkdtemp(dir=OBJECTS.name))
+    for source in sources:
+        toolchain.run(*INCLUDES, "-c", source, "-o", folder / f"{source.stem}.o")
+    return sorted(folder.iterdir())
+
+
+def export_of(learner, labels=None):
+    labels = list(range(learner.classes)) if labels is None else labels
+    return HeadExport(learner.costs, learner.macs, learner.state(), labels, [f"class {n}" for n in labels])
+
+
+def link(export, toolchain, folder, *more, network=None):
+    """A program of the library, the generated files and `more`: sources and flags."""
+    shape, logits, objects = None, (), compiled(toolchain, HEAD_SOURCES)
+    if network:
+        shape, objects = network.input_shape, objects + compiled(toolchain, NETWORK_SOURCES)
+        if export.labels:
+            logits = twin_of(export).logits(network.embed(make_test_image(shape)[None]))[0]
+    (folder / "edgecl_model.h").write_text(head_header(export, shape, logits))
+    source = head_source(export, bool(network)) + (network_source(network) if network else "")
+    (folder / "model.c").write_text(source)
+    toolchain.run(*INCLUDES, "-c", folder / "model.c", "-o", folder / "model.o")
+    toolchain.run(*INCLUDES, f"-I{folder}", *more, folder / "model.o", *objects, "-lm", "-o", folder / "firmware")
+    return folder / "firmware"
+
+
+def twin_of(export, state=None):
+    return HeadLearner(export.costs, export.macs, state=state or export.state)
+
+
+class Device:
+    """A board that starts on blank flash of the least size, unless it is given `surplus` bytes."""
+
+    def __init__(self, export, toolchain, folder, sector=4096, network=None, surplus=0):
+        self.export, self.folder, self.board = export, folder, None
+        driver, core = [SOURCES / "driver.c", SOURCES / "nor.c"], toolchain.core
+        if core:
+            symbols = {"CODE_AT": core.code_at, "RAM_AT": core.ram_at, "RAM_BYTES": core.ram_bytes}
+            symbols["LEARNER_BYTES"] = export.costs.arena_bytes + STACK_BYTES
+            driver += [SOURCES / "cortex_m.c", "-nostartfiles", f"-T{SOURCES / 'board.ld'}"]
+            driver += [f"-DSIM_TICKS_PER_MICROSECOND={core.ticks_per_microsecond}", '-DSIM_ARENA_SECTION=".arena"']
+            driver += [f"-Wl,--defsym={name}={value}" for name, value in symbols.items()]
+        program = link(export, toolchain, folder, *driver, *[SOURCES / "host.c"] * (not core), network=network)
+        self.command = [QEMU, "-M", core.machine, *QEMU_OPTIONS, "-kernel", program] if core else [program]
+        self.flash = FlashFile(folder, sum(export.costs.data_flash(sector).values()) + surplus, sector)
+        self.flash.blank()
+        self.restart()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.board.switch_off()
+
+    def restart(self, command=Command.START, argument=0):
+        if self.board:
+            self.board.switch_off()
+        self.board = Board(self.command, self.folder)
+        return self.board.call(Call(command, argument)).status
+
+    def call(self, command, argument=0, data=b"", status=0):
+        reply = self.board.call(Call(command, int(argument), bytes(data)))
+        assert reply.status == status
+        return reply
+
+    def learn(self, vector, label, status=0):
+        return self.call(Command.LEARN_FEATURES, label, vector.astype("<f4").tobytes(), status)
+
+    def name(self, label, name, status=0):
+        return self.call(Command.NAME_CLASS, label, name.encode().ljust(128, b"\0"), status)
+
+    def logits(self, vectors):
+        """(N, max_classes), by label."""
+        replies = [self.call(Command.PREDICT_FEATURES, 0, each.astype("<f4").tobytes()) for each in vectors]
+        return np.stack([np.frombuffer(reply.data, "<f4") for reply in replies])
+
+    def dump(self):
+        return self.call(Command.DUMP).data
+
+    def flash_copy(self):
+        return (~np.fromfile(self.flash.path, np.uint8, offset=self.flash.data_at)).tobytes()
+
+    def flip(self, address):
+        with self.flash.path.open("r+b") as file:
+            file.seek(self.flash.data_at + address)
+            byte = file.read(1)[0]
+            file.seek(self.flash.data_at + address)
+            file.write(bytes([byte ^ 16]))
