@@ -12,7 +12,12 @@ from typing import NoReturn
 
 from edgecl.errors import FirmwareFault
 
-Command = IntEnum("Command", "START LEARN FLUSH REHEARSE PREDICT CHECKPOINT DUMP CUT CUT_WITH_READS", start=0)
+Command = IntEnum(  # as in c/driver.c, which says what each is sent and answers
+    "Command",
+    "START LEARN FLUSH REHEARSE PREDICT CHECKPOINT DUMP CUT CUT_WITH_READS INIT EMBED PREDICT_KNOWN "
+    "LEARN_FEATURES PREDICT_FEATURES PREDICT_KNOWN_FEATURES UNDO REMOVE_CLASS NAME_CLASS NAME_OF",
+    start=0,
+)
 REPLY = struct.Struct("<2Q4IQ3I4x")
 POWER_CUT = 3
 ENDINGS = {4: "it broke a rule of the flash", 5: "the processor faulted", 6: "it cannot open its flash file"}
