@@ -1,0 +1,1 @@
+"""Reading a user's ONNX or TFLite file. `backbones.network_file` is the way in."""

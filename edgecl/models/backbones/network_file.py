@@ -1,0 +1,113 @@
+"""A user's `.onnx` or `.tflite` file as a backbone."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgecl.errors import InputError
+from edgecl.files import blamed_on
+from edgecl.models.backbones.files.graph import LARGEST_FILE_BYTES
+from edgecl.models.backbones.files.inputs import check_scaling, probe_images
+from edgecl.models.backbones.files.opaque import OnnxNetwork, OpaqueNetwork, TfliteNetwork
+from edgecl.models.backbones.files.reading import Request, read_apart, relative_error
+from edgecl.models.backbones.float_network import FloatNetwork
+from edgecl.models.backbones.int8 import Int8Network
+from edgecl.models.backbones.quantise import quantise
+from edgecl.recipe import Shape
+
+ENDINGS = (".onnx", ".tflite")
+MOST_CALIBRATION_IMAGES = 64
+NOTABLE_ERROR = 0.2  # of int8 features, as a share of the float ones' length
+
+Images = NDArray[np.uint8]  # (N, H, W, C)
+Calibration = Images | Callable[[Shape], Images]
+
+
+@dataclass(frozen=True, eq=False)
+class ConvertedNetwork(Int8Network):
+    """A user's network that the C runs. Its state is that of any Int8Network."""
+
+    notes: tuple[str, ...] = ()  # sentences for the user: what was chosen, and what looks wrong
+    wants_photos: bool = False  # it was calibrated on drawn images, and photos would do better
+    why_not_in_c: str = ""
+
+
+def is_network_file(source: str | os.PathLike[str]) -> bool:
+    return Path(source).suffix.lower() in ENDINGS
+
+
+def open_network_file(
+    path: str | os.PathLike[str],
+    input_shape: Shape | None = None,
+    scaling: str | None = None,
+    tensor: str | None = None,
+    calibration: Calibration | None = None,
+) -> ConvertedNetwork | OpaqueNetwork:
+    """The file up to its features: converted for the C if it can be, or else for its own runtime.
+
+    `input_shape` (C, H, W) sets the sizes that the file leaves free, and must match the others. A float file
+    is quantised on `calibration`: images, or a function that gives them once the shape is known. Without
+    any it is quantised on drawn images, and has the same shapes and costs.
+    """
+    path = Path(path)
+    check_scaling(scaling)
+    if tensor is not None and not isinstance(tensor, str):
+        raise InputError(f"a tensor's name must be text, not {tensor!r}")
+    with blamed_on(path):
+        _check_file(path)
+        reading = read_apart(Request(path, input_shape, scaling, tensor))
+    network, notes, photos = reading.converted, reading.opaque.notes, None
+    if network is None:
+        return reading.opaque
+    if isinstance(network, FloatNetwork):
+        photos = _calibration_images(calibration, network.input_shape)
+        images = probe_images(network.input_shape) if photos is None else photos
+        try:
+            exact, network = network, quantise(network, images)
+        except InputError as refusal:
+            cause = str(refusal).removeprefix("not a valid int8 network: ")
+            return replace(reading.opaque, why_not_in_c=f"the C library cannot run it in int8: {cause}")
+        if (error := relative_error(network.embed(images[:4]), exact.embed(images[:4]))) > NOTABLE_ERROR:
+            notes += (f"Rounding it to int8 moves its features by {error:.0%}.",)
+    wants_photos = isinstance(reading.converted, FloatNetwork) and photos is None
+    parts = (network.input_shape, network.input_zero_points, network.layers, network.taps)
+    return ConvertedNetwork(network.name, *parts, notes=notes, wants_photos=wants_photos)
+
+
+def network_from_state(state: dict[str, Any]) -> Int8Network | OpaqueNetwork:
+    """The inverse of `state()`, for all that `open_network_file` returns and for any Int8Network."""
+    if "runtime" not in state:
+        return Int8Network.from_state(state)
+    return (TfliteNetwork if str(state["runtime"]) == TfliteNetwork.RUNTIME else OnnxNetwork).from_state(
+        state
+    )
+
+
+def _check_file(path: Path) -> None:
+    size = path.stat().st_size
+    if not path.is_file() or not is_network_file(path):
+        raise InputError(f"not a network file: that is an ordinary file that ends in {' or '.join(ENDINGS)}")
+    if size > LARGEST_FILE_BYTES:
+        raise InputError(f"a network file may have at most {LARGEST_FILE_BYTES:,} bytes, and it has {size:,}")
+    path.open("rb").close()  # so that a lack of permission is reported as that
+
+
+def _calibration_images(calibration: Calibration | None, shape: Shape) -> Images | None:
+    """Some of the images, evenly spread, so that every class of a sorted set has its share."""
+    images = calibration(shape) if callable(calibration) else calibration
+    if images is None or not len(images):
+        return None
+    channels, height, width = shape
+    if images.dtype != np.uint8 or images.shape[1:] != (height, width, channels):
+        raise InputError(
+            f"calibration images must be uint8 of shape (N, {height}, {width}, {channels}), "
+            f"not {images.dtype} of shape {images.shape}"
+        )
+    return images[
+        np.linspace(0, len(images) - 1, min(len(images), MOST_CALIBRATION_IMAGES)).round().astype(int)
+    ]
