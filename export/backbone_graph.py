@@ -161,7 +161,7 @@ class Int8Writer(GraphWriter):
         return self.node("Mul", values, self._integers(_by_channel(multipliers, np.int32)))
 
     def _shifted(self, values: str, bits: int, rounding: int) -> str:
-        """`(values + rounding) >> bits`, for sums within 2**62. Div rounds toward zero, so they are raised."""
+        """`(values + rounding) >> bits`, within 2**62. Div rounds toward zero, so the sum is raised first."""
         raised = self.node("Add", values, np.int64(2**62 + rounding))
         return self.node("Sub", self.node("Div", raised, np.int64(1 << bits)), np.int64(1 << 62 - bits))
 

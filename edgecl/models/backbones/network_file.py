@@ -14,7 +14,7 @@ from edgecl.files import blamed_on
 from edgecl.models.backbones.files.graph import LARGEST_FILE_BYTES
 from edgecl.models.backbones.files.inputs import check_scaling, probe_images
 from edgecl.models.backbones.files.opaque import OnnxNetwork, OpaqueNetwork, TfliteNetwork
-from edgecl.models.backbones.files.reading import Request, read_apart, relative_error
+from edgecl.models.backbones.files.reading import NOTABLE_ERROR, Request, read_apart, relative_error
 from edgecl.models.backbones.float_network import FloatNetwork
 from edgecl.models.backbones.int8 import Int8Network
 from edgecl.models.backbones.quantise import quantise
@@ -22,7 +22,7 @@ from edgecl.recipe import Shape
 
 ENDINGS = (".onnx", ".tflite")
 MOST_CALIBRATION_IMAGES = 64
-NOTABLE_ERROR = 0.2  # of int8 features, as a share of the float ones' length
+LARGEST_ERROR = 0.75  # of int8 features, as a share of the float ones' length; beyond it they are noise
 
 Images = NDArray[np.uint8]  # (N, H, W, C)
 Calibration = Images | Callable[[Shape], Images]
@@ -72,7 +72,11 @@ def open_network_file(
         except InputError as refusal:
             cause = str(refusal).removeprefix("not a valid int8 network: ")
             return replace(reading.opaque, why_not_in_c=f"the C library cannot run it in int8: {cause}")
-        if (error := relative_error(network.embed(images[:4]), exact.embed(images[:4]))) > NOTABLE_ERROR:
+        sample = images[:: max(1, len(images) // 4)]
+        if (error := relative_error(network.embed(sample), exact.embed(sample))) > LARGEST_ERROR:
+            reason = f"the C library runs int8, which would move its features by {error:.0%}"
+            return replace(reading.opaque, why_not_in_c=reason)
+        if error > NOTABLE_ERROR:
             notes += (f"Rounding it to int8 moves its features by {error:.0%}.",)
     wants_photos = isinstance(reading.converted, FloatNetwork) and photos is None
     parts = (network.input_shape, network.input_zero_points, network.layers, network.taps)

@@ -157,6 +157,7 @@ class Graph:
                 "reshape",
                 "norm",
             )
+            in_place &= node.operator != "DynamicQuantizeLinear"  # which must see the whole tensor first
             for output in node.outputs:
                 home[output] = home[sources[0]] if in_place else output
                 born.setdefault(home[output], step)

@@ -1,6 +1,6 @@
 """Cutting an ONNX model at its features, and giving it the input that every edgecl ONNX file has."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import product
 from typing import Any, TypeVar
@@ -16,6 +16,15 @@ from edgecl.models.backbones.files.opaque import FEATURES, IMAGES, OnnxNetwork, 
 
 OPSET, IR_VERSION = 14, 7  # as in edgecl's other ONNX files; a newer file keeps its own
 PREFIX = "backbone."
+# Where an operator has its weights and their zero points among its inputs.
+WEIGHTS_AT = {
+    "DequantizeLinear": (0, 2),
+    "QLinearConv": (3, 5),
+    "QLinearMatMul": (3, 5),
+    "QGemm": (3, 5),
+    "ConvInteger": (1, 3),
+    "MatMulInteger": (1, 3),
+}
 Message = TypeVar("Message")
 
 
@@ -86,7 +95,7 @@ def opaque_network(
     def network(any_batch: bool, upgrade: bool) -> OnnxNetwork:
         writer = GraphWriter(PREFIX + "end")
         _write_input(writer, graph, image, scaling, 1 if any_batch else image.batch)
-        _write_cut(writer, model, tensor)
+        _write_cut(writer, model, graph, tensor)
         _write_output(writer, graph, tensor, any_batch)
         inputs, outputs = ends(image.shape, description["features"], None if any_batch else 1)
         body = helper.make_graph(writer.nodes, "edgecl", inputs, outputs, writer.constants)
@@ -141,17 +150,44 @@ def _inner(name: str) -> str:
     return name and f"file/{name}"
 
 
-def _write_cut(writer: GraphWriter, model: onnx.ModelProto, tensor: str) -> None:
-    needed, nodes = {tensor}, []
-    for node in reversed(model.graph.node):
+def _write_cut(writer: GraphWriter, model: onnx.ModelProto, graph: Graph, tensor: str) -> None:
+    nodes = helper.make_graph(model.graph.node, "copy", [], []).node
+    constants = [*model.graph.initializer, *_make_weights_unsigned(nodes, graph)]
+    needed, kept = {tensor}, []
+    for node in reversed(nodes):
         if needed.intersection(node.output):
             needed.update(filter(None, names_read(node)))
-            nodes.append(node)
-    constants = [each for each in model.graph.initializer if each.name in needed]
-    part = helper.make_graph(nodes[::-1], "part", [], [], constants)
+            kept.append(node)
+    part = helper.make_graph(kept[::-1], "part", [], [], [each for each in constants if each.name in needed])
     rename(part, _inner)
     writer.nodes += part.node
     writer.constants += part.initializer
+
+
+def _make_weights_unsigned(nodes: Iterable[onnx.NodeProto], graph: Graph) -> list[TensorProto]:
+    """Gives the nodes uint8 weights in place of int8 ones, and returns the new constants.
+
+    On x86 processors without VNNI instructions, ONNX Runtime saturates sums of uint8 times int8. It has an
+    option against that, but whoever runs an exported file would not know to set it.
+    """
+    added: dict[str, TensorProto] = {}
+    for node in nodes:
+        if node.op_type not in WEIGHTS_AT:
+            continue
+        at, zero_at = WEIGHTS_AT[node.op_type]
+        inputs = [*node.input, *[""] * (zero_at + 1 - len(node.input))]
+        weights, signed_source = graph.tensors[inputs[at]].value, graph.tensors[inputs[0]].dtype == "int8"
+        if weights is None or weights.dtype != np.int8 or weights.ndim < 2 or (at and signed_source):
+            continue
+        scales = graph.tensors[inputs[1]].value if at == 0 else 0
+        zero_points = graph.tensors[inputs[zero_at]].value if inputs[zero_at] else np.zeros_like(scales)
+        if zero_points is not None:
+            for place, values in ((at, weights), (zero_at, zero_points)):
+                inputs[place] = f"{inputs[place] or node.output[0]} (unsigned)"
+                unsigned = np.asarray(values.astype(np.int16) + 128, np.uint8)
+                added[inputs[place]] = numpy_helper.from_array(unsigned, inputs[place])
+            node.input[:] = inputs
+    return list(added.values())
 
 
 def _write_output(writer: GraphWriter, graph: Graph, tensor: str, any_batch: bool) -> None:

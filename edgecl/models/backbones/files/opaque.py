@@ -42,8 +42,6 @@ def onnx_session(content: bytes, optimised: bool = True) -> Any:
     options = runtime.SessionOptions()
     options.log_severity_level = 4  # errors are raised, and need not be printed too
     options.intra_op_num_threads = 1
-    # Without it, processors that lack VNNI instructions saturate their sums of 8-bit products.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     if not optimised:
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"], enable_fallback=0)

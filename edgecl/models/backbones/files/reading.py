@@ -33,9 +33,8 @@ if TYPE_CHECKING:
 
 LONGEST_SECONDS = 120
 MOST_MEMORY_BYTES = 6 * 2**30
-# How far a converted network's features may be from the runtime's, as a share of their length. The second is
-# for a file that rounds its own tensors: that noise is not reproduced, and can be large.
-FLOAT_TOLERANCE, ROUNDED_TOLERANCE = 0.02, 0.5
+# How far features are from those they stand for, as a share of their length.
+FLOAT_TOLERANCE, NOTABLE_ERROR = 0.02, 0.35
 CHILD = (
     f"import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); import {__name__} as it; it.serve()"
 )
@@ -121,14 +120,28 @@ def read(request: Request) -> Reading:
             opaque = replace(opaque, notes=(*opaque.notes, warning))
         try:
             converted = convert(opaque.name, graph, tensor, scaling)
-            rounds = any(each.quantisation or each.steps is not None for each in graph.tensors.values())
-            rounds |= any(node.operator == "DynamicQuantizeLinear" for node in graph.nodes)
-            error = relative_error(converted.embed(images), expected)
-            if not error <= (ROUNDED_TOLERANCE if rounds else FLOAT_TOLERANCE):
-                raise NotConvertible(f"converted for the C library, its features would be {error:.0%} off")
         except NotConvertible as reason:
             return Reading(replace(opaque, why_not_in_c=str(reason)), None)
-        return Reading(opaque, converted)
+        return _compared(opaque, converted, relative_error(converted.embed(images), expected), graph)
+
+
+def _compared(opaque: OpaqueNetwork, converted: Int8Network | FloatNetwork, error: float, graph: Graph) -> Reading:
+    """A float file's conversion must match its runtime.
+
+    A quantised one need not: where 8 bits are too few for a network, a single integer that is rounded the
+    other way spreads, and two runtimes differ just as much.
+    """
+    quantised = any(each.quantisation or each.steps is not None for each in graph.tensors.values())
+    if not quantised and not error <= FLOAT_TOLERANCE:
+        reason = f"converted for the C library, its features would be {error:.0%} off"
+        return Reading(replace(opaque, why_not_in_c=reason), None)
+    if error > NOTABLE_ERROR:
+        warning = (
+            f"Converted for the C, its features are {error:.0%} away from its own runtime's. "
+            "If the scaling is right, it suffers from its quantisation, and a float file may do better."
+        )
+        opaque = replace(opaque, notes=(*opaque.notes, warning))
+    return Reading(opaque, converted)
 
 
 def relative_error(features: NDArray[np.float32], expected: NDArray[np.float32]) -> float:
