@@ -13,7 +13,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
-from edgecl import __version__
+from edgecl.version import __version__
 from edgecl.errors import InputError
 from edgecl.export.graph import VERSIONS
 from edgecl.models.backbones.files.onnx_cut import PREFIX, GraphWriter, ends, rename

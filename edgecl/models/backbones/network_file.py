@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecl.errors import InputError
-from edgecl.files import blamed_on
+from edgecl.support.files import blamed_on
 from edgecl.models.backbones.files.graph import LARGEST_FILE_BYTES
 from edgecl.models.backbones.files.inputs import check_scaling, probe_images
 from edgecl.models.backbones.files.opaque import OnnxNetwork, OpaqueNetwork, TfliteNetwork
@@ -18,7 +18,7 @@ from edgecl.models.backbones.files.reading import NOTABLE_ERROR, Request, read_a
 from edgecl.models.backbones.float_network import FloatNetwork
 from edgecl.models.backbones.int8 import Int8Network
 from edgecl.models.backbones.quantise import quantise
-from edgecl.recipe import Shape
+from edgecl.recipe.fields import Shape
 
 ENDINGS = (".onnx", ".tflite")
 MOST_CALIBRATION_IMAGES = 64

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from edgecl.errors import InputError
 from edgecl.models.backbones.files.graph import Quantisation
-from edgecl.recipe import Shape
+from edgecl.recipe.fields import Shape
 
 DEFAULT_SIDE = 96  # where the file leaves the size free
 LARGEST_SIDE = 1024

@@ -15,7 +15,7 @@ from edgecl.models.backbones.files.inputs import Scaling, image_input, only_inpu
 from edgecl.models.backbones.files.onnx_cut import messages, names_read, opaque_network, set_ir_version
 from edgecl.models.backbones.files.onnx_nodes import NodeReader
 from edgecl.models.backbones.files.opaque import OnnxNetwork, onnx_session, refusing
-from edgecl.recipe import Shape
+from edgecl.recipe.fields import Shape
 
 DTYPES = {"FLOAT": "float32", "DOUBLE": "float64"}  # NumPy's names for the others are the same
 RARE = ("int4", "int2", "float8", "float4", "bfloat16")  # ONNX Runtime cannot hand these to NumPy

@@ -16,7 +16,7 @@ from edgecl.errors import InputError, whole_number
 from edgecl.models.backbones.files.features import LARGEST_FEATURES
 from edgecl.models.backbones.files.graph import LARGEST_FILE_BYTES
 from edgecl.models.backbones.files.inputs import LARGEST_SIDE
-from edgecl.recipe import Shape
+from edgecl.recipe.fields import Shape
 
 FORMAT = 1
 IMAGES, FEATURES = "images", "features"

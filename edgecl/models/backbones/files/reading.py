@@ -25,7 +25,7 @@ from edgecl.models.backbones.files.opaque import OpaqueNetwork, refusing
 from edgecl.models.backbones.files.steps import NotConvertible
 from edgecl.models.backbones.float_network import FloatNetwork
 from edgecl.models.backbones.int8 import Int8Network
-from edgecl.recipe import Shape
+from edgecl.recipe.fields import Shape
 
 if TYPE_CHECKING:
     from edgecl.models.backbones.files.onnx_file import OnnxFile

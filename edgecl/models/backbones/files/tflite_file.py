@@ -20,7 +20,7 @@ from edgecl.models.backbones.files.graph import (
 )
 from edgecl.models.backbones.files.inputs import Scaling, image_input, only_input
 from edgecl.models.backbones.files.opaque import TfliteNetwork, litert, refusing, tflite_interpreter
-from edgecl.recipe import Shape
+from edgecl.recipe.fields import Shape
 
 KINDS = {
     "ADD": "add",
