@@ -13,7 +13,6 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
-from edgecl.version import __version__
 from edgecl.errors import InputError
 from edgecl.export.graph import VERSIONS
 from edgecl.models.backbones.files.onnx_cut import PREFIX, GraphWriter, ends, rename
@@ -21,6 +20,7 @@ from edgecl.models.backbones.files.opaque import FEATURES, IMAGES, OnnxNetwork, 
 from edgecl.models.backbones.int8 import Int8Network
 from edgecl.models.backbones.int8_layers import ADD_BITS, GATE_ONE, WEIGHTED, Int8Layer, Shape
 from edgecl.models.backbones.windows import window_sums
+from edgecl.version import __version__
 
 EXACT_FLOAT = 2**24
 

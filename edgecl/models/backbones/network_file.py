@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecl.errors import InputError
-from edgecl.support.files import blamed_on
 from edgecl.models.backbones.files.graph import LARGEST_FILE_BYTES
 from edgecl.models.backbones.files.inputs import check_scaling, probe_images
 from edgecl.models.backbones.files.opaque import OnnxNetwork, OpaqueNetwork, TfliteNetwork
@@ -19,6 +18,7 @@ from edgecl.models.backbones.float_network import FloatNetwork
 from edgecl.models.backbones.int8 import Int8Network
 from edgecl.models.backbones.quantise import quantise
 from edgecl.recipe.fields import Shape
+from edgecl.support.files import blamed_on
 
 ENDINGS = (".onnx", ".tflite")
 MOST_CALIBRATION_IMAGES = 64

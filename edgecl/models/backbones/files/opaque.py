@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecl.errors import InputError, whole_number
+from edgecl.errors import InputError, checked_integer
 from edgecl.models.backbones.files.features import LARGEST_FEATURES
 from edgecl.models.backbones.files.graph import LARGEST_FILE_BYTES
 from edgecl.models.backbones.files.inputs import LARGEST_SIDE
@@ -84,13 +84,13 @@ class OpaqueNetwork(ABC):
         texts = (self.name, self.why_not_in_c, *self.notes)
         if not all(isinstance(text, str) for text in texts) or len(self.input_shape) != 3:
             raise InputError("its description is damaged")
-        whole_number("its channels", self.input_shape[0], 1, 3)
+        checked_integer("its channels", self.input_shape[0], 1, 3)
         for side in self.input_shape[1:]:
-            whole_number("its images' side", side, 1, LARGEST_SIDE)
-        whole_number("its features", self.features, 1, LARGEST_FEATURES)
-        whole_number("its MACs", self.macs, 0, 10**15)
-        whole_number("its activations' bytes", self.activation_bytes, 1, 10**15)
-        whole_number("its size in bytes", len(self.content), 1, 2 * LARGEST_FILE_BYTES)
+            checked_integer("its images' side", side, 1, LARGEST_SIDE)
+        checked_integer("its features", self.features, 1, LARGEST_FEATURES)
+        checked_integer("its MACs", self.macs, 0, 10**15)
+        checked_integer("its activations' bytes", self.activation_bytes, 1, 10**15)
+        checked_integer("its size in bytes", len(self.content), 1, 2 * LARGEST_FILE_BYTES)
 
     @property
     def feature_groups(self) -> tuple[int, ...]:

@@ -125,7 +125,9 @@ def read(request: Request) -> Reading:
         return _compared(opaque, converted, relative_error(converted.embed(images), expected), graph)
 
 
-def _compared(opaque: OpaqueNetwork, converted: Int8Network | FloatNetwork, error: float, graph: Graph) -> Reading:
+def _compared(
+    opaque: OpaqueNetwork, converted: Int8Network | FloatNetwork, error: float, graph: Graph
+) -> Reading:
     """A float file's conversion must match its runtime.
 
     A quantised one need not: where 8 bits are too few for a network, a single integer that is rounded the
