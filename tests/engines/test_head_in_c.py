@@ -10,17 +10,20 @@ import pytest
 from edgecl.budget.cores import CORES
 from edgecl.budget.head import CODE_BYTES, STACK_BYTES, plan_head
 from edgecl.budget.int8_placement import place_network
+from edgecl.engines.c.engine import Status
+from edgecl.engines.c.toolchain import Toolchain, host_toolchain
 from edgecl.engines.numpy.learner import HeadLearner
-from edgecl.firmware_sim.board import Command, Status
-from edgecl.firmware_sim.build import Toolchain, arm_toolchain, host_toolchain
+from edgecl.firmware_sim.board import Command
+from edgecl.firmware_sim.build import arm_toolchain
+from edgecl.models.backbones.shipped import shipped
 from tests.feature_vectors import clouds, lessons, same_state
 from tests.head_firmware import HEAD_SOURCES, LIBRARY, Device, compiled, export_of, link, twin_of
 from tests.in_c import needs, needs_qemu, sanitised
-from tests.int8_networks import NETWORK
 
 pytestmark = needs("cc")
 
 UNKNOWN = 2**32 - 1
+SMALL_NETWORK = "2.2+", (3, 16, 16)
 STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Wdouble-promotion", "-Werror")
 
 
@@ -180,7 +183,7 @@ def learner_with(network):
 
 
 def test_images_go_through_the_network(tmp_path):
-    network = NETWORK
+    network = shipped(*SMALL_NETWORK)
     twin, (channels, height, width) = learner_with(network), network.input_shape
     images = np.random.default_rng(0).integers(0, 256, (8, height, width, channels), np.uint8)
     with Device(export_of(twin), sanitised(), tmp_path, network=network) as device:
@@ -196,7 +199,7 @@ def test_images_go_through_the_network(tmp_path):
 
 @pytest.mark.parametrize("takes_images", [False, True])
 def test_the_example_builds_without_warnings_and_runs(takes_images, tmp_path):
-    network = NETWORK if takes_images else None
+    network = shipped(*SMALL_NETWORK) if takes_images else None
     export = export_of(learner_with(network) if network else learner_of(taught=4))
     export = replace(export, names=['"); abort(); /* ??/ \\', "*/ café\n#error 7"])
     toolchain = host_toolchain().with_flags(*STRICT)
