@@ -15,7 +15,7 @@ from edgecl.errors import FirmwareFault
 Command = IntEnum(  # as in c/driver.c, which says what each is sent and answers
     "Command",
     "START LEARN FLUSH REHEARSE PREDICT CHECKPOINT DUMP CUT CUT_WITH_READS INIT EMBED PREDICT_KNOWN "
-    "LEARN_FEATURES PREDICT_FEATURES PREDICT_KNOWN_FEATURES UNDO REMOVE_CLASS NAME_CLASS NAME_OF",
+    "LEARN_FEATURES PREDICT_FEATURES PREDICT_KNOWN_FEATURES UNDO REMOVE_CLASS NAME_CLASS NAME_OF SPARE_FLASH",
     start=0,
 )
 REPLY = struct.Struct("<2Q4IQ3I4x")
@@ -45,7 +45,7 @@ class Reply:
     checkpoints: int
     instructions: int  # of this call
     status: int
-    value: int  # a prediction's label, or the steps rehearsed
+    value: int  # a prediction's label, the steps rehearsed, or the spare bytes of flash
     stack_bytes: int
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from edgecl.budget.arena import PAGE_BYTES
 
 NAME = "flash.bin"
-HEAD = struct.Struct("<IIQ")
+HEAD = struct.Struct("<IIQ24x")  # flash_faults.py fills the last bytes
 
 
 @dataclass(frozen=True)

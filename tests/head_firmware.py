@@ -2,11 +2,12 @@
 
 import functools
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from edgecl.budget.head import STACK_BYTES
+from edgecl.budget.head import STACK_BYTES, plan_head
 from edgecl.data.preprocessing import make_test_image
 from edgecl.engines.c.head_dump import HeadExport
 from edgecl.engines.c.head_tables import head_header, head_source
@@ -15,6 +16,7 @@ from edgecl.engines.numpy.learner import HeadLearner
 from edgecl.firmware_sim.board import Board, Call, Command
 from edgecl.firmware_sim.build import QEMU, QEMU_OPTIONS, SOURCES
 from edgecl.firmware_sim.flash_file import FlashFile
+from tests.feature_vectors import clouds, lessons
 
 LIBRARY = Path(__file__).parent.parent / "export" / "c"
 INCLUDES = [f"-I{LIBRARY / name}" for name in ("include", "src", "backbone")]
@@ -29,6 +31,29 @@ def compiled(toolchain, sources):
     for source in sources:
         toolchain.run(*INCLUDES, "-c", source, "-o", folder / f"{source.stem}.o")
     return sorted(folder.iterdir())
+
+
+def learner_of(features=24, slots=30, limited=True, groups=(), block=16, taught=0, classes=6, **options):
+    costs = replace(plan_head(features, groups, classes, buffer_examples=slots, **options), block=block)
+    learner = HeadLearner(costs, costs.least_macs if limited else None, seed=7)
+    learner.learn(*lessons(taught, 2, features, seed=9))
+    return learner
+
+
+def photos(labels, features, seed=0):
+    """A call that teaches each label."""
+    vectors = clouds(labels, features, seed)
+    return [Call(Command.LEARN_FEATURES, int(n), each.tobytes()) for n, each in zip(labels, vectors, strict=True)]
+
+
+def naming(label, name):
+    return Call(Command.NAME_CLASS, label, (name if isinstance(name, bytes) else name.encode()).ljust(128, b"\0"))
+
+
+def lasting(learned):
+    """All that a restart keeps exactly."""
+    state = learned.state
+    return state["records"].tobytes(), learned.labels, learned.names, state["images"], state["undoable"]
 
 
 def export_of(learner, labels=None):
@@ -90,11 +115,18 @@ class Device:
         assert reply.status == status
         return reply
 
+    def do(self, *calls):
+        for call in calls:
+            assert self.board.call(call).status == 0
+
+    def held(self):
+        return lasting(self.export.read(self.dump()))
+
     def learn(self, vector, label, status=0):
         return self.call(Command.LEARN_FEATURES, label, vector.astype("<f4").tobytes(), status)
 
     def name(self, label, name, status=0):
-        return self.call(Command.NAME_CLASS, label, name.encode().ljust(128, b"\0"), status)
+        return self.call(Command.NAME_CLASS, label, naming(label, name).image, status)
 
     def logits(self, vectors):
         """(N, max_classes), by label."""
@@ -107,9 +139,8 @@ class Device:
     def flash_copy(self):
         return (~np.fromfile(self.flash.path, np.uint8, offset=self.flash.data_at)).tobytes()
 
-    def flip(self, address):
+    def load_flash(self, content):
+        """Starts the region with these bytes, as a firmware update leaves it."""
         with self.flash.path.open("r+b") as file:
-            file.seek(self.flash.data_at + address)
-            byte = file.read(1)[0]
-            file.seek(self.flash.data_at + address)
-            file.write(bytes([byte ^ 16]))
+            file.seek(self.flash.data_at)
+            file.write((~np.frombuffer(content[: self.flash.size], np.uint8)).tobytes())

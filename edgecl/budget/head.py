@@ -29,8 +29,8 @@ NAME_BYTES = 64  # the longest name that a device can give, with its terminating
 
 # The sizes of the stored formats, which edgecl/engines/c/head_dump.py and head_flash.py read.
 DUMP_HEAD_BYTES, METRIC_HEAD_BYTES, CHECKSUM_BYTES = 88, 20, 4
-ENTRY_BYTES, COUNTER_BYTES, SEGMENT_HEAD_BYTES = 12, 16, 32
-SPARE_SEGMENTS = 6  # the snapshot's, the one being written, two kept free, and two of slack or for wear
+ENTRY_BYTES, COUNTER_BYTES, SNAPSHOT_HEAD_BYTES, SEGMENT_HEAD_BYTES = 12, 16, 24, 36
+SPARE_SEGMENTS = 6  # the snapshot's, the one being written, two kept free, and two for wear
 SURPLUS_SEGMENTS = 1024  # of a larger region than is needed, this many more are used
 
 
@@ -95,8 +95,11 @@ class HeadCosts:
 
     @property
     def name_bytes(self) -> int:
-        """The room for names given on the device. Each class takes at least two bytes of it."""
-        return min(NAME_BYTES * self.max_classes, 2 * self.max_classes + 4096)
+        """The room for names given on the device. Each class takes at least two bytes of it.
+
+        It is small enough that more classes seldom change a segment's size, which an update must keep.
+        """
+        return min(NAME_BYTES * self.max_classes, 2 * self.max_classes + 2048)
 
     @cached_property
     def _persistent(self) -> dict[str, dict[str, int]]:
@@ -198,7 +201,7 @@ class HeadCosts:
 
     @property
     def _snapshot_bytes(self) -> int:
-        return ENTRY_BYTES + COUNTER_BYTES + -(-self.slots // 8) + self.name_bytes
+        return ENTRY_BYTES + SNAPSHOT_HEAD_BYTES + -(-self.slots // 8) + self.name_bytes
 
     @property
     def least_segment_bytes(self) -> int:

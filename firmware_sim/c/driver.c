@@ -13,7 +13,8 @@ enum {
     LEARN_FEATURES, PREDICT_FEATURES, PREDICT_KNOWN_FEATURES, /* are sent EDGECL_FEATURES floats */
     UNDO, REMOVE_CLASS,
     NAME_CLASS, /* is sent NAME_BYTES, padded with zeros */
-    NAME_OF     /* answers with the name, or nothing */
+    NAME_OF,    /* answers with the name, or nothing */
+    SPARE_FLASH
 };
 enum { NAME_BYTES = 128 };
 
@@ -77,6 +78,7 @@ static edgecl_status call_with_backbone(request asked, uint32_t *value) {
     case UNDO: return edgecl_undo(learner, asked.argument);
     case REMOVE_CLASS: return edgecl_remove_class(learner, asked.argument);
     case NAME_CLASS: return edgecl_name_class(learner, asked.argument, name);
+    case SPARE_FLASH: return *value = edgecl_spare_flash(learner), EDGECL_OK;
     default: return EDGECL_OK;
     }
 }

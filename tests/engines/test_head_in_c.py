@@ -8,30 +8,25 @@ import numpy as np
 import pytest
 
 from edgecl.budget.cores import CORES
-from edgecl.budget.head import CODE_BYTES, STACK_BYTES, plan_head
+from edgecl.budget.head import CODE_BYTES, STACK_BYTES
 from edgecl.budget.int8_placement import place_network
 from edgecl.engines.c.engine import Status
 from edgecl.engines.c.toolchain import Toolchain, host_toolchain
-from edgecl.engines.numpy.learner import HeadLearner
-from edgecl.firmware_sim.board import Command
+from edgecl.firmware_sim.board import Call, Command
 from edgecl.firmware_sim.build import arm_toolchain
+from edgecl.firmware_sim.flash_faults import FlashFaults, StuckBit
+from edgecl.engines.c.head_tables import head_header
 from edgecl.models.backbones.shipped import shipped
 from tests.feature_vectors import clouds, lessons, same_state
-from tests.head_firmware import HEAD_SOURCES, LIBRARY, Device, compiled, export_of, link, twin_of
+from tests.head_firmware import HEAD_SOURCES, INCLUDES, LIBRARY, Device, compiled, export_of, learner_of, link, naming, photos, twin_of
 from tests.in_c import needs, needs_qemu, sanitised
 
-pytestmark = needs("cc")
+pytestmark = [needs("cc"), pytest.mark.slow]
 
 UNKNOWN = 2**32 - 1
 SMALL_NETWORK = "2.2+", (3, 16, 16)
+MALFORMED = (b"\xff", b"\x80", b"caf\xe9", b"\xc0\xaf", b"\xed\xa0\x80", b"\xf4\x90\x80\x80", b"\xf8\x90\x80\x80")
 STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Wdouble-promotion", "-Werror")
-
-
-def learner_of(features=24, slots=30, limited=True, groups=(), block=16, taught=0, **options):
-    costs = replace(plan_head(features, groups, 6, buffer_examples=slots, **options), block=block)
-    learner = HeadLearner(costs, costs.least_macs if limited else None, seed=7)
-    learner.learn(*lessons(taught, 2, features, seed=9))
-    return learner
 
 
 def check_twins(device, twin, labels):
@@ -101,7 +96,7 @@ def test_it_has_the_bits_of_its_twin_under_the_sanitizers(options, tmp_path):
     "toolchain",
     [
         lambda: host_toolchain().with_flags("-DEDGECL_PLAIN"),
-        pytest.param(lambda: Toolchain(("clang", "-O2", "-march=native", *STRICT[:5])), marks=needs("clang")),
+        pytest.param(lambda: Toolchain(("clang", "-std=c99", "-O1", "-march=native", *STRICT)), marks=needs("clang")),
         *(pytest.param(lambda core=core: arm_toolchain(CORES[core]), marks=needs_qemu) for core in ("m4f", "m55")),
     ],
     ids=["plain", "clang", "m4f", "m55"],
@@ -111,7 +106,6 @@ def test_so_does_each_kernel(toolchain, tmp_path):
     with Device(export_of(twin), toolchain(), tmp_path) as device:
         use_both(device, twin, 60)
         device.name(0, "named")
-        assert device.call(Command.START).stack_bytes < STACK_BYTES
 
 
 @pytest.mark.parametrize("scale", [0, 1e-30, 1e-12, 1e12, 2e37])
@@ -139,7 +133,7 @@ def test_bad_input_changes_nothing(tmp_path):
         for label in (2, 6, UNKNOWN):
             device.call(Command.REMOVE_CLASS, label, status=Status.BAD_LABEL)
         device.name(6, "six", Status.BAD_LABEL)
-        for name in ("", "x" * 64, "two\nlines", "\1", "class 1"):
+        for name in ("", "x" * 64, "two\nlines", "\1", "class 1", "é" * 32, "\x7f", "\x85", *MALFORMED):
             device.name(0, name, Status.BAD_NAME)
         assert device.call(Command.REHEARSE, 5).value == 0
         assert device.dump() == device.export.dump()
@@ -147,6 +141,24 @@ def test_bad_input_changes_nothing(tmp_path):
         device.restart(Command.INIT)
         device.learn(vector, 0, Status.BAD_FLASH)
         assert np.array_equal(device.logits([vector])[:, :2], twin.logits([vector]))
+
+
+def test_names_are_kept_until_their_class_is_removed(tmp_path):
+    with Device(export_of(learner_of(taught=4, classes=40)), sanitised(), tmp_path) as device:
+        names = {0: "tasse à café ☕ 🫖", 1: "class 1", 3: "x" * 63}
+        for label, name in [(0, "cup"), *names.items()]:
+            device.name(label, name)
+        device.restart()
+        assert [device.call(Command.NAME_OF, n).data.decode() for n in range(4)] == [
+            names.get(n, "") for n in range(4)
+        ]
+        assert device.export.read(device.dump()).names == names
+        device.call(Command.REMOVE_CLASS, 1)
+        device.name(2, "class 1")
+        assert device.call(Command.NAME_OF, 1).data == b""
+        statuses = [device.board.call(naming(n, f"{n:063}")).status for n in range(4, 40)]
+        assert statuses == [Status.OK] * 31 + [Status.BAD_NAME] * 5
+        assert len(device.export.read(device.flash_copy()).names) == 3 + 31
 
 
 def test_a_buffer_in_ram_needs_no_flash(tmp_path):
@@ -215,9 +227,44 @@ def test_the_example_builds_without_warnings_and_runs(takes_images, tmp_path):
 
 @needs_qemu
 @pytest.mark.parametrize("core", ["m4f", "m55"])
+def test_the_stack_and_the_arena_hold_every_call_on_a_board(core, tmp_path):
+    """The board's linker script refuses more RAM than is planned. Worn pages bring the deepest calls."""
+    network = shipped(*SMALL_NETWORK)
+    export = export_of(learner_with(network))
+    with Device(export, arm_toolchain(CORES[core]), tmp_path, network=network) as device:
+        FlashFaults(stuck=[StuckBit(4096, 7, 1)]).give_to(device.flash)
+        for call in photos([0, 1, 2] * 10, network.features):
+            device.do(Call(Command.START), call)
+        device.do(Call(Command.LEARN, 0, bytes(768)), Call(Command.FLUSH), naming(0, "cup"))
+        device.do(Call(Command.REMOVE_CLASS, 1), Call(Command.START), Call(Command.PREDICT_KNOWN, 0, bytes(768)))
+        assert device.call(Command.SPARE_FLASH).value == 4096
+        print("STACK", device.call(Command.DUMP).stack_bytes)
+        assert device.call(Command.DUMP).stack_bytes < STACK_BYTES - 256
+
+
+@needs("c++")
+def test_cpp_calls_it(tmp_path):
+    (tmp_path / "main.cpp").write_text(
+        '#include "edgecl_model.h"\n'
+        "alignas(8) static char arena[EDGECL_ARENA_BYTES];\n"
+        "int main() {\n"
+        "    edgecl_learner *learner;\n"
+        "    return edgecl_init(&learner, arena, sizeof arena, nullptr) + edgecl_undo(learner, 9);\n"
+        "}\n"
+    )
+    export = export_of(learner_of(taught=4))
+    (tmp_path / "edgecl_model.h").write_text(head_header(export))
+    Toolchain(("c++", *STRICT)).run(*INCLUDES, "-c", tmp_path / "main.cpp", "-o", tmp_path / "main.o")
+    program = link(export, host_toolchain().with_flags(*STRICT), tmp_path, tmp_path / "main.o")
+    assert subprocess.run([program]).returncode == Status.CANNOT_UNDO
+
+
+@needs_qemu
+@pytest.mark.parametrize("core", ["m4f", "m55"])
 def test_the_code_is_within_its_bound_and_has_no_static_state(core):
     objects = compiled(arm_toolchain(CORES[core]).with_flags(*STRICT), HEAD_SOURCES)
     sizes = subprocess.run(["arm-none-eabi-size", "--totals", *objects], capture_output=True, text=True)
     text, data, zeroed = map(int, sizes.stdout.splitlines()[-1].split()[:3])
     assert (data, zeroed) == (0, 0)
+    print("CODE", text)
     assert text < CODE_BYTES - 3072  # the rest is for model.c's tables, and what it calls of the C library

@@ -103,7 +103,7 @@ class HeadExport:
     def read(self, content: bytes) -> Learned:
         """From what `edgecl_dump` wrote, or a copy of the flash. Other bytes may come before and after."""
         segments, dumps = segments_in(content), list(_dumps_in(content))
-        if log := FlashLog.read(segments, self.origin, self.costs.features, self._records):
+        if log := FlashLog.read(content, segments, self.origin, self.costs.features, self._records):
             return self._from_flash(log)
         # A copy of all of a device's flash has the exported state too, which must not stand in for a foreign log.
         if any(segment.origin != self.origin for segment in segments):
@@ -166,8 +166,8 @@ class HeadExport:
         present = dict.fromkeys(records["output"].tolist())
         labels = [*dict.fromkeys([*(label for label in self.labels if label in present), *present])]
         stored_names = name_table.split(b"\0")[:-1]
-        if max(labels, default=-1) >= len(stored_names):
-            raise InputError("the device's labels are not those of its classes")
+        if max(labels, default=-1) >= self.costs.max_classes:
+            raise InputError(f"its firmware was exported with more than {self.costs.max_classes} classes")
         output_of = {label: output for output, label in enumerate(labels)}
         records["output"] = [output_of[label] for label in records["output"].tolist()]
         state["records"] = records.view(np.uint8).reshape(-1, self.costs.record_bytes)

@@ -17,7 +17,7 @@
 #endif
 
 enum { ECL_RECORD_HEAD = 3, ECL_FRACTION_BITS = 2, ECL_LOWEST_EXPONENT = -64, ECL_HIGHEST_EXPONENT = 121 };
-enum { ECL_NAME_BYTES = 64, ECL_MOST_BLOCK = 16 };
+enum { ECL_NAME_BYTES = 64, ECL_MOST_BLOCK = 16, ECL_MOST_WORN = 2 };
 enum { ECL_NOWHERE, ECL_EXPORTED, ECL_IN_RAM }; /* a slot's place, unless that is an address in flash */
 
 #define ECL_LARGEST_COUNT (UINT64_C(1) << 62)
@@ -79,7 +79,8 @@ struct edgecl_learner {
     uint32_t sequence, first_sequence; /* the highest of any segment, and that of the first of this learner's */
     uint32_t serial;                   /* of the newest entry */
     uint32_t at, end;                  /* the unwritten part of the open segment */
-    uint32_t cursor, worn;             /* the segment opened last, and the last that failed */
+    uint32_t cursor, spare;            /* the segment opened last, and a free one in case that fails */
+    uint16_t worn[ECL_MOST_WORN];      /* 1 more than each of the last segments that failed, or 0 */
     uint32_t snapshot_at, snapshot_bytes;
     enum { ECL_UNRESTORED, ECL_STORED, ECL_UNREAD } storage; /* the last: the flash has more than the RAM */
 };
@@ -136,17 +137,16 @@ void ecl_solve(edgecl_learner *learner);
 
 /* head_dump.c */
 ecl_dump_head ecl_exported_head(void);
-bool ecl_names_are_sound(const uint8_t *names, uint32_t bytes);
+bool ecl_names_are_sound(const uint8_t *names, uint32_t bytes, uint32_t classes);
 void ecl_take_exported_log(edgecl_learner *learner);
 void ecl_take_exported(edgecl_learner *learner);
 /* For a host that holds the state itself: replaces that of a learner whose buffer is in RAM, and that has no
  * flash, with a dump of the same backbone and as many classes. An error changes nothing. */
 edgecl_status ecl_load_dump(edgecl_learner *learner, const void *dump, uint32_t bytes);
 
-/* head_flash.c; the bytes are described there. A change is ecl_open_log, ecl_make_room, the change in RAM, and
+/* head_flash.c; head_flash.h has the bytes. A change is ecl_open_log, ecl_make_room, the change in RAM, and
  * a commit. Without flash they do nothing. After a failure, ecl_recover makes the RAM match the flash again. */
 edgecl_status ecl_attach_flash(edgecl_learner *learner, const edgecl_flash *flash);
-bool ecl_read_flash(edgecl_learner *learner, uint32_t address, void *into, uint32_t length);
 void ecl_read_photo(edgecl_learner *learner, uint32_t place, uint8_t *record);
 bool ecl_make_room(edgecl_learner *learner, bool for_photo);
 bool ecl_commit_photo(edgecl_learner *learner, uint32_t slot); /* of the map's record; it sets the slot's place */

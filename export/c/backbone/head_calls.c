@@ -248,19 +248,33 @@ static uint32_t label_named(const edgecl_learner *learner, const char *name) {
     return label;
 }
 
+/* The bytes of the UTF-8 character at `text`, or 0 if that is malformed or a control character. */
+static uint32_t character_bytes(const uint8_t *text) {
+    static const uint32_t lowest[] = {0, ' ', 0xA0, 0x800, 0x10000};
+    const uint32_t bytes = *text < 0x80 ? 1 : *text < 0xC0 ? 0 : *text < 0xE0 ? 2 : *text < 0xF0 ? 3 : 4;
+    uint32_t code = *text & (0xFFu >> bytes);
+    for (uint32_t at = 1; at < bytes; at++) {
+        if (text[at] >> 6 != 2) return 0;
+        code = code << 6 | (text[at] & 0x3Fu);
+    }
+    return code < lowest[bytes] || code == 0x7F || code > 0x10FFFF || (code >= 0xD800 && code < 0xE000) ? 0 : bytes;
+}
+
 edgecl_status edgecl_name_class(edgecl_learner *learner, uint32_t label, const char *name) {
     if (!ready(learner) || !name) return EDGECL_BAD_ARGUMENT;
     if (label >= MODEL.max_classes) return EDGECL_BAD_LABEL;
     uint32_t length = 0;
-    while (length < ECL_NAME_BYTES - 1 && (uint8_t)name[length] >= ' ') length++;
-    if (!length || name[length]) return EDGECL_BAD_NAME;
+    for (uint32_t bytes; length < ECL_NAME_BYTES && (bytes = character_bytes((const uint8_t *)name + length)) != 0;)
+        length += bytes;
+    if (!length || length >= ECL_NAME_BYTES || name[length]) return EDGECL_BAD_NAME;
+    char copy[ECL_NAME_BYTES]; /* `name` may lie among those that move */
+    name = memcpy(copy, name, length + 1);
     if (!ecl_open_log(learner)) return EDGECL_FLASH_FAILED;
     const uint32_t owner = label_named(learner, name);
     if (owner < MODEL.max_classes) return owner == label ? EDGECL_OK : EDGECL_BAD_NAME;
     if (learner->name_bytes + length - strlen(stored_name(learner, label)) > MODEL.name_bytes) return EDGECL_BAD_NAME;
     if (!ecl_make_room(learner, false)) return ecl_recover(learner);
-    char copy[ECL_NAME_BYTES]; /* `name` may lie among those that move */
-    store_name(learner, label, memcpy(copy, name, length + 1));
+    store_name(learner, label, name);
     return ecl_commit_snapshot(learner) ? EDGECL_OK : ecl_recover(learner);
 }
 

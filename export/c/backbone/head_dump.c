@@ -21,10 +21,12 @@ static uint32_t metric_bytes(uint32_t rank) {
     return (uint32_t)sizeof(ecl_metric) + 2 * MODEL.features + rank * (4 + MODEL.features);
 }
 
-bool ecl_names_are_sound(const uint8_t *names, uint32_t bytes) {
+/* Whether they are a string for each of the first `classes` labels, and leave room for the other labels' zeros. */
+bool ecl_names_are_sound(const uint8_t *names, uint32_t bytes, uint32_t classes) {
     uint32_t count = 0;
     for (uint32_t at = 0; at < bytes; at++) count += !names[at];
-    return bytes <= MODEL.name_bytes && count == MODEL.max_classes && !names[bytes - 1];
+    if (!count || count != classes || classes > MODEL.max_classes || names[bytes - 1]) return false;
+    return bytes + (MODEL.max_classes - classes) <= MODEL.name_bytes;
 }
 
 static void take_log(edgecl_learner *learner, const uint8_t *dump, const ecl_dump_head *head) {
@@ -74,7 +76,8 @@ static bool body_is_sound(const uint8_t *dump, const ecl_dump_head *head) {
     const ecl_head_counters *counters = &head->counters;
     if (counters->undoable > counters->examples || counters->unsolved > MODEL.slots) return false;
     if (head->name_bytes > MODEL.name_bytes || counters->balance > ECL_LARGEST_COUNT) return false;
-    if (metric_at(head) + 4 > head->bytes || !ecl_names_are_sound(dump + sizeof *head, head->name_bytes)) return false;
+    if (metric_at(head) + 4 > head->bytes) return false;
+    if (!ecl_names_are_sound(dump + sizeof *head, head->name_bytes, MODEL.max_classes)) return false;
     for (uint32_t at = (uint32_t)sizeof *head + head->name_bytes; at < metric_at(head); at += RECORD_BYTES)
         if (ecl_label_of(dump + at) >= MODEL.max_classes) return false;
     const uint32_t left = head->bytes - metric_at(head) - 4;

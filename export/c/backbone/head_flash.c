@@ -2,6 +2,7 @@
  *
  * A page that a power cut has torn may read as erased, so nothing is added to a segment after a restart. To
  * free a segment, its live entries are copied to the open one. It is erased only when it is opened again.
+ * A segment whose page does not read back is worn: the work goes on in another, and it is not used again.
  */
 #include "head_flash.h"
 
@@ -9,34 +10,55 @@
 #define PHOTO_BYTES (ECL_ENTRY_BYTES + RECORD_BYTES)
 #define NONE learner->segments
 
-enum { KEPT_FREE = 2, SEGMENT_HEAD_BYTES = ECL_ENTRY_BYTES + sizeof(ecl_segment_head) };
+enum { KEPT_FREE = 2, LEVELLING_PERIOD = 8 };
 
-typedef char sizes_are_as_stored[SEGMENT_HEAD_BYTES == 32 && sizeof(ecl_stored_counters) == 16 ? 1 : -1];
+typedef char sizes_are_as_stored[ECL_SEGMENT_HEAD_BYTES == 36 && sizeof(ecl_snapshot_head) == 24 ? 1 : -1];
+
+static uint32_t least_segments(uint32_t segment_bytes) {
+    const uint32_t photos = (segment_bytes - ECL_SEGMENT_HEAD_BYTES) / PHOTO_BYTES;
+    return (MODEL.slots + photos - 1) / photos + MODEL.spare_segments;
+}
 
 edgecl_status ecl_attach_flash(edgecl_learner *learner, const edgecl_flash *flash) {
     if (!flash->read || !flash->program || !flash->erase) return EDGECL_BAD_ARGUMENT;
     const uint32_t sector = flash->sector_bytes;
     if (!sector || sector % PAGE || sector / PAGE > UINT16_MAX) return EDGECL_BAD_FLASH;
     const uint32_t bytes = (MODEL.least_segment_bytes + sector - 1) / sector * sector;
-    const uint32_t photos = (bytes - SEGMENT_HEAD_BYTES) / PHOTO_BYTES;
-    if (flash->bytes / bytes < (MODEL.slots + photos - 1) / photos + MODEL.spare_segments) return EDGECL_BAD_FLASH;
+    if (flash->bytes / bytes < least_segments(bytes)) return EDGECL_BAD_FLASH;
     learner->flash = *flash;
     learner->segment_bytes = bytes;
-    learner->worn = learner->segments = ECL_LESSER(flash->bytes / bytes, MODEL.most_segments);
+    learner->segments = ECL_LESSER(flash->bytes / bytes, MODEL.most_segments);
     learner->cursor = learner->segments - 1;
     return EDGECL_OK;
 }
 
-/* What cannot be read comes as zeros. */
-bool ecl_read_flash(edgecl_learner *learner, uint32_t address, void *into, uint32_t length) {
-    if (!learner->flash.read(learner->flash.context, address, into, length)) return true;
-    memset(into, 0, length);
+uint32_t edgecl_spare_flash(const edgecl_learner *learner) {
+    if (!learner || !learner->segments) return 0;
+    uint32_t spare = learner->segments - least_segments(learner->segment_bytes);
+    for (int each = 0; each < ECL_MOST_WORN; each++) spare += !learner->worn[each];
+    return spare * learner->segment_bytes;
+}
+
+/* With error correction (ECC), a torn page cannot be read. That is told from a failing chip by reading elsewhere. */
+static bool chip_answers(edgecl_learner *learner) {
+    for (uint32_t segment = 0, word; !learner->fault && segment < learner->segments; segment++)
+        if (!learner->flash.read(learner->flash.context, segment * learner->segment_bytes, &word, sizeof word))
+            return true;
     learner->fault = EDGECL_FLASH_FAILED;
     return false;
 }
 
+bool ecl_read_flash(edgecl_learner *learner, uint32_t address, void *into, uint32_t length) {
+    if (!learner->flash.read(learner->flash.context, address, into, length)) return true;
+    if (chip_answers(learner) && !learner->flash.read(learner->flash.context, address, into, length)) return true;
+    chip_answers(learner); /* in case it has failed again since */
+    memset(into, 0, length);
+    return false;
+}
+
 void ecl_read_photo(edgecl_learner *learner, uint32_t place, uint8_t *record) {
-    ecl_read_flash(learner, place + (uint32_t)sizeof(ecl_entry_head), record, RECORD_BYTES);
+    if (!ecl_read_flash(learner, place + (uint32_t)sizeof(ecl_entry_head), record, RECORD_BYTES))
+        learner->fault = EDGECL_FLASH_FAILED;
 }
 
 bool ecl_read_entry(edgecl_learner *learner, uint32_t address, uint32_t length) {
@@ -47,10 +69,15 @@ bool ecl_read_entry(edgecl_learner *learner, uint32_t address, uint32_t length) 
     return crc == ecl_crc(0, PART(uint8_t, entry), checked);
 }
 
-ecl_segment_head ecl_own_segment_head(const edgecl_learner *learner) {
-    return (ecl_segment_head){
-        ECL_SEGMENT_MAGIC, ecl_exported_head().origin, learner->first_sequence, ECL_SEGMENT_VERSION,
-        (uint16_t)(learner->segment_bytes / PAGE), (uint16_t)MODEL.slots, (uint16_t)MODEL.max_classes};
+static bool is_worn(const edgecl_learner *learner, uint32_t segment) {
+    return learner->worn[0] == segment + 1 || learner->worn[1] == segment + 1;
+}
+
+/* Closes the open segment after a failure. */
+static bool give_up_segment(edgecl_learner *learner) {
+    if (chip_answers(learner)) learner->worn[1] = learner->worn[0], learner->worn[0] = (uint16_t)(learner->cursor + 1);
+    learner->at = learner->end = 0;
+    return false;
 }
 
 /* A worn page may say that it was programmed, so it is read back. */
@@ -60,8 +87,7 @@ static bool program(edgecl_learner *learner, uint32_t address) {
     for (uint32_t at = 0; same && at < PAGE; at += sizeof piece)
         same = ecl_read_flash(learner, address + at, piece, sizeof piece)
             && !memcmp(piece, PART(uint8_t, page) + at, sizeof piece);
-    if (!same) learner->worn = learner->cursor;
-    return same;
+    return same || give_up_segment(learner);
 }
 
 static bool append(edgecl_learner *learner, const uint8_t *bytes, uint32_t length) {
@@ -91,18 +117,26 @@ static bool append_entry(edgecl_learner *learner, uint8_t *entry, uint32_t seria
 }
 
 static bool open_segment(edgecl_learner *learner, uint32_t segment) {
-    if (segment == NONE || !finish_page(learner)) return false;
+    if (segment == NONE || learner->fault || !finish_page(learner)) return false;
     learner->cursor = segment;
     learner->at = segment * learner->segment_bytes, learner->end = learner->at + learner->segment_bytes;
     for (uint32_t address = learner->at; address < learner->end; address += learner->flash.sector_bytes)
-        if (learner->flash.erase(learner->flash.context, address)) return learner->worn = segment, false;
-    uint8_t entry[SEGMENT_HEAD_BYTES];
-    const ecl_segment_head head = ecl_own_segment_head(learner);
+        if (learner->flash.erase(learner->flash.context, address)) return give_up_segment(learner);
+    uint8_t entry[ECL_SEGMENT_HEAD_BYTES];
+    const ecl_segment_head head = {
+        ECL_SEGMENT_MAGIC, ecl_exported_head().origin, learner->first_sequence, ECL_SEGMENT_VERSION,
+        (uint16_t)(learner->segment_bytes / PAGE), (uint16_t)MODEL.slots, (uint16_t)MODEL.max_classes,
+        {learner->worn[0], learner->worn[1]}};
     memcpy(entry + sizeof(ecl_entry_head), &head, sizeof head);
     return append_entry(learner, entry, ++learner->sequence, ECL_SEGMENT_KEY, sizeof head);
 }
 
-/* Counts those with nothing live, and finds the next of them and the one with the least. They take turns. */
+static bool can_be_reused(const edgecl_learner *learner, uint32_t segment) {
+    return !is_worn(learner, segment) && !(segment == learner->cursor && learner->end);
+}
+
+/* Counts those with nothing live, and finds the next of them and the one with the least. They take turns.
+ * It leaves each segment's live bytes in the map's tallies. */
 uint32_t ecl_free_segments(edgecl_learner *learner, uint32_t *next_free, uint32_t *emptiest) {
     uint32_t *live = memset(PART(uint32_t, tallies), 0, learner->segments * sizeof(uint32_t)), count = 0;
     for (uint32_t slot = 0; slot < MODEL.slots; slot++) {
@@ -113,7 +147,7 @@ uint32_t ecl_free_segments(edgecl_learner *learner, uint32_t *next_free, uint32_
     *next_free = *emptiest = NONE;
     for (uint32_t step = 1; step <= learner->segments; step++) {
         const uint32_t segment = (learner->cursor + step) % learner->segments;
-        if (segment == learner->worn || (segment == learner->cursor && learner->end)) continue;
+        if (!can_be_reused(learner, segment)) continue;
         if (!live[segment] && !count++) *next_free = segment;
         if (live[segment] && (*emptiest == NONE || live[segment] < live[*emptiest])) *emptiest = segment;
     }
@@ -140,63 +174,92 @@ static bool empty_segment(edgecl_learner *learner, uint32_t segment, uint32_t sp
         uint32_t *place = slot < MODEL.slots ? PART(uint32_t, places) + slot : &learner->snapshot_at;
         if (*place <= ECL_IN_RAM || *place / learner->segment_bytes != segment) continue;
         if (!move_entry(learner, place, spare)) return false;
-        if (learner->cursor == spare) spare = NONE;
+        if (learner->cursor == spare && learner->end) spare = NONE;
     }
     return true;
 }
 
 static uint32_t snapshot_length(uint32_t name_bytes) {
-    return (uint32_t)sizeof(ecl_stored_counters) + ECL_BITMAP_BYTES + name_bytes;
+    return (uint32_t)sizeof(ecl_snapshot_head) + ECL_BITMAP_BYTES(MODEL.slots) + name_bytes;
+}
+
+/* Photos that never leave would spare their segments, and wear out the others. So each is emptied in its turn. */
+static uint32_t due_for_levelling(edgecl_learner *learner) {
+    const uint32_t segment = learner->sequence / LEVELLING_PERIOD % learner->segments;
+    const bool is_due = learner->sequence % LEVELLING_PERIOD == 0 && learner->sequence > learner->segments;
+    return is_due && PART(uint32_t, tallies)[segment] && can_be_reused(learner, segment) ? segment : NONE;
 }
 
 /* Nothing new is written unless segments are free. So if a cut leaves none, the newest holds only copies. */
-bool ecl_make_room(edgecl_learner *learner, bool for_photo) {
-    const uint32_t names = ECL_LESSER(learner->name_bytes + ECL_NAME_BYTES, MODEL.name_bytes);
-    const uint32_t length = for_photo ? RECORD_BYTES + (uint32_t)sizeof(ecl_stored_counters) : snapshot_length(names);
-    if (!learner->segments || learner->end - learner->at >= ECL_ENTRY_BYTES + length) return true;
+static bool find_room(edgecl_learner *learner, uint32_t bytes) {
     for (uint32_t round = 0; round < 3 * learner->segments; round++) {
-        uint32_t next_free, emptiest;
-        const uint32_t count = ecl_free_segments(learner, &next_free, &emptiest);
-        const uint32_t room = (learner->end - learner->at) / PAGE * PAGE;
-        if (count >= KEPT_FREE && room >= ECL_ENTRY_BYTES + length) return finish_page(learner);
-        const bool done = count > KEPT_FREE || emptiest == NONE ? open_segment(learner, next_free)
-                                                                : empty_segment(learner, emptiest, next_free);
-        if (!done) break;
+        uint32_t emptied;
+        const uint32_t count = ecl_free_segments(learner, &learner->spare, &emptied), due = due_for_levelling(learner);
+        if (count >= KEPT_FREE && (learner->end - learner->at) / PAGE * PAGE >= bytes) return finish_page(learner);
+        if (count >= KEPT_FREE && due != NONE) emptied = due;
+        else if (count > KEPT_FREE) emptied = NONE;
+        if (!(emptied == NONE ? open_segment(learner, learner->spare) : empty_segment(learner, emptied, learner->spare)))
+            break;
     }
     return false;
 }
 
-static void put_counters(const edgecl_learner *learner, uint8_t *into) {
-    const ecl_head_counters *now = &learner->now, exported = ecl_exported_head().counters;
-    const ecl_stored_counters counters = {
-        now->spent - exported.spent, (uint32_t)(now->images - exported.images), (uint16_t)now->undoable,
-        (uint16_t)now->examples};
-    memcpy(into, &counters, sizeof counters);
+bool ecl_make_room(edgecl_learner *learner, bool for_photo) {
+    const uint32_t names = ECL_LESSER(learner->name_bytes + ECL_NAME_BYTES, MODEL.name_bytes);
+    const uint32_t length = for_photo ? RECORD_BYTES + (uint32_t)sizeof(ecl_stored_counters) : snapshot_length(names);
+    for (int failures = 0; learner->segments && !find_room(learner, ECL_ENTRY_BYTES + length); failures++)
+        if (failures == ECL_MOST_WORN || learner->fault || !ecl_find_places_again(learner)) return false;
+    return true;
 }
 
-static bool commit(edgecl_learner *learner, uint32_t key, uint32_t length) {
-    if (!append_entry(learner, PART(uint8_t, entry), ++learner->serial, key, length) || !finish_page(learner))
+/* Each change stores this, so a restore can tell whether it has found all the photos, and the newest names. */
+uint16_t ecl_log_check(edgecl_learner *learner) {
+    uint32_t name_bytes = learner->snapshot_at ? learner->name_bytes : 0;
+    while (name_bytes && !PART(char, names)[name_bytes - 1]) name_bytes--;
+    const uint32_t crc = ecl_crc(0, PART(uint16_t, order), learner->now.examples * (uint32_t)sizeof(uint16_t));
+    return (uint16_t)ecl_crc(crc, PART(char, names), name_bytes);
+}
+
+static ecl_stored_counters counters_of(edgecl_learner *learner) {
+    const ecl_head_counters *now = &learner->now, exported = ecl_exported_head().counters;
+    return (ecl_stored_counters){
+        now->spent - exported.spent, (uint32_t)(now->images - exported.images), (uint16_t)now->undoable,
+        ecl_log_check(learner)};
+}
+
+static bool write_change(edgecl_learner *learner, uint32_t key, uint32_t length, uint32_t *place) {
+    *place = learner->at;
+    return append_entry(learner, PART(uint8_t, entry), learner->serial, key, length) && finish_page(learner);
+}
+
+/* The spare segment was free before the change, so a cut in the second try still leaves all that went before. */
+static bool commit(edgecl_learner *learner, uint32_t key, uint32_t length, uint32_t *place) {
+    learner->serial++;
+    if (!write_change(learner, key, length, place)
+        && !(open_segment(learner, learner->spare) && finish_page(learner) && write_change(learner, key, length, place)))
         return false;
     learner->storage = ECL_STORED;
     return true;
 }
 
 bool ecl_commit_photo(edgecl_learner *learner, uint32_t slot) {
-    PART(uint32_t, places)[slot] = learner->segments ? learner->at : ECL_IN_RAM;
+    PART(uint32_t, places)[slot] = ECL_IN_RAM;
     if (!learner->segments) return true;
+    const ecl_stored_counters counters = counters_of(learner);
     memcpy(ECL_PAYLOAD, PART(uint8_t, record), RECORD_BYTES);
-    put_counters(learner, ECL_PAYLOAD + RECORD_BYTES);
-    return commit(learner, slot, RECORD_BYTES + (uint32_t)sizeof(ecl_stored_counters));
+    memcpy(ECL_PAYLOAD + RECORD_BYTES, &counters, sizeof counters);
+    return commit(learner, slot, RECORD_BYTES + (uint32_t)sizeof counters, PART(uint32_t, places) + slot);
 }
 
 bool ecl_commit_snapshot(edgecl_learner *learner) {
     if (!learner->segments) return true;
-    uint8_t *bitmap = memset(ECL_PAYLOAD + sizeof(ecl_stored_counters), 0, ECL_BITMAP_BYTES);
-    put_counters(learner, ECL_PAYLOAD);
-    for (uint32_t slot = 0; slot < MODEL.slots; slot++)
-        if (PART(uint32_t, places)[slot]) bitmap[slot / 8] |= (uint8_t)(1u << slot % 8);
-    memcpy(bitmap + ECL_BITMAP_BYTES, PART(char, names), learner->name_bytes);
     learner->snapshot_at = learner->at;
     learner->snapshot_bytes = ECL_ENTRY_BYTES + snapshot_length(learner->name_bytes);
-    return commit(learner, ECL_SNAPSHOT_KEY, snapshot_length(learner->name_bytes));
+    const ecl_snapshot_head head = {counters_of(learner), MODEL.slots, MODEL.max_classes};
+    uint8_t *bitmap = memset(ECL_PAYLOAD + sizeof head, 0, ECL_BITMAP_BYTES(MODEL.slots));
+    memcpy(ECL_PAYLOAD, &head, sizeof head);
+    for (uint32_t slot = 0; slot < MODEL.slots; slot++)
+        if (PART(uint32_t, places)[slot]) bitmap[slot / 8] |= (uint8_t)(1u << slot % 8);
+    memcpy(bitmap + ECL_BITMAP_BYTES(MODEL.slots), PART(char, names), learner->name_bytes);
+    return commit(learner, ECL_SNAPSHOT_KEY, snapshot_length(learner->name_bytes), &learner->snapshot_at);
 }

@@ -5,35 +5,61 @@
 #define SEQUENCES PART(uint32_t, tallies) /* by segment; 0 for one that is not this learner's */
 #define SERIALS PART(uint32_t, serials)
 
+#define FROM_SCRATCH_MAGIC 0x4B4C4345u /* "ECLK" starts the checkpoints of a learner without a backbone */
+
 typedef struct {
     edgecl_status status;
     uint32_t newest_sequence, snapshot_serial, counted_serial;
+    uint32_t newest_foreign, newest_unsuited; /* of other exports' segments, and of this one's in larger firmware */
     ecl_stored_counters counters;
 } finding;
 
+typedef struct {
+    ecl_entry_head entry;
+    ecl_segment_head head;
+} segment_start;
+
+/* Whether a whole head of a segment lies at `address`. */
+static bool read_start(edgecl_learner *learner, uint32_t address, segment_start *start) {
+    const bool whole = ecl_read_entry(learner, address, sizeof start->head);
+    memcpy(start, PART(uint8_t, entry), sizeof *start);
+    return whole && start->entry.key == ECL_SEGMENT_KEY && start->head.magic == ECL_SEGMENT_MAGIC;
+}
+
+/* Other firmware's segments may be of another size, so a head is sought in every sector. */
+#define FOR_EACH_SECTOR(address) \
+    for (uint32_t address = 0; address < learner->segments * learner->segment_bytes; \
+         address += learner->flash.sector_bytes)
+
 /* Sets SEQUENCES, leaving out those from `ignored` on. */
 static void find_segments(edgecl_learner *learner, uint32_t ignored, finding *found) {
-    for (uint32_t segment = 0; segment < learner->segments; segment++) {
-        const bool whole = ecl_read_entry(learner, segment * learner->segment_bytes, sizeof(ecl_segment_head));
-        ecl_entry_head entry;
-        ecl_segment_head head, own = ecl_own_segment_head(learner);
-        memcpy(&entry, PART(uint8_t, entry), sizeof entry), memcpy(&head, ECL_PAYLOAD, sizeof head);
-        SEQUENCES[segment] = 0;
-        if (entry.key != ECL_SEGMENT_KEY || head.magic != ECL_SEGMENT_MAGIC) continue;
-        own.first_sequence = head.first_sequence;
-        if (whole && entry.serial >= learner->sequence) learner->sequence = entry.serial, learner->cursor = segment;
-        if (!whole || memcmp(&head, &own, sizeof head)) {
-            const edgecl_status status = whole ? EDGECL_OTHER_MODEL : EDGECL_DAMAGED;
-            found->status = ECL_GREATER(status, found->status);
-        } else if (entry.serial < ignored && (SEQUENCES[segment] = entry.serial) > found->newest_sequence) {
-            found->newest_sequence = entry.serial, learner->first_sequence = head.first_sequence;
+    memset(SEQUENCES, 0, learner->segments * sizeof(uint32_t));
+    FOR_EACH_SECTOR(address) {
+        segment_start start;
+        const bool whole = read_start(learner, address, &start);
+        if (whole || start.entry.serial == FROM_SCRATCH_MAGIC) found->status = EDGECL_OTHER_MODEL;
+        if (!whole) continue;
+        const ecl_segment_head *head = &start.head;
+        const uint32_t sequence = start.entry.serial, segment = address / learner->segment_bytes;
+        const bool same_size = head->pages * EDGECL_PAGE_BYTES == learner->segment_bytes;
+        if (sequence > learner->sequence) {
+            learner->sequence = sequence, learner->cursor = segment;
+            for (int each = 0; each < ECL_MOST_WORN; each++) learner->worn[each] = same_size ? head->worn[each] : 0;
+        }
+        if (head->origin != ecl_exported_head().origin || !same_size || address % learner->segment_bytes) {
+            found->newest_foreign = ECL_GREATER(sequence, found->newest_foreign);
+        } else if (head->version != ECL_SEGMENT_VERSION || head->slots > MODEL.slots
+                   || head->max_classes > MODEL.max_classes) {
+            found->newest_unsuited = ECL_GREATER(sequence, found->newest_unsuited);
+        } else if (sequence < ignored && (SEQUENCES[segment] = sequence) > found->newest_sequence) {
+            found->newest_sequence = sequence, learner->first_sequence = head->first_sequence;
         }
     }
 }
 
 static bool is_plausible(ecl_entry_head head) {
-    const uint32_t fixed = COUNTER_BYTES + ECL_BITMAP_BYTES;
-    if (head.key == ECL_SNAPSHOT_KEY) return head.length > fixed && head.length - fixed <= MODEL.name_bytes;
+    const uint32_t longest = (uint32_t)sizeof(ecl_snapshot_head) + ECL_BITMAP_BYTES(MODEL.slots) + MODEL.name_bytes;
+    if (head.key == ECL_SNAPSHOT_KEY) return head.length > sizeof(ecl_snapshot_head) && head.length <= longest;
     return head.key < MODEL.slots && (head.length == RECORD_BYTES || head.length == RECORD_BYTES + COUNTER_BYTES);
 }
 
@@ -47,13 +73,16 @@ static bool supersedes(edgecl_learner *learner, uint32_t serial, uint32_t at, ui
 static void take_entry(edgecl_learner *learner, uint32_t address, ecl_entry_head head, finding *found) {
     const uint8_t *payload = ECL_PAYLOAD, *counters = payload;
     if (head.key == ECL_SNAPSHOT_KEY) {
-        const uint32_t fixed = COUNTER_BYTES + ECL_BITMAP_BYTES;
-        if (!ecl_names_are_sound(payload + fixed, head.length - fixed)) return;
+        ecl_snapshot_head sizes;
+        memcpy(&sizes, payload, sizeof sizes);
+        const uint32_t fixed = (uint32_t)sizeof sizes + ECL_BITMAP_BYTES(sizes.slots);
+        if (sizes.slots > MODEL.slots || fixed > head.length) return;
+        if (!ecl_names_are_sound(payload + fixed, head.length - fixed, sizes.max_classes)) return;
         if (!supersedes(learner, head.serial, address, found->snapshot_serial, learner->snapshot_at)) return;
         found->snapshot_serial = head.serial;
         learner->snapshot_at = address, learner->snapshot_bytes = ECL_ENTRY_BYTES + (uint32_t)head.length;
-        learner->name_bytes = head.length - fixed;
-        memcpy(PART(char, names), payload + fixed, learner->name_bytes);
+        learner->name_bytes = head.length - fixed + (MODEL.max_classes - sizes.max_classes);
+        memcpy(memset(PART(char, names), 0, learner->name_bytes), payload + fixed, head.length - fixed);
     } else {
         uint32_t *place = PART(uint32_t, places) + head.key;
         if (ecl_label_of(payload) >= MODEL.max_classes) return;
@@ -69,32 +98,38 @@ static void take_entry(edgecl_learner *learner, uint32_t address, ecl_entry_head
         found->counted_serial = head.serial, memcpy(&found->counters, counters, COUNTER_BYTES);
 }
 
-/* After a damaged entry it tries each following byte, so the later ones are not lost with it. */
-static void read_segment(edgecl_learner *learner, uint32_t segment, finding *found) {
+/* Reads a segment's first whole entry from `*at` on, if there is one, and sets `*at` to its address.
+ * After a damaged entry it tries each following byte, so the later ones are not lost with it. */
+static bool find_entry(edgecl_learner *learner, uint32_t segment, uint32_t *at, ecl_entry_head *head) {
     const uint32_t end = (segment + 1) * learner->segment_bytes;
-    uint32_t at = end - learner->segment_bytes + ECL_ENTRY_BYTES + (uint32_t)sizeof(ecl_segment_head);
-    for (ecl_entry_head head; end - at > ECL_ENTRY_BYTES && ecl_read_flash(learner, at, &head, sizeof head);) {
-        const uint32_t bytes = ECL_ENTRY_BYTES + (uint32_t)head.length;
-        if (head.serial == UINT32_MAX && head.key == UINT16_MAX && head.length == UINT16_MAX) {
-            at += EDGECL_PAGE_BYTES - at % EDGECL_PAGE_BYTES; /* padding, or erased flash */
-        } else if (is_plausible(head) && bytes <= end - at && ecl_read_entry(learner, at, head.length)) {
-            take_entry(learner, at, head, found);
-            at += bytes;
-        } else {
-            at++;
-        }
+    while (!learner->fault && end - *at > ECL_ENTRY_BYTES) {
+        const bool is_torn = !ecl_read_flash(learner, *at, head, sizeof *head);
+        const bool fits = ECL_ENTRY_BYTES + (uint32_t)head->length <= end - *at;
+        if (is_torn || (head->serial == UINT32_MAX && head->key == UINT16_MAX && head->length == UINT16_MAX))
+            *at += EDGECL_PAGE_BYTES - *at % EDGECL_PAGE_BYTES; /* or padding, or erased flash */
+        else if (is_plausible(*head) && fits && ecl_read_entry(learner, *at, head->length)) return true;
+        else ++*at;
     }
+    return false;
 }
+
+#define FOR_EACH_ENTRY(at, head, segment) \
+    for (uint32_t at = (segment) * learner->segment_bytes + ECL_SEGMENT_HEAD_BYTES; \
+         find_entry(learner, segment, &at, &head); at += ECL_ENTRY_BYTES + (uint32_t)head.length)
 
 /* Drops what the snapshot has dropped, and sorts the rest by serial (Shell's sort). */
 static void put_in_order(edgecl_learner *learner, const finding *found) {
     uint16_t *order = PART(uint16_t, order);
     uint32_t *places = PART(uint32_t, places), count = 0;
-    if (learner->snapshot_at && !ecl_read_entry(learner, learner->snapshot_at, learner->snapshot_bytes - ECL_ENTRY_BYTES))
-        learner->fault = EDGECL_FLASH_FAILED;
+    ecl_snapshot_head snapshot = {.slots = 0};
+    if (learner->snapshot_at) {
+        if (ecl_read_entry(learner, learner->snapshot_at, learner->snapshot_bytes - ECL_ENTRY_BYTES))
+            memcpy(&snapshot, ECL_PAYLOAD, sizeof snapshot);
+        else learner->fault = EDGECL_FLASH_FAILED;
+    }
     for (uint32_t slot = 0; slot < MODEL.slots; slot++) {
-        if (SERIALS[slot] < found->snapshot_serial && !(ECL_PAYLOAD[COUNTER_BYTES + slot / 8] >> slot % 8 & 1))
-            places[slot] = ECL_NOWHERE;
+        const bool is_kept = slot < snapshot.slots && ECL_PAYLOAD[sizeof snapshot + slot / 8] >> slot % 8 & 1;
+        if (SERIALS[slot] < found->snapshot_serial && !is_kept) places[slot] = ECL_NOWHERE;
         if (places[slot]) order[count++] = (uint16_t)slot;
     }
     for (uint32_t gap = count; gap > 1;) {
@@ -113,12 +148,12 @@ static void put_in_order(edgecl_learner *learner, const finding *found) {
 static bool take_counters(edgecl_learner *learner, const finding *found) {
     ecl_head_counters *now = &learner->now;
     const ecl_stored_counters *stored = &found->counters;
-    const bool whole = found->counted_serial == learner->serial && stored->examples == now->examples;
+    const bool whole = found->counted_serial == learner->serial && stored->check == ecl_log_check(learner);
     const uint64_t earned = now->balance + stored->images * MODEL.earned_macs;
     now->images = ECL_GREATER(now->images + stored->images, now->examples);
     now->spent += stored->spent;
     now->balance = MODEL.earned_macs ? ECL_LESSER(earned - ECL_LESSER(stored->spent, earned), ECL_LARGEST_COUNT) : 0;
-    now->undoable = whole ? ECL_LESSER(stored->undoable, now->examples) : 0;
+    now->undoable = ECL_LESSER(stored->undoable, now->examples);
     now->unsolved = 0;
     now->peak_examples = ECL_GREATER(now->examples, now->peak_examples);
     return whole;
@@ -133,11 +168,18 @@ static finding read_before(edgecl_learner *learner, uint32_t ignored) {
         ecl_take_exported_log(learner);
         const uint32_t exported = learner->serial;
         find_segments(learner, ignored, &found);
-        if (!found.newest_sequence) return found;
+        if (found.newest_unsuited && (!found.newest_sequence || found.newest_unsuited >= learner->first_sequence))
+            return (finding){.status = EDGECL_OTHER_MODEL};
+        if (!found.newest_sequence) {
+            if (!found.newest_foreign && ignored != UINT32_MAX) found.status = EDGECL_NO_CHECKPOINT;
+            return found;
+        }
         for (uint32_t slot = 0; slot < MODEL.slots; slot++) SERIALS[slot] = slot < exported ? slot + 1 : 0;
-        for (uint32_t segment = 0; segment < learner->segments; segment++)
-            if (SEQUENCES[segment] && SEQUENCES[segment] >= learner->first_sequence)
-                read_segment(learner, segment, &found);
+        for (uint32_t segment = 0; segment < learner->segments; segment++) {
+            ecl_entry_head head;
+            if (!SEQUENCES[segment] || SEQUENCES[segment] < learner->first_sequence) continue;
+            FOR_EACH_ENTRY(at, head, segment) take_entry(learner, at, head, &found);
+        }
         if (learner->serial > exported || learner->fault) {
             put_in_order(learner, &found);
             found.status = take_counters(learner, &found) ? EDGECL_OK : EDGECL_RESTORED_OLDER;
@@ -147,16 +189,60 @@ static finding read_before(edgecl_learner *learner, uint32_t ignored) {
     }
 }
 
+/* Whether later changes than those found may have been made. Other firmware numbers its segments on from the
+ * newest, so a gap before its own shows that it has erased that. And a segment's head may have decayed. */
+static bool may_have_lost_newer(edgecl_learner *learner, const finding *found) {
+    bool has_gap = found->newest_sequence && found->newest_foreign > found->newest_sequence;
+    FOR_EACH_SECTOR(address) {
+        segment_start start;
+        if (read_start(learner, address, &start)) {
+            has_gap = has_gap && start.entry.serial != found->newest_sequence + 1;
+        } else if (address % learner->segment_bytes == 0) {
+            const bool is_alike =
+                start.head.magic == ECL_SEGMENT_MAGIC || start.head.origin == ecl_exported_head().origin;
+            if (!is_alike && ecl_read_flash(learner, address, &start, sizeof start)) continue;
+            FOR_EACH_ENTRY(at, start.entry, address / learner->segment_bytes)
+                if (start.entry.serial > learner->serial) return true;
+        }
+    }
+    return has_gap;
+}
+
+static bool has_free_segment(edgecl_learner *learner) {
+    uint32_t next_free, emptiest;
+    return ecl_free_segments(learner, &next_free, &emptiest) > 0;
+}
+
+/* Cuts or worn pages have stopped the copying each time. Going back to the originals frees the newest segments. */
+static void go_back_to_originals(edgecl_learner *learner, uint32_t newest_sequence) {
+    const uint32_t serial = learner->serial, check = ecl_log_check(learner);
+    for (int steps = 0; steps <= ECL_MOST_WORN; steps++) {
+        const finding earlier = read_before(learner, newest_sequence);
+        if (!is_restored(earlier.status) || learner->serial != serial || ecl_log_check(learner) != check) break;
+        if (has_free_segment(learner)) return;
+        newest_sequence = earlier.newest_sequence;
+    }
+    read_before(learner, UINT32_MAX);
+    memset(learner->worn, 0, sizeof learner->worn); /* the fault may have been a passing one */
+}
+
 static edgecl_status read_log(edgecl_learner *learner) {
     finding found = read_before(learner, UINT32_MAX);
-    uint32_t next_free, emptiest;
-    if (is_restored(found.status) && !ecl_free_segments(learner, &next_free, &emptiest)) {
-        /* Cuts have stopped the copying each time. Going back to the originals frees the newest segment. */
-        const uint32_t serial = learner->serial;
-        found = read_before(learner, found.newest_sequence);
-        if (learner->serial != serial) found = read_before(learner, UINT32_MAX);
-    }
+    if (found.status != EDGECL_OTHER_MODEL && may_have_lost_newer(learner, &found))
+        found.status = is_restored(found.status) ? EDGECL_RESTORED_OLDER : EDGECL_DAMAGED;
+    if (is_restored(found.status) && !has_free_segment(learner)) go_back_to_originals(learner, found.newest_sequence);
+    if (found.status == EDGECL_RESTORED_OLDER) learner->now.undoable = 0;
     return learner->fault ? learner->fault : found.status;
+}
+
+/* After a failure, some places may be those of copies that never reached the flash. The head stays as it is. */
+bool ecl_find_places_again(edgecl_learner *learner) {
+    if (learner->storage != ECL_STORED) return true; /* it has copied nothing */
+    const ecl_head_counters now = learner->now;
+    const uint32_t serial = learner->serial, check = ecl_log_check(learner);
+    if (!is_restored(read_log(learner)) || learner->serial != serial || ecl_log_check(learner) != check) return false;
+    learner->now = now;
+    return true;
 }
 
 edgecl_status ecl_restore_log(edgecl_learner *learner) {

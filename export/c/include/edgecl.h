@@ -106,7 +106,11 @@ const char *edgecl_class_name(uint32_t label);
  * - With flash, every change is durable when its call returns, and a power cut leaves all of it or none. Without
  *   edgecl_restore, the first change supersedes all that was learned.
  * - The first prediction after edgecl_restore solves the head again, so it is slow.
- * - EDGECL_RESTORED_OLDER says that damaged photos were lost, and the others restored.
+ * - EDGECL_RESTORED_OLDER says that photos were damaged, or erased by other firmware. The rest are restored.
+ * - A new export of the same state and backbone carries on from the flash, also with more classes or a larger
+ *   buffer, while EDGECL_SEGMENT_BYTES stays the same. Any other gets EDGECL_OTHER_MODEL.
+ * - `read` may fail on a torn page, as it does with error correction (ECC). Worn pages are stepped past.
+ * - After EDGECL_FLASH_FAILED from a change, the learner holds what the flash does; edgecl_used says how much.
  * - If it was exported for your own network's features, the calls that take an image return EDGECL_BAD_ARGUMENT.
  */
 #define EDGECL_UNKNOWN 0xFFFFFFFFu
@@ -130,12 +134,16 @@ edgecl_status edgecl_undo(edgecl_learner *learner, uint32_t images);
 /* Forgets a class and its name, and frees its label. A label with no images gives EDGECL_BAD_LABEL. */
 edgecl_status edgecl_remove_class(edgecl_learner *learner, uint32_t label);
 
-/* Copies a name: 1 to 63 bytes of UTF-8 without control characters, that no other label has. With more than 66
- * classes, the names given here share about 4 KiB. */
+/* Copies a name: 1 to 63 bytes of UTF-8 without control characters, that no other label has. With more than 33
+ * classes, the names given here share about 2 KiB. */
 edgecl_status edgecl_name_class(edgecl_learner *learner, uint32_t label, const char *name);
 
 /* The name given at export or since, or null. It is good until the next call that changes the learner. */
 const char *edgecl_name_of(const edgecl_learner *learner, uint32_t label);
+
+/* The bytes of flash that are spare for wear: two segments in a new region of EDGECL_FLASH_BYTES, and all of a
+ * larger one's surplus. Each of the first two worn segments takes one off. At 0, a further one may fail a change. */
+uint32_t edgecl_spare_flash(const edgecl_learner *learner);
 
 #ifdef __cplusplus
 }
