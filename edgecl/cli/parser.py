@@ -260,6 +260,12 @@ def make_parser() -> Parser:
         help="below this, such as 0.6 or 60%%, say unknown",
     )
 
+    evaluate = command("evaluate", "score a learner on labelled images, and show its mistakes")
+    evaluate.add_argument("state", type=Path, metavar="STATE", help=STATE_HELP)
+    evaluate.add_argument("data", type=Path, metavar="DATA", help=f"{DATA_HELP}; its test part, if any")
+    evaluate.add_argument("--out", type=Path, metavar="DIR", help="the folder for a page of the mistakes")
+    evaluate.add_argument("--task", type=whole(0), metavar="N", help=f"{TASK_HELP} (default: every task)")
+
     inspect = command(
         "inspect", "show a learner's classes, recipe and use of its limits, and what is wrong with it"
     )

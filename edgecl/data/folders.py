@@ -133,12 +133,15 @@ def _test_classes(splits: dict[str, Path], train: Classes, shape: Shape) -> Clas
     return {}
 
 
-def read_folders(folder: Path, shape: Shape, seed: int, progress: bool) -> Dataset:
+def find_photos(folder: Path, shape: Shape) -> dict[str, Classes]:
+    """The files of each class, for "train" and for "test", which may be empty."""
     splits = _splits_in(unnested(folder))
     train = _classes_in(splits["train"], shape)
-    return read_photos(
-        folder, {"train": train, "test": _test_classes(splits, train, shape)}, shape, seed, progress
-    )
+    return {"train": train, "test": _test_classes(splits, train, shape)}
+
+
+def read_folders(folder: Path, shape: Shape, seed: int, progress: bool) -> Dataset:
+    return read_photos(folder, find_photos(folder, shape), shape, seed, progress)
 
 
 def read_photos(source: Path, found: dict[str, Classes], shape: Shape, seed: int, progress: bool) -> Dataset:

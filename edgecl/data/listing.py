@@ -25,11 +25,16 @@ Row = tuple[int, list[str]]  # its line's number, and its cells
 
 def read_listing(path: Path, shape: Shape, seed: int, progress: bool) -> Dataset:
     """The same data set as class folders of these photos would give, whatever the order of the rows."""
+    return read_photos(path, listed_photos(path), shape, seed, progress)
+
+
+def listed_photos(path: Path) -> dict[str, Classes]:
+    """The files of each class, for "train" and for "test", which may be empty."""
     text = read_text(path, "a list", LARGEST_LIST_BYTES)
     with blamed_on(path, csv.Error):
         splits = _listed(text, path.parent)
     train, test = splits["train"], splits["test"] or splits["validation"]
-    return read_photos(path, {"train": _in_order(train), "test": _in_order(test)}, shape, seed, progress)
+    return {"train": _in_order(train), "test": _in_order(test)}
 
 
 def _in_order(classes: Classes) -> Classes:

@@ -39,7 +39,7 @@ def read_dataset(
         with resources.as_file(resources.files("edgecl.data.sample") / "fashion.npz") as sample:
             return read_npz(sample)
     if path.is_dir():
-        return _read_published(path) or read_folders(path, photo_shape, seed, progress)
+        return read_published(path) or read_folders(path, photo_shape, seed, progress)
     if (name := str(path).lower()) in PUBLIC_SETS and not os.path.lexists(path):
         data = read_dataset(cached_copy(name))
         if name == "fashion-mnist":  # its files hold no names, and the sample does
@@ -55,7 +55,7 @@ def read_dataset(
     return read_npz(path)
 
 
-def _read_published(path: Path) -> Dataset | None:
+def read_published(path: Path) -> Dataset | None:
     found: dict[str, Path] = {}
     pickled = None
     for folder in filter(Path.is_dir, (path / name for name in NESTED)):

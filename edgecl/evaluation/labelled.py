@@ -1,0 +1,67 @@
+"""The labelled images that a learner is scored on. Photos stay in their files until they are asked for."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from edgecl.data.dataset import Dataset
+from edgecl.data.folders import Classes, find_photos
+from edgecl.data.images import read_photo, show_shape
+from edgecl.data.labels import Label, checked_labels
+from edgecl.data.listing import LIST_ENDINGS, listed_photos
+from edgecl.data.read import read_dataset, read_published
+from edgecl.errors import InputError
+from edgecl.support.files import blamed_on
+
+TRAINING_FOLDERS = ("train", "training")
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A data set's test part, or all of it if it has none. It has either `paths` or `arrays`."""
+
+    labels: list[Label]
+    part: str  # "test", "train", or "all" where the set is not split
+    paths: list[Path] | None = None
+    arrays: NDArray[Any] | None = None  # images (N, H, W, C), or vectors (N, features)
+
+    def input(self, row: int, shape: Any) -> NDArray[Any]:
+        """One image or vector. A photo is fitted to `shape`, and an array keeps its own."""
+        if self.paths is not None:
+            return read_photo(self.paths[row], shape)
+        assert self.arrays is not None
+        return self.arrays[row]  # type: ignore[no-any-return]
+
+
+def read_labelled(path: Path, shape: Any) -> Labelled:
+    """Reads whatever `read_dataset` does, for a learner that takes inputs of `shape`."""
+    if path.is_dir():
+        data = read_published(path)
+        return _of_arrays(path, data, shape) if data else _of_photos(path, find_photos(path, shape), shape)
+    if path.suffix.lower() in LIST_ENDINGS:
+        return _of_photos(path, listed_photos(path), shape)
+    return _of_arrays(path, read_dataset(path), shape)
+
+
+def _of_photos(source: Path, found: dict[str, Classes], shape: tuple[int, ...]) -> Labelled:
+    if len(shape) == 1:
+        raise InputError(f"{source}: holds photos, and the learner takes vectors; give those in an .npz")
+    classes = found["test"] or found["train"]
+    with blamed_on(source):
+        checked_labels(list(classes), len(classes), [])
+    paths = [path for photos in classes.values() for path in photos]
+    above = Path(os.path.commonpath([path.absolute() for path in paths])).name
+    part = "test" if found["test"] else "train" if above.lower() in TRAINING_FOLDERS else "all"
+    return Labelled([name for name, photos in classes.items() for _ in photos], part, paths=paths)
+
+
+def _of_arrays(source: Path, data: Dataset, shape: tuple[int, ...]) -> Labelled:
+    if data.shape != shape:
+        raise InputError(
+            f"{source}: its inputs are {show_shape(data.shape)}, and the learner takes {show_shape(shape)}"
+        )
+    split = data.test or data.train
+    return Labelled(data.names(split.labels), "test" if data.test else "train", arrays=split.images)
