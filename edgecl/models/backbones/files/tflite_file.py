@@ -177,11 +177,8 @@ class TfliteFile:
         padding = same_padding(source.shape[1:3], kernel, stride) if same else (0, 0, 0, 0)
         return {"kernel": kernel, "stride": stride, "padding": padding}
 
-    def cut(self, tensor: str, side: int | None = None) -> bytes:
-        """The file with `tensor` as its one output, and without what that does not need.
-
-        `side` gives it another size of image, which only convolutions and local pooling can follow.
-        """
+    def cut(self, tensor: str) -> bytes:
+        """The file with `tensor` as its one output, and without what that does not need."""
         model, main = copy(self.model), copy(self.main)
         main.outputs, main.operators = [self.names.index(tensor)], []
         needed = set(main.outputs)
@@ -198,8 +195,6 @@ class TfliteFile:
                 each.buffer, each.shape, each.quantization, each.sparsity = 0, [1], None, None
             elif each.quantization:
                 each.quantization.min = each.quantization.max = None
-        if side:
-            main.tensors[main.inputs[0]].shape = [self.image.batch, side, side, self.image.shape[0]]
         model.subgraphs = [main, *model.subgraphs[1:]]
         used = {each.buffer for subgraph in model.subgraphs for each in subgraph.tensors or []}
         model.buffers = [it if at in used else self.schema.BufferT() for at, it in enumerate(model.buffers)]
