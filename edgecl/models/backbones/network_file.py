@@ -13,7 +13,13 @@ from edgecl.errors import InputError
 from edgecl.models.backbones.files.graph import LARGEST_FILE_BYTES
 from edgecl.models.backbones.files.inputs import check_scaling, probe_images
 from edgecl.models.backbones.files.opaque import OnnxNetwork, OpaqueNetwork, TfliteNetwork
-from edgecl.models.backbones.files.reading import NOTABLE_ERROR, Request, read_apart, relative_error
+from edgecl.models.backbones.files.reading import (
+    LARGEST_ERROR,
+    NOTABLE_ERROR,
+    Request,
+    read_apart,
+    relative_error,
+)
 from edgecl.models.backbones.float_network import FloatNetwork
 from edgecl.models.backbones.int8 import Int8Network
 from edgecl.models.backbones.quantise import quantise
@@ -22,7 +28,6 @@ from edgecl.support.files import blamed_on
 
 ENDINGS = (".onnx", ".tflite")
 MOST_CALIBRATION_IMAGES = 64
-LARGEST_ERROR = 0.75  # of int8 features, as a share of the float ones' length; beyond it they are noise
 
 Images = NDArray[np.uint8]  # (N, H, W, C)
 Calibration = Images | Callable[[Shape], Images]
@@ -61,35 +66,49 @@ def open_network_file(
     with blamed_on(path):
         _check_file(path)
         reading = read_apart(Request(path, input_shape, scaling, tensor))
-    network, notes, photos = reading.converted, reading.opaque.notes, None
-    if network is None:
-        return reading.opaque
-    if isinstance(network, FloatNetwork):
-        photos = _calibration_images(calibration, network.input_shape)
-        images = probe_images(network.input_shape) if photos is None else photos
-        try:
-            exact, network = network, quantise(network, images)
-        except InputError as refusal:
-            cause = str(refusal).removeprefix("not a valid int8 network: ")
-            return replace(reading.opaque, why_not_in_c=f"the C library cannot run it in int8: {cause}")
-        sample = images[:: max(1, len(images) // 4)]
-        if (error := relative_error(network.embed(sample), exact.embed(sample))) > LARGEST_ERROR:
-            reason = f"the C library runs int8, which would move its features by {error:.0%}"
-            return replace(reading.opaque, why_not_in_c=reason)
-        if error > NOTABLE_ERROR:
-            notes += (f"Rounding it to int8 moves its features by {error:.0%}.",)
-    wants_photos = isinstance(reading.converted, FloatNetwork) and photos is None
-    parts = (network.input_shape, network.input_zero_points, network.layers, network.taps)
-    return ConvertedNetwork(network.name, *parts, notes=notes, wants_photos=wants_photos)
+    if reading.converted is None:
+        return _outside_the_c(reading.opaque, reading.opaque.why_not_in_c)
+    if isinstance(reading.converted, Int8Network):
+        return _converted(reading.converted, reading.opaque.notes)
+    photos = _calibration_images(calibration, reading.converted.input_shape)
+    return _quantised(reading.converted, photos, reading.opaque)
+
+
+def _quantised(
+    exact: FloatNetwork, photos: Images | None, opaque: OpaqueNetwork
+) -> ConvertedNetwork | OpaqueNetwork:
+    images = probe_images(exact.input_shape) if photos is None else photos
+    try:
+        network = quantise(exact, images)
+    except InputError as refusal:
+        cause = str(refusal).removeprefix("not a valid int8 network: ")
+        return _outside_the_c(opaque, f"the C library cannot run it in int8: {cause}")
+    sample = images[:: max(1, len(images) // 4)]
+    error = relative_error(network.embed(sample), exact.embed(sample))
+    if error > LARGEST_ERROR:
+        return _outside_the_c(
+            opaque, f"the C library runs int8, which would move its features by {error:.0%}"
+        )
+    warnings = [f"Rounding it to int8 moves its features by {error:.0%}."] if error > NOTABLE_ERROR else []
+    return _converted(network, (*opaque.notes, *warnings), wants_photos=photos is None)
+
+
+def _converted(network: Int8Network, notes: tuple[str, ...], wants_photos: bool = False) -> ConvertedNetwork:
+    parts = (network.name, network.input_shape, network.input_zero_points, network.layers, network.taps)
+    return ConvertedNetwork(*parts, notes=notes, wants_photos=wants_photos)
+
+
+def _outside_the_c(network: OpaqueNetwork, reason: str) -> OpaqueNetwork:
+    advice = "on a device, run the network yourself and pass its vectors to the backbone `features`"
+    return replace(network, why_not_in_c=f"{reason}; {advice}")
 
 
 def network_from_state(state: dict[str, Any]) -> Int8Network | OpaqueNetwork:
     """The inverse of `state()`, for all that `open_network_file` returns and for any Int8Network."""
     if "runtime" not in state:
         return Int8Network.from_state(state)
-    return (TfliteNetwork if str(state["runtime"]) == TfliteNetwork.RUNTIME else OnnxNetwork).from_state(
-        state
-    )
+    kind = TfliteNetwork if str(state["runtime"]) == TfliteNetwork.RUNTIME else OnnxNetwork
+    return kind.from_state(state)
 
 
 def _check_file(path: Path) -> None:

@@ -16,7 +16,8 @@ LARGEST_TENSOR_VALUES = 2**27
 # The kinds of node, and their options. Weights are real values, whatever the file stores.
 #   conv          weights (outputs, height, width, inputs / groups), bias, groups, dilation, stride, padding
 #   dense         weights (outputs, inputs), bias
-#   average_pool, max_pool    kernel, stride, padding (top, left, bottom, right)
+#   average_pool, max_pool    kernel, stride, padding (top, left, bottom, right); an average may have
+#                 counted_padding, the part of that whose zeros it counts
 #   mean          axes                  pad        amounts (a pair for each axis)
 #   clip          low, high             transpose  order
 #   norm          gain, offset          hard_sigmoid   slope, offset
@@ -27,6 +28,7 @@ LARGEST_TENSOR_VALUES = 2**27
 WEIGHTED = ("conv", "dense")
 ACTIVATIONS = ("clip", "leaky_relu", "sigmoid", "tanh", "hard_sigmoid", "hard_swish")
 ARITHMETIC = ("add", "sub", "mul", "div")
+IN_PLACE = (*ACTIVATIONS, *ARITHMETIC, "same", "reshape", "norm")
 
 
 @dataclass(frozen=True)
@@ -150,13 +152,7 @@ class Graph:
         for step, node in enumerate(nodes):
             sources = self.sources(node)
             last_used |= {home[source]: step for source in sources}
-            in_place = len(sources) == 1 and node.kind in (
-                *ACTIVATIONS,
-                *ARITHMETIC,
-                "same",
-                "reshape",
-                "norm",
-            )
+            in_place = len(sources) == 1 and node.kind in IN_PLACE
             in_place &= node.operator != "DynamicQuantizeLinear"  # which must see the whole tensor first
             for output in node.outputs:
                 home[output] = home[sources[0]] if in_place else output

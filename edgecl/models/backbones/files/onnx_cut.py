@@ -220,14 +220,9 @@ def _anonymise(model: onnx.ModelProto) -> None:
     names = {"": "", IMAGES: IMAGES, FEATURES: FEATURES}
     rename(model, lambda name: names.setdefault(name, f"{PREFIX}{len(names)}"))
     for message in list(messages(model, object)):
-        unnamed = isinstance(message, onnx.NodeProto)
-        for field in (
-            "doc_string",
-            "metadata_props",
-            "value_info",
-            "quantization_annotation",
-            "name" * unnamed,
-        ):
+        if isinstance(message, onnx.NodeProto):
+            message.ClearField("name")
+        for field in ("doc_string", "metadata_props", "value_info", "quantization_annotation"):
             if field in message.DESCRIPTOR.fields_by_name:  # type: ignore[attr-defined]
                 message.ClearField(field)  # type: ignore[attr-defined]
         if isinstance(message, onnx.AttributeProto) and message.HasField("t"):

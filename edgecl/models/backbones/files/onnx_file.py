@@ -44,9 +44,8 @@ class OnnxFile:
 
     def _fix_input(self, wanted: Shape | None) -> None:
         graph = self.model.graph
-        stored = {each.name for each in graph.initializer} | {
-            it.values.name for it in graph.sparse_initializer
-        }
+        stored = {each.name for each in graph.initializer}
+        stored |= {each.values.name for each in graph.sparse_initializer}
         entries = [each for each in graph.input if each.name not in stored]  # old files list weights too
         name = only_input([each.name for each in entries])
         given = entries[0].type.tensor_type
@@ -79,7 +78,7 @@ class OnnxFile:
             session = onnx_session(self.model.SerializeToString(), optimised=False)
         size = "x".join(map(str, self.image.shape))
         guessed = f" on images of {size}; give the input size that it was made for"
-        with refusing("ONNX Runtime cannot run it" + guessed * (self.free_size and not size_given)):
+        with refusing(f"ONNX Runtime cannot run it{guessed if self.free_size and not size_given else ''}"):
             names = [it.name for it in session.get_outputs() if not any(word in it.type for word in RARE)]
             values = dict(zip(names, session.run(names, {entry: blank}), strict=True))
         values |= {each.name: numpy_helper.to_array(each) for each in graph.initializer} | {entry: blank}

@@ -217,7 +217,11 @@ class NodeReader:
             case "MaxPool" | "AveragePool" if rank == 4:
                 node.kind = "max_pool" if operator == "MaxPool" else "average_pool"
                 node.options = _window(attributes, source, output, attributes["kernel_shape"])
-                node.options["counts_padding"] = attributes.get("count_include_pad", 0)
+                if attributes.get("count_include_pad"):  # which leaves out the last window's overhang
+                    within = _window(
+                        attributes | {"ceil_mode": 0}, source, output, attributes["kernel_shape"]
+                    )
+                    node.options["counted_padding"] = within["padding"]
             case "Pad" if attributes.get("mode", b"constant") == b"constant" and len(node.inputs) <= 3:
                 zero = source.quantisation.zero_point if source.quantisation else 0
                 if np.all(argument("value", 2, 0) == zero):

@@ -1,7 +1,7 @@
 """Reading a network file from end to end, in a process of its own.
 
 The runtimes are native code that trusts its input: a damaged file can crash or hang them, or make them ask
-for all of the machine's memory. Only what has run once in that process is ever run in the user's.
+for all of the machine's memory. A file runs in the user's process only after it has run in that one.
 """
 
 import os
@@ -35,6 +35,7 @@ LONGEST_SECONDS = 120
 MOST_MEMORY_BYTES = 6 * 2**30
 # How far features are from those they stand for, as a share of their length.
 FLOAT_TOLERANCE, NOTABLE_ERROR = 0.02, 0.35
+LARGEST_ERROR = 0.75  # beyond it they are noise
 CHILD = (
     f"import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); import {__name__} as it; it.serve()"
 )
@@ -130,12 +131,13 @@ def _compared(
 ) -> Reading:
     """A float file's conversion must match its runtime.
 
-    A quantised one need not: where 8 bits are too few for a network, a single integer that is rounded the
-    other way spreads, and two runtimes differ just as much.
+    A quantised one need only be near it: where 8 bits are too few for a network, a single integer that is
+    rounded the other way spreads.
     """
     quantised = any(each.quantisation or each.steps is not None for each in graph.tensors.values())
-    if not quantised and not error <= FLOAT_TOLERANCE:
+    if not error <= (LARGEST_ERROR if quantised else FLOAT_TOLERANCE):
         reason = f"converted for the C library, its features would be {error:.0%} off"
+        reason += " (a float file may do better)" if quantised else ""
         return Reading(replace(opaque, why_not_in_c=reason), None)
     if error > NOTABLE_ERROR:
         warning = (

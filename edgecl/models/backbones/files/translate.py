@@ -5,6 +5,7 @@ on one value at a time are composed into a function, which is recognised later b
 """
 
 import operator
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from edgecl.models.backbones.int8_layers import LARGEST_KERNEL
 
 OPERATIONS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
 NO_PADDING = (0, 0, 0, 0)
+TAKE_PADDING = ("same", "transpose", "conv", "max_pool", "average_pool")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +42,9 @@ class Value:
 
 def translate(graph: Graph, tensor: str, scaling: Scaling) -> Step:
     """The step whose mean over the image is the features. Raises NotConvertible."""
-    translator = Translator(graph, scaling)
-    for node in graph.leading_to(tensor):
+    nodes = graph.leading_to(tensor)
+    translator = Translator(graph, scaling, _shared_roundings(graph, nodes))
+    for node in nodes:
         translator.add(node)
     if translator.values[tensor].flattened:
         raise NotConvertible("its features are a flattened map, and the C averages a map over the image")
@@ -50,13 +53,24 @@ def translate(graph: Graph, tensor: str, scaling: Scaling) -> Step:
     return last.sources[0] if last.kind == "mean" else last
 
 
+def _shared_roundings(graph: Graph, nodes: list[Node]) -> dict[str, Quantisation]:
+    """The float tensors that one reader rounds and another does not. The C holds them once, rounded."""
+    readers = Counter(name for node in nodes for name in graph.sources(node))
+    return {
+        node.inputs[0]: quantisation
+        for node in nodes
+        if node.kind == "same" and readers[node.inputs[0]] > 1
+        if (quantisation := graph.tensors[node.outputs[0]].quantisation)
+    }
+
+
 def refusal(node: Node, detail: str = "") -> NotConvertible:
     return NotConvertible(f"the C library has no {node.operator} operator{' ' * bool(detail)}{detail}")
 
 
 class Translator:
-    def __init__(self, graph: Graph, scaling: Scaling) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, scaling: Scaling, roundings: dict[str, Quantisation]) -> None:
+        self.graph, self.roundings = graph, roundings
         pixels = Step("image", "the input", channels=len(scaling.gain))
         self.values = {graph.input: Value(pixels, np.array(scaling.gain), np.array(scaling.offset))}
         self._settled: dict[Value, Step] = {}
@@ -64,19 +78,12 @@ class Translator:
     def add(self, node: Node) -> None:
         sources = self.graph.sources(node)
         if node.kind in ("other", "softmax") or len(node.outputs) > 1:
-            raise refusal(
-                node, "of this form" if "macs" in node.options and "Trans" not in node.operator else ""
-            )
+            has_other_forms = "macs" in node.options and "trans" not in node.operator.lower()
+            raise refusal(node, "of this form" if has_other_forms else "")
         if node.kind not in ARITHMETIC and sources != node.inputs[:1]:
             raise refusal(node, "whose settings depend on the image")
         for value in (self.values[name] for name in sources):
-            if any(value.padding) and node.kind not in (
-                "same",
-                "transpose",
-                "conv",
-                "max_pool",
-                "average_pool",
-            ):
+            if any(value.padding) and node.kind not in TAKE_PADDING:
                 raise refusal(node, "after padding")
             if value.flattened and node.kind not in ("same", "reshape", "dense"):
                 raise refusal(node, "on a flattened map")
@@ -85,7 +92,7 @@ class Translator:
             result = _clipped(
                 result, node.options.get("low", -np.inf), node.options.get("high", np.inf), node
             )
-        quantisation = self.graph.tensors[node.outputs[0]].quantisation
+        quantisation = self.graph.tensors[node.outputs[0]].quantisation or self.roundings.get(node.outputs[0])
         if quantisation and quantisation.dtype in ("int8", "uint8"):
             result = self._rounded(result, quantisation, node)
         self.values[node.outputs[0]] = result
@@ -302,7 +309,9 @@ class Translator:
             return replace(step, kind="max", window=window, quantisation=before.quantisation)
         if window["kernel"] == self.graph.map_shape(source)[1:] and not padded:
             return step
-        if padded and (any(value.padding) or node.options.get("counts_padding")):
+        if any(value.padding) or any(node.options.get("counted_padding", ())):
+            if node.options["padding"] != node.options.get("counted_padding", NO_PADDING):
+                raise refusal(node, "that counts only some of its padding")
             weights = np.full((before.channels, *window["kernel"], 1), 1 / np.prod(window["kernel"]))
             return replace(step, kind="depthwise", window=window, weights=weights)
         return replace(step, kind="average", window=window, quantisation=before.quantisation)
