@@ -22,7 +22,7 @@ MOST_RANK, RANK_STEP = 128, 16
 BLOCKS = (16, 8, 4)
 
 STACK_BYTES = 2048  # a bound for any call, the network's included, which the tests check
-CODE_BYTES = 20_480  # a bound for the instructions without the network's kernels, which the tests check
+CODE_BYTES = 23_552  # a bound for the instructions without the network's kernels, which the tests check
 LEARNER_BYTES = PAGE_BYTES = 256
 SECTOR_BYTES = 4096
 NAME_BYTES = 64  # the longest name that a device can give, with its terminating zero

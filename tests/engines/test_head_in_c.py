@@ -144,7 +144,7 @@ def test_bad_input_changes_nothing(tmp_path):
 
 
 def test_names_are_kept_until_their_class_is_removed(tmp_path):
-    with Device(export_of(learner_of(taught=4, classes=40)), sanitised(), tmp_path) as device:
+    with Device(export_of(learner_of(slots=40, taught=4, classes=40)), sanitised(), tmp_path) as device:
         names = {0: "tasse à café ☕ 🫖", 1: "class 1", 3: "x" * 63}
         for label, name in [(0, "cup"), *names.items()]:
             device.name(label, name)
@@ -233,8 +233,9 @@ def test_the_stack_and_the_arena_hold_every_call_on_a_board(core, tmp_path):
     export = export_of(learner_with(network))
     with Device(export, arm_toolchain(CORES[core]), tmp_path, network=network) as device:
         FlashFaults(stuck=[StuckBit(4096, 7, 1)]).give_to(device.flash)
+        device.restart()
         for call in photos([0, 1, 2] * 10, network.features):
-            device.do(Call(Command.START), call)
+            device.do(call, Call(Command.START))
         device.do(Call(Command.LEARN, 0, bytes(768)), Call(Command.FLUSH), naming(0, "cup"))
         device.do(Call(Command.REMOVE_CLASS, 1), Call(Command.START), Call(Command.PREDICT_KNOWN, 0, bytes(768)))
         assert device.call(Command.SPARE_FLASH).value == 4096

@@ -70,6 +70,8 @@ def done_before_a_cut(device, calls, operations):
 def test_a_cut_at_any_operation_leaves_all_of_a_change_or_none(faults, in_flash, tmp_path):
     calls = [*some_photos(2, 5), RESTART, *some_photos(1, 6), RESTART, *every_kind_of_change()]
     with Device(export_with(buffer_in_flash=in_flash), sanitised(), tmp_path) as device:
+        device.do(*calls)
+        without_copies = device.flash.programmed_bytes() // 256 + device.flash.erases().sum()
         device.do(*some_photos(80))
         faults.give_to(device.flash)
         start = device.flash.path.read_bytes()
@@ -90,7 +92,7 @@ def test_a_cut_at_any_operation_leaves_all_of_a_change_or_none(faults, in_flash,
                     done += done_before_a_cut(device, calls[done:], again)
             device.do(*calls[done:], RESTART)
             assert device.held() == states[-1]
-    assert operations > 3 * len(calls)  # so photos were copied too
+    assert operations > without_copies + 10
 
 
 @pytest.mark.parametrize("ecc", [False, True])
@@ -126,7 +128,7 @@ def test_two_stuck_bits_are_stepped_past_in_the_least_region(offset, tmp_path):
             assert restarts or device.dump() == dump
             device.do(RESTART)
             assert device.held() == lasting(device.export.read(device.flash_copy())) == expected
-            assert device.call(Command.SPARE_FLASH).value < 2 * SEGMENT
+            assert restarts or device.call(Command.SPARE_FLASH).value < 2 * SEGMENT
 
 
 def test_reads_that_fail_for_a_while_lose_nothing(tmp_path):

@@ -94,12 +94,12 @@ class FlashLog:
         snapshot_serial, snapshot = latest.pop(SNAPSHOT_KEY, (0, bytes(SNAPSHOT.size)))
         names_at = SNAPSHOT.size + -(-SNAPSHOT.unpack_from(snapshot)[1] // 8)
         bitmap, names = int.from_bytes(snapshot[SNAPSHOT.size : names_at], "little"), snapshot[names_at:]
-        slots = [slot for slot in latest if latest[slot][0] > snapshot_serial or bitmap >> slot & 1]
-        slots.sort(key=latest.__getitem__)
+        kept = sorted(pair for slot, pair in latest.items() if pair[0] > snapshot_serial or bitmap >> slot & 1)
+        live = [serial for serial, _ in kept] + [snapshot_serial] * bool(snapshot_serial)
         spent, images, undoable, check = COUNTERS.unpack(counters)
         damaged = (
             counted_serial != highest_serial
-            or check != zlib.crc32(struct.pack(f"<{len(slots)}H", *slots) + names.rstrip(b"\0")) & 0xFFFF
+            or check != sum(1 + serial % 0xFFFF for serial in live) & 0xFFFF
             or _was_overwritten(ours[-1], segments)
             or any(
                 serial > highest_serial
@@ -107,7 +107,7 @@ class FlashLog:
                 for serial, _, _ in segment.entries(size)
             )
         )
-        return cls(b"".join(latest[slot][1][:size] for slot in slots), names, spent, images, undoable, damaged)
+        return cls(b"".join(payload[:size] for _, payload in kept), names, spent, images, undoable, damaged)
 
 
 def _was_overwritten(newest: Segment, segments: list[Segment]) -> bool:

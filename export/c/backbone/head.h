@@ -78,6 +78,7 @@ struct edgecl_learner {
     uint32_t segments, segment_bytes; /* no segments if there is no flash */
     uint32_t sequence, first_sequence; /* the highest of any segment, and that of the first of this learner's */
     uint32_t serial;                   /* of the newest entry */
+    uint16_t check;                    /* the sum of the live entries' shares */
     uint32_t at, end;                  /* the unwritten part of the open segment */
     uint32_t cursor, spare;            /* the segment opened last, and a free one in case that fails */
     uint16_t worn[ECL_MOST_WORN];      /* 1 more than each of the last segments that failed, or 0 */
@@ -106,6 +107,9 @@ static inline uint32_t ecl_label_of(const uint8_t *record) { return record[0] | 
 static inline int ecl_shift_down(const uint8_t *record, int exponent) {
     return ECL_LESSER(ECL_GREATER(exponent + 2 - (int8_t)record[2], 0), 15);
 }
+
+/* Each change stores the sum of these, so a restore can tell whether it has found every live entry. None is 0. */
+static inline uint16_t ecl_share_of(uint32_t serial) { return (uint16_t)(1 + serial % 0xFFFF); }
 
 /* head_kernels.c */
 /* sums[j] += vector . rows[j], for `count` rows, a multiple of 4, of `length` values, a multiple of 8. */
@@ -149,6 +153,7 @@ edgecl_status ecl_load_dump(edgecl_learner *learner, const void *dump, uint32_t 
 edgecl_status ecl_attach_flash(edgecl_learner *learner, const edgecl_flash *flash);
 void ecl_read_photo(edgecl_learner *learner, uint32_t place, uint8_t *record);
 bool ecl_make_room(edgecl_learner *learner, bool for_photo);
+void ecl_vacate(edgecl_learner *learner, uint32_t slot);
 bool ecl_commit_photo(edgecl_learner *learner, uint32_t slot); /* of the map's record; it sets the slot's place */
 bool ecl_commit_snapshot(edgecl_learner *learner);
 

@@ -103,6 +103,7 @@ edgecl_status edgecl_learn_features(edgecl_learner *learner, const float *featur
         slot = order[position], evicted = PART(uint16_t, labels)[slot];
         memmove(order + position, order + position + 1, (--now->examples - position) * sizeof *order);
         learner->classes -= !--sizes[evicted];
+        ecl_vacate(learner, slot);
     }
     while (!is_full && PART(uint32_t, places)[slot]) slot++;
     order[now->examples++] = (uint16_t)slot, PART(uint16_t, labels)[slot] = (uint16_t)label;
@@ -203,7 +204,7 @@ static edgecl_status forget(edgecl_learner *learner, uint32_t label, uint32_t fi
     for (uint32_t position = 0; position < learner->now.examples; position++) {
         const uint16_t slot = order[position];
         if (position < first && PART(uint16_t, labels)[slot] != label) order[kept++] = slot;
-        else PART(uint32_t, places)[slot] = ECL_NOWHERE;
+        else ecl_vacate(learner, slot);
     }
     learner->now.examples = kept, learner->now.unsolved = 0;
     ecl_count_classes(learner);

@@ -63,7 +63,9 @@ void ecl_take_exported_log(edgecl_learner *learner) {
     const ecl_dump_head head = ecl_exported_head();
     take_log(learner, MODEL.exported, &head);
     learner->serial = head.counters.examples; /* the exported photos have the first */
-    learner->at = learner->end = learner->snapshot_at = 0;
+    learner->at = learner->end = learner->snapshot_at = learner->check = 0;
+    for (uint32_t serial = 1; serial <= learner->serial; serial++)
+        learner->check = (uint16_t)(learner->check + ecl_share_of(serial));
 }
 
 void ecl_take_exported(edgecl_learner *learner) {

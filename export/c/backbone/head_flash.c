@@ -212,19 +212,24 @@ bool ecl_make_room(edgecl_learner *learner, bool for_photo) {
     return true;
 }
 
-/* Each change stores this, so a restore can tell whether it has found all the photos, and the newest names. */
-uint16_t ecl_log_check(edgecl_learner *learner) {
-    uint32_t name_bytes = learner->snapshot_at ? learner->name_bytes : 0;
-    while (name_bytes && !PART(char, names)[name_bytes - 1]) name_bytes--;
-    const uint32_t crc = ecl_crc(0, PART(uint16_t, order), learner->now.examples * (uint32_t)sizeof(uint16_t));
-    return (uint16_t)ecl_crc(crc, PART(char, names), name_bytes);
+static uint16_t share_at(edgecl_learner *learner, uint32_t place) {
+    uint32_t serial;
+    ecl_read_flash(learner, place, &serial, sizeof serial);
+    return ecl_share_of(serial);
 }
 
-static ecl_stored_counters counters_of(edgecl_learner *learner) {
+void ecl_vacate(edgecl_learner *learner, uint32_t slot) {
+    uint32_t *place = PART(uint32_t, places) + slot;
+    learner->check = (uint16_t)(learner->check - (*place > ECL_IN_RAM ? share_at(learner, *place) : ecl_share_of(slot + 1)));
+    *place = ECL_NOWHERE;
+}
+
+/* Takes the next serial, and gives the counters for the entry that will have it. */
+static ecl_stored_counters start_change(edgecl_learner *learner) {
     const ecl_head_counters *now = &learner->now, exported = ecl_exported_head().counters;
+    learner->check = (uint16_t)(learner->check + ecl_share_of(++learner->serial));
     return (ecl_stored_counters){
-        now->spent - exported.spent, (uint32_t)(now->images - exported.images), (uint16_t)now->undoable,
-        ecl_log_check(learner)};
+        now->spent - exported.spent, (uint32_t)(now->images - exported.images), (uint16_t)now->undoable, learner->check};
 }
 
 static bool write_change(edgecl_learner *learner, uint32_t key, uint32_t length, uint32_t *place) {
@@ -234,7 +239,7 @@ static bool write_change(edgecl_learner *learner, uint32_t key, uint32_t length,
 
 /* The spare segment was free before the change, so a cut in the second try still leaves all that went before. */
 static bool commit(edgecl_learner *learner, uint32_t key, uint32_t length, uint32_t *place) {
-    learner->serial++;
+    if (learner->fault) return false;
     if (!write_change(learner, key, length, place)
         && !(open_segment(learner, learner->spare) && finish_page(learner) && write_change(learner, key, length, place)))
         return false;
@@ -245,7 +250,7 @@ static bool commit(edgecl_learner *learner, uint32_t key, uint32_t length, uint3
 bool ecl_commit_photo(edgecl_learner *learner, uint32_t slot) {
     PART(uint32_t, places)[slot] = ECL_IN_RAM;
     if (!learner->segments) return true;
-    const ecl_stored_counters counters = counters_of(learner);
+    const ecl_stored_counters counters = start_change(learner);
     memcpy(ECL_PAYLOAD, PART(uint8_t, record), RECORD_BYTES);
     memcpy(ECL_PAYLOAD + RECORD_BYTES, &counters, sizeof counters);
     return commit(learner, slot, RECORD_BYTES + (uint32_t)sizeof counters, PART(uint32_t, places) + slot);
@@ -253,9 +258,9 @@ bool ecl_commit_photo(edgecl_learner *learner, uint32_t slot) {
 
 bool ecl_commit_snapshot(edgecl_learner *learner) {
     if (!learner->segments) return true;
-    learner->snapshot_at = learner->at;
+    if (learner->snapshot_at) learner->check = (uint16_t)(learner->check - share_at(learner, learner->snapshot_at));
     learner->snapshot_bytes = ECL_ENTRY_BYTES + snapshot_length(learner->name_bytes);
-    const ecl_snapshot_head head = {counters_of(learner), MODEL.slots, MODEL.max_classes};
+    const ecl_snapshot_head head = {start_change(learner), MODEL.slots, MODEL.max_classes};
     uint8_t *bitmap = memset(ECL_PAYLOAD + sizeof head, 0, ECL_BITMAP_BYTES(MODEL.slots));
     memcpy(ECL_PAYLOAD, &head, sizeof head);
     for (uint32_t slot = 0; slot < MODEL.slots; slot++)

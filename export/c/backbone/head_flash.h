@@ -35,7 +35,7 @@ typedef struct {
 typedef struct {
     uint64_t spent; /* this and `images` count from the export */
     uint32_t images;
-    uint16_t undoable, check; /* from ecl_log_check */
+    uint16_t undoable, check;
 } ecl_stored_counters;
 
 /* It has its own sizes, since firmware with more slots or classes may carry on from it. */
@@ -53,7 +53,6 @@ enum { ECL_SEGMENT_HEAD_BYTES = ECL_ENTRY_BYTES + sizeof(ecl_segment_head) };
 bool ecl_read_flash(edgecl_learner *learner, uint32_t address, void *into, uint32_t length);
 bool ecl_read_entry(edgecl_learner *learner, uint32_t address, uint32_t length); /* whether it is whole */
 uint32_t ecl_free_segments(edgecl_learner *learner, uint32_t *next_free, uint32_t *emptiest);
-uint16_t ecl_log_check(edgecl_learner *learner);
 bool ecl_find_places_again(edgecl_learner *learner); /* whether the flash still has the log that the RAM has */
 
 #endif

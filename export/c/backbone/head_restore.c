@@ -121,6 +121,7 @@ static bool find_entry(edgecl_learner *learner, uint32_t segment, uint32_t *at, 
 static void put_in_order(edgecl_learner *learner, const finding *found) {
     uint16_t *order = PART(uint16_t, order);
     uint32_t *places = PART(uint32_t, places), count = 0;
+    uint32_t check = learner->snapshot_at ? ecl_share_of(found->snapshot_serial) : 0u;
     ecl_snapshot_head snapshot = {.slots = 0};
     if (learner->snapshot_at) {
         if (ecl_read_entry(learner, learner->snapshot_at, learner->snapshot_bytes - ECL_ENTRY_BYTES))
@@ -130,8 +131,9 @@ static void put_in_order(edgecl_learner *learner, const finding *found) {
     for (uint32_t slot = 0; slot < MODEL.slots; slot++) {
         const bool is_kept = slot < snapshot.slots && ECL_PAYLOAD[sizeof snapshot + slot / 8] >> slot % 8 & 1;
         if (SERIALS[slot] < found->snapshot_serial && !is_kept) places[slot] = ECL_NOWHERE;
-        if (places[slot]) order[count++] = (uint16_t)slot;
+        if (places[slot]) order[count++] = (uint16_t)slot, check += ecl_share_of(SERIALS[slot]);
     }
+    learner->check = (uint16_t)check;
     for (uint32_t gap = count; gap > 1;) {
         gap = gap / 3 | 1;
         for (uint32_t next = gap, at; next < count; next++) {
@@ -148,7 +150,7 @@ static void put_in_order(edgecl_learner *learner, const finding *found) {
 static bool take_counters(edgecl_learner *learner, const finding *found) {
     ecl_head_counters *now = &learner->now;
     const ecl_stored_counters *stored = &found->counters;
-    const bool whole = found->counted_serial == learner->serial && stored->check == ecl_log_check(learner);
+    const bool whole = found->counted_serial == learner->serial && stored->check == learner->check;
     const uint64_t earned = now->balance + stored->images * MODEL.earned_macs;
     now->images = ECL_GREATER(now->images + stored->images, now->examples);
     now->spent += stored->spent;
@@ -215,10 +217,10 @@ static bool has_free_segment(edgecl_learner *learner) {
 
 /* Cuts or worn pages have stopped the copying each time. Going back to the originals frees the newest segments. */
 static void go_back_to_originals(edgecl_learner *learner, uint32_t newest_sequence) {
-    const uint32_t serial = learner->serial, check = ecl_log_check(learner);
+    const uint32_t serial = learner->serial, check = learner->check;
     for (int steps = 0; steps <= ECL_MOST_WORN; steps++) {
         const finding earlier = read_before(learner, newest_sequence);
-        if (!is_restored(earlier.status) || learner->serial != serial || ecl_log_check(learner) != check) break;
+        if (!is_restored(earlier.status) || learner->serial != serial || learner->check != check) break;
         if (has_free_segment(learner)) return;
         newest_sequence = earlier.newest_sequence;
     }
@@ -239,8 +241,8 @@ static edgecl_status read_log(edgecl_learner *learner) {
 bool ecl_find_places_again(edgecl_learner *learner) {
     if (learner->storage != ECL_STORED) return true; /* it has copied nothing */
     const ecl_head_counters now = learner->now;
-    const uint32_t serial = learner->serial, check = ecl_log_check(learner);
-    if (!is_restored(read_log(learner)) || learner->serial != serial || ecl_log_check(learner) != check) return false;
+    const uint32_t serial = learner->serial, check = learner->check;
+    if (!is_restored(read_log(learner)) || learner->serial != serial || learner->check != check) return false;
     learner->now = now;
     return true;
 }
