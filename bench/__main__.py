@@ -9,11 +9,13 @@ import torch
 from bench.accuracy import DATA_NAMES
 from bench.composites import COMPOSITES, IDEAS, MIXED, TABLE_6_2, TABLE_6_3
 from bench.curves import CURVES, plot
+from bench.cuts import CUTS
 from bench.dpncl import ONLINE, OVERSAMPLING, TABLE_7_1
 from bench.efficiency import EFFICIENCY
 from bench.firmware import C_SPEED, FIRMWARE, INSTRUCTIONS
 from bench.forgetting import TABLE_4
 from bench.int8 import INT8
+from bench.kernels import CMSIS_NN, LITERT
 from bench.known import BASE, FEW, SIZES
 from bench.methods import CLASS_SCENARIO, TASK_SCENARIO
 from bench.recipes import ABLATION, LADDER, QUALITY
@@ -50,6 +52,9 @@ TABLES = {
     "methods-class": CLASS_SCENARIO,
     "methods-task": TASK_SCENARIO,
     "int8": INT8,
+    "cuts": CUTS,
+    "cmsis-nn": CMSIS_NN,
+    "litert": LITERT,
     "firmware": FIRMWARE,
     "c-speed": C_SPEED,
     "instructions": INSTRUCTIONS,
@@ -63,8 +68,9 @@ def named_data(text: str) -> tuple[str, Path]:
     name, equals, path = text.partition("=")
     if not equals:
         name, path = Path(text).stem, text
-    if name not in DATA_NAMES:
-        raise argparse.ArgumentTypeError(f"write NAME={path}, with one of {', '.join(DATA_NAMES)}")
+    names = dict.fromkeys([*DATA_NAMES, *(table.data for table in TABLES.values())])
+    if name not in names:
+        raise argparse.ArgumentTypeError(f"write NAME={path}, with one of {', '.join(names)}")
     return name, Path(path)
 
 

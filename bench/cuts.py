@@ -14,16 +14,16 @@ from bench.network_in_c import Kernels
 from bench.table import Case, Figures, Measured, Table
 from edgecl.budget.int8_placement import scratch_bytes
 from edgecl.data.images import fit_photo
-from edgecl.firmware_sim.build import host_toolchain
+from edgecl.engines.c.toolchain import host_toolchain
 from edgecl.models.backbones.shipped import Choice
 
 SETS, PHOTOS_A_CLASS, DRAWS, SHRINKAGE = ("grocery", "signs", "flowers"), (10, 50), 6, 0.4
 SIDES = {
-    "2.2+": (64, 96),
-    "3.1+": (64, 96, 128, 160),
-    "4.0": (96, 128),
-    "4.0+": (64, 96, 128, 160, 224),
-    "4.2+": (96, 128, 160, 224),
+    "1.1+": (32, 48, 64, 96),
+    "2.0+": (32, 48, 64, 96, 128),
+    "3.1+": (32, 48, 64, 96, 128, 160),
+    "4.0+": (48, 64, 80, 96, 112, 128, 144, 160),
+    "4.0++": (96, 128, 144, 160, 192, 224),
 }
 
 
@@ -93,7 +93,7 @@ def lay_out(measured: Measured) -> list[list[str]]:
 
 
 CUTS = Table(
-    "the shipped backbone's cuts; PATH is a folder with grocery.zip, signs.zip and flowers.zip",
+    "the shipped backbone's cuts; photos=PATH is a folder with grocery.zip, signs.zip and flowers.zip",
     [
         Case(f"{cut} at {side}", {"cut": cut, "side": side})
         for side in sorted({side for sides in SIDES.values() for side in sides})

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from edgecl.budget.int8_placement import scratch_bytes
 from edgecl.engines.c.network_tables import network_source
-from edgecl.export.c_project import LIBRARY
-from edgecl.firmware_sim.build import QEMU, QEMU_OPTIONS, SOURCES, Toolchain
+from edgecl.engines.c.toolchain import LIBRARY, Toolchain
+from edgecl.firmware_sim.build import QEMU, QEMU_OPTIONS, SOURCES
 from edgecl.models.backbones.int8 import Int8Network
 
 BACKBONE, DRIVERS = LIBRARY / "backbone", Path(__file__).parent / "c"
+KERNEL_SOURCES = (BACKBONE / "network.c", *sorted(BACKBONE.glob("int8_*.c")))
 STACK_BYTES = 8192
 
 
@@ -28,15 +29,17 @@ class Embedded:
 
 
 class Kernels:
-    """The objects of backbone/, compiled once for any number of networks."""
+    """The network's object files, compiled once for any number of networks."""
 
-    def __init__(self, toolchain: Toolchain) -> None:
+    def __init__(self, toolchain: Toolchain, emulator: Sequence[str] = ()) -> None:
+        """`emulator` is the command that runs another processor's Linux programs."""
+        self.emulator = emulator
         self.toolchain = toolchain.with_flags(f"-I{BACKBONE}")
         self._folder = tempfile.TemporaryDirectory()
         self.folder = Path(self._folder.name)
-        self.objects = [self.folder / f"{source.stem}.o" for source in sorted(BACKBONE.glob("*.c"))]
-        for target in self.objects:
-            self.toolchain.run("-c", BACKBONE / f"{target.stem}.c", "-o", target)
+        self.objects = [self.folder / f"{source.stem}.o" for source in KERNEL_SOURCES]
+        for source, target in zip(KERNEL_SOURCES, self.objects, strict=True):
+            self.toolchain.run("-c", source, "-o", target)
 
     def __enter__(self) -> "Kernels":
         return self
@@ -58,18 +61,18 @@ class Kernels:
         }
         defines = [f"-D{name}={size}" for name, size in sizes.items()]
         program = [*defines, DRIVERS / "embed.c", self.model_object(network), *self.objects]
-        replies = run_program(self.toolchain, self.folder, program, images.tobytes())
+        replies = run_program(self.toolchain, self.folder, program, images.tobytes(), self.emulator)
         words = np.frombuffer(replies, np.uint32).reshape(len(images), 2 + network.features)
         return Embedded(words[:, 2:].view(np.float32), int(words[-1, 0]), int(words[-1, 1]))
 
 
-def run_program(toolchain: Toolchain, folder: Path, parts: Sequence[str | Path], requests: bytes) -> bytes:
+def run_program(toolchain: Toolchain, folder: Path, parts: Sequence[str | Path], requests: bytes, emulator: Sequence[str] = ()) -> bytes:
     """Links `parts`, which define `sim_serve`, with the simulator's platform, and gives what that sends."""
     (folder / "edgecl_model.h").write_text(f"#define EDGECL_STACK_BYTES {STACK_BYTES}\n")
     (folder / "flash.bin").write_bytes(b"unused")
     program, core = folder / "program", toolchain.core
     platform: list[str | Path] = [SOURCES / "host.c"]
-    command: list[str | Path] = [program]
+    command: list[str | Path] = [*emulator, program]
     if core:
         symbols = {"CODE_AT": core.code_at, "RAM_AT": core.ram_at, "RAM_BYTES": core.ram_bytes}
         platform = [

@@ -71,3 +71,22 @@ def odd_network(seed):
         if random.random() < 0.4:
             taps.append(x)
     return builder.finish(f"odd {seed}", [x, *taps])
+
+
+def extreme_network():
+    """Weights and zero points at the ends of int8, so that 16-bit pairs and float32 sums would overflow."""
+    builder = Int8Builder((4, 9, 10), Quantisation(1 / 255, [127, -128, 127, -128]))
+    ends = np.int8([-128, 127])
+
+    def conv(source, shape, hard_swish, **window):
+        """Each output channel has one weight throughout."""
+        channels = shape[0] if len(shape) == 4 else shape[-1]
+        each = np.resize(ends, channels)
+        weights = np.broadcast_to(each.reshape(-1, 1, 1, 1) if len(shape) == 4 else each, shape)
+        units = 4 / (128 * 255 * weights.size / channels)
+        output = Quantisation(1 / 80, np.resize([127, 127, -128, -128], channels))
+        return builder.conv(source, weights, units, 0.5, output, hard_swish, **window)
+
+    first = conv(0, (40, 1, 1, 4), False)
+    depthwise = conv(first, (7, 7, 40), True, padding=(3, 3, 3, 3))
+    return builder.finish("extreme", [first, depthwise, conv(depthwise, (9, 7, 7, 40), False, padding=(2,) * 4)])

@@ -23,7 +23,7 @@ from tests.in_c import needs, needs_qemu, sanitised
 pytestmark = needs("cc")
 
 UNKNOWN = 2**32 - 1
-SMALL_NETWORK = "2.2+", (3, 16, 16)
+SMALL_NETWORK = "2.0+", (3, 16, 16)
 STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Wdouble-promotion", "-Werror")
 
 

@@ -117,6 +117,14 @@ class Int8Builder:
         zero_points = _for_each_channel(output, self.shapes[source][0])[1]
         return self._append(Int8Layer("lookup", (source,), zero_points, table=table), output)
 
+    def repeat(self, layer: Int8Layer, scales: Reals) -> int:
+        """A finished layer of another network, whose output has these scales (C,). `finish` checks it."""
+        self.shapes.append(layer.output_shape(self.shapes[layer.sources[0]]))
+        self.scales.append(scales)
+        self.zero_points.append(layer.zero_points)
+        self.layers.append(layer)
+        return len(self.layers)
+
     def finish(self, name: str, tapped: Sequence[int]) -> Int8Network:
         """The network whose features are the real means of the channels of the `tapped` tensors."""
         taps = tuple(
@@ -142,11 +150,8 @@ class Int8Builder:
 
     def _append(self, layer: Int8Layer, output: Quantisation) -> int:
         layer = replace(layer, low=int(output.low), high=int(output.high))
-        self.shapes.append(checked_shape(layer, self.shapes))
-        self.scales.append(_reals(output.scales, len(layer.zero_points)))
-        self.zero_points.append(layer.zero_points)
-        self.layers.append(layer)
-        return len(self.layers)
+        checked_shape(layer, self.shapes)
+        return self.repeat(layer, _reals(output.scales, len(layer.zero_points)))
 
 
 def _reals(values: ArrayLike, channels: int) -> Reals:

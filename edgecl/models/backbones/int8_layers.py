@@ -28,6 +28,7 @@ With `a = total << shift`, `rescale(total)` is `high(a, multipliers)`. A convolu
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -102,6 +103,10 @@ class Int8Layer:
         """A bound on what `rescale` is given, whatever the input."""
         if self.kind not in WEIGHTED:
             return 256 * (source[1] * source[2] if self.kind == "mean" else 256)
+        return self._largest_weighted_total
+
+    @cached_property
+    def _largest_weighted_total(self) -> int:
         sizes = np.abs(self.array("weights").astype(np.int16))
         sums = sizes.sum(axis=(1, 2, 3) if self.kind == "conv" else (0, 1), dtype=np.int64)
         return int((256 * sums + np.abs(self.array("bias").astype(np.int64))).max())

@@ -1,7 +1,7 @@
 """The int8 MobileNetV3-Small that ships with edgecl, cut after any of several blocks, for any size of image.
 
-One file serves them all. It has int8 weights and real-valued scales, and the integer multipliers are worked out
-for the size that is asked for.
+One file serves them all. It has int8 weights and real-valued scales, from which the integer multipliers are
+worked out.
 """
 
 import json
@@ -17,24 +17,35 @@ from numpy.typing import NDArray
 from edgecl.errors import InputError
 from edgecl.models.backbones.float_network import FloatLayer, FloatNetwork
 from edgecl.models.backbones.int8 import Int8Network, Shape
-from edgecl.models.backbones.int8_builder import Quantisation
-from edgecl.models.backbones.int8_layers import LARGEST_SIDE
+from edgecl.models.backbones.int8_builder import Int8Builder, Quantisation
+from edgecl.models.backbones.int8_layers import ARRAYS, LARGEST_SIDE, Int8Layer
 from edgecl.models.backbones.quantise import RoundedLayer, assemble, round_weights
 
 NAME, FILE = "mobilenetv3-small", Path(__file__).parent / "weights" / "mobilenetv3-small.npz"
 SMALLEST_SIDE = 16
+EXTRA_LAYERS = 2  # that a cut takes of the next block: its first convolution, and the depthwise one
 
-# A cut is named by its last block, "4.0" for timm's `blocks[4][0]`, and its features are the means of these blocks.
-# "+" adds part of the layer that comes next: its EXTRA_CHANNELS channels that differ most from photo to photo. They
-# are the only features taken after an activation, and add accuracy for few weights.
+
+@dataclass(frozen=True)
+class Cut:
+    """Where the network ends, and which of its tensors are averaged into features.
+
+    It goes on into the block after the last, as far as the depthwise convolution, for only some channels:
+    those that differ most from photo to photo. They take few weights, and add as much accuracy as the whole
+    rest of the network would.
+    """
+
+    blocks: tuple[str, ...]  # whose outputs are features; "4.0" is timm's `blocks[4][0]`
+    extra_channels: int
+
+
 CUTS = {
-    "2.2+": ("1.1", "2.2"),
-    "3.1+": ("1.1", "2.2", "3.1"),
-    "4.0": ("0.0", "1.1", "2.2", "3.1", "4.0"),
-    "4.0+": ("1.1", "2.2", "3.1", "4.0"),
-    "4.2+": ("1.1", "2.2", "3.1", "4.0", "4.2"),
+    "1.1+": Cut(("0.0", "1.1"), 96),
+    "2.0+": Cut(("1.1", "2.0"), 96),
+    "3.1+": Cut(("1.1", "2.2", "3.1"), 128),
+    "4.0+": Cut(("1.1", "2.2", "4.0"), 208),
+    "4.0++": Cut(("1.1", "2.2", "4.0"), 304),
 }
-EXTRA_CHANNELS = {"2.2+": 120, "3.1+": 160, "4.0+": 160, "4.2+": 160}
 DEFAULT_CUT, DEFAULT_INPUT = "4.0+", (3, 96, 96)
 
 
@@ -45,7 +56,7 @@ class Contents:
     image: Quantisation
     layers: list[RoundedLayer]
     blocks: dict[str, int]  # the tensor that each block ends in
-    extra: dict[str, list[int]]  # for each cut with "+", its channels of the next layer
+    extra: dict[str, list[int]]  # for each cut's last block: the next one's channels, the most varied first
 
 
 @dataclass(frozen=True)
@@ -73,22 +84,35 @@ def shipped(cut: str = DEFAULT_CUT, input_shape: Shape = DEFAULT_INPUT) -> Int8N
             f"{NAME} takes 1 or 3 channels and sides of {SMALLEST_SIDE} to {LARGEST_SIDE} pixels, "
             f"not {channels}x{height}x{width}"
         )
+    contents, (image, whole) = unpack(FILE), _whole_network(channels)
+    last_block, taps = CUTS[cut].blocks[-1], [contents.blocks[name] for name in CUTS[cut].blocks]
+    end, kept = taps[-1] + EXTRA_LAYERS, sorted(contents.extra[last_block][: CUTS[cut].extra_channels])
+    builder = Int8Builder((channels, height, width), image)
+    for index, (layer, rounded) in enumerate(zip(whole.layers[:end], contents.layers, strict=False)):
+        if layer.kind == "mean":  # the only kind that depends on the image's size
+            builder.mean(layer.sources[0], rounded.output)
+        elif index < taps[-1]:
+            builder.repeat(layer, np.asarray(rounded.output.scales))
+        else:
+            builder.repeat(_some_channels(layer, kept), np.asarray(rounded.output.scales)[kept])
+    return builder.finish(NAME, [*taps, end])
+
+
+@cache
+def _whole_network(channels: int) -> tuple[Quantisation, Int8Network]:
+    """All cuts and sizes share its layers, so that trying many of them is quick."""
     contents = unpack(FILE)
-    image, layers, taps = contents.image, [*contents.layers], [contents.blocks[name] for name in CUTS[cut]]
+    image, (stem, *rest) = contents.image, contents.layers
     if channels == 1:
-        image, layers[0] = _grey_stem(image, layers[0])
-    if cut in contents.extra:
-        layers[taps[-1]] = _some_channels(layers[taps[-1]], contents.extra[cut])
-        taps.append(taps[-1] + 1)
-    return assemble(NAME, (channels, height, width), image, layers, taps)
+        image, stem = _grey_stem(image, stem)
+    return image, assemble(NAME, (channels, *DEFAULT_INPUT[1:]), image, [stem, *rest], [1 + len(rest)])
 
 
-def _some_channels(conv: RoundedLayer, channels: list[int]) -> RoundedLayer:
-    scales, zero_points, weights, units, bias = (
-        np.asarray(values)[channels]
-        for values in (conv.output.scales, conv.output.zero_points, conv.weights, conv.units, conv.bias)
-    )
-    return RoundedLayer(conv.layer, Quantisation(scales, zero_points), weights, units, bias)
+def _some_channels(layer: Int8Layer, channels: list[int]) -> Int8Layer:
+    axis = 0 if layer.kind == "conv" else -1
+    names = [name for name in ARRAYS if getattr(layer, name) is not None]
+    arrays: dict[str, Any] = {name: layer.array(name).take(channels, axis) for name in names}
+    return replace(layer, **arrays)
 
 
 def _grey_stem(image: Quantisation, stem: RoundedLayer) -> tuple[Quantisation, RoundedLayer]:

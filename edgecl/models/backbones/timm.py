@@ -6,6 +6,7 @@ come from the architecture's name.
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,9 @@ import safetensors.numpy
 from edgecl.errors import InputError
 from edgecl.support.files import blamed_on
 from edgecl.models.backbones.float_network import FloatLayer, FloatNetwork, Floats
-from edgecl.models.backbones.int8_layers import LARGEST_KERNEL, Shape
+from edgecl.models.backbones.int8_layers import LARGEST_KERNEL, LARGEST_SIDE, Shape, integers_within
 
+HUB_NAME, EXAMPLE = r"timm/\w[\w.-]*", "timm/mobilenetv2_100.ra_in1k"
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 LARGEST_BYTES = {CONFIG: 5_000_000, WEIGHTS: 100_000_000}
 
@@ -33,7 +35,7 @@ class Family:
 SMALL, LARGE = (2, 2, 2, 1, 2, 1), (1, 2, 2, 2, 1, 2, 1)
 FAMILIES = {
     r"mobilenetv3_small_\d+": Family(SMALL, "hard_swish", 2),
-    r"mobilenetv3_large_\d+": Family(LARGE, "hard_swish", 3),
+    r"mobilenetv3_large_\d+d?": Family(LARGE, "hard_swish", 3),
     r"mobilenetv3_small_minimal_\d+": Family(SMALL, "relu"),
     r"mobilenetv3_large_minimal_\d+": Family(LARGE, "relu"),
     r"mobilenetv2_\d+d?": Family(LARGE, "relu6"),
@@ -43,7 +45,9 @@ FAMILIES = {
 
 def is_timm(source: str) -> bool:
     """Whether `source` is `timm/NAME`, or a folder with timm's config.json."""
-    return bool(re.fullmatch(r"timm/\w[\w.-]*", source)) or Path(source, CONFIG).expanduser().is_file()
+    with suppress(OSError, RuntimeError):  # a name too long for a file's, or an unknown user's home
+        return bool(re.fullmatch(HUB_NAME, source)) or Path(source, CONFIG).expanduser().is_file()
+    return False
 
 
 def read_timm(source: str, input_shape: Shape) -> FloatNetwork:
@@ -53,9 +57,12 @@ def read_timm(source: str, input_shape: Shape) -> FloatNetwork:
 
 def read_timm_blocks(source: str, input_shape: Shape) -> tuple[FloatNetwork, dict[str, int]]:
     """The network, and the tensor that each block ends in, by names such as "4.0" for `blocks[4][0]`."""
-    if input_shape[0] not in (1, 3):
-        raise InputError(f"{source} takes grey or RGB images, not images of {input_shape[0]} channels")
-    with blamed_on(source):
+    if input_shape[0] not in (1, 3) or not integers_within(tuple(input_shape), 3, 1, LARGEST_SIDE):
+        raise InputError(
+            f"{source} takes 1 or 3 channels and sides of at most {LARGEST_SIDE} pixels, "
+            f"not {'x'.join(map(str, input_shape))}"
+        )
+    with blamed_on(source, RuntimeError), np.errstate(all="ignore"):  # the quantiser refuses what overflows
         architecture, mean, deviation = _read_config(_find(source, CONFIG))
         name = architecture.removeprefix("tf_")
         family = next((each for pattern, each in FAMILIES.items() if re.fullmatch(pattern, name)), None)
@@ -86,17 +93,20 @@ def _find(source: str, name: str) -> Path:
 
 
 def _downloaded(source: str, name: str) -> Path:
-    if not is_timm(source):
-        raise InputError("is neither a folder nor a name such as timm/mobilenetv2_100.ra_in1k")
+    if not re.fullmatch(HUB_NAME, source):
+        raise InputError(f"is neither a folder nor a name such as {EXAMPLE}")
     from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import RepositoryNotFoundError
 
     try:
         return Path(hf_hub_download(source, name))
+    except RepositoryNotFoundError as error:
+        raise InputError(f"is not on the Hugging Face Hub; a name has a tag, as in {EXAMPLE}") from error
     except Exception as error:  # its HTTP client's errors share no base, and change between releases
         cause = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"could not download its {name} ({cause}); check the name and its tag, as in "
-            "timm/mobilenetv2_100.ra_in1k, or give a folder that has timm's files"
+            f"could not download its {name} ({cause}); check the connection and the name, or give a folder "
+            f"that has its {CONFIG} and {WEIGHTS}"
         ) from error
 
 
@@ -106,10 +116,10 @@ def _read_config(path: Path) -> tuple[str, Floats, Floats]:
         config = json.loads(path.read_bytes())
         about = config.get("pretrained_cfg", config)
         mean, deviation = (np.array(about[key], np.float32).reshape(3) for key in ("mean", "std"))
-        if not (np.isfinite([mean, deviation]).all() and deviation.min() > 0):
+        if not (np.isfinite([mean, deviation]).all() and deviation.min() > 1e-6):
             raise ValueError
         return str(config["architecture"]), mean, deviation
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise InputError(f"its {CONFIG} is not timm's, with an architecture, a mean and a std") from error
 
 

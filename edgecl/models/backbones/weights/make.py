@@ -17,7 +17,7 @@ from PIL import Image
 
 from edgecl.models.backbones.float_network import FloatNetwork
 from edgecl.models.backbones.quantise import round_layers
-from edgecl.models.backbones.shipped import CUTS, DEFAULT_INPUT, EXTRA_CHANNELS, FILE, Contents, pack
+from edgecl.models.backbones.shipped import CUTS, DEFAULT_INPUT, EXTRA_LAYERS, FILE, Contents, pack
 from edgecl.models.backbones.timm import read_timm_blocks
 
 SIDES = (64, 96, 128, 160)
@@ -40,11 +40,11 @@ def calibration_batches(zips: list[Path]) -> Iterator[NDArray[np.uint8]]:
                 yield np.stack([np.asarray(photo) for photo in photos])
 
 
-def most_varied(network: FloatNetwork, tensor: int, batches: list[NDArray[np.uint8]], count: int) -> list[int]:
-    """The channels of a tensor whose means differ most from photo to photo."""
+def most_varied(network: FloatNetwork, tensor: int, batches: list[NDArray[np.uint8]]) -> list[int]:
+    """The channels of a tensor. Those whose means differ most from photo to photo come first."""
     part = replace(network, layers=network.layers[:tensor], taps=(tensor,))
     spread = np.vstack([part.embed(batch) for batch in batches]).std(axis=0)
-    return sorted(np.argsort(-spread)[:count].tolist())
+    return [int(channel) for channel in np.argsort(-spread)]
 
 
 def main() -> None:
@@ -56,10 +56,11 @@ def main() -> None:
     network, blocks = read_timm_blocks(options.network, DEFAULT_INPUT)
     batches = list(calibration_batches(sorted(options.photos)))
     usual = [batch for batch in batches if batch.shape[1] in (96, 128)]
-    extra = {
-        cut: most_varied(network, blocks[CUTS[cut][-1]] + 1, usual, count) for cut, count in EXTRA_CHANNELS.items()
-    }
-    contents = Contents(*round_layers(network, batches), blocks, extra)
+    ends = {cut.blocks[-1]: blocks[cut.blocks[-1]] + EXTRA_LAYERS for cut in CUTS.values()}
+    extra = {block: most_varied(network, end, usual) for block, end in ends.items()}
+    needed = replace(network, layers=network.layers[: max(ends.values())])
+    kept_blocks = {name: tensor for name, tensor in blocks.items() if tensor <= len(needed.layers)}
+    contents = Contents(*round_layers(needed, batches), kept_blocks, extra)
     np.savez_compressed(options.out, allow_pickle=False, **pack(contents))
 
 
