@@ -104,26 +104,24 @@ INLINE void multiply_window(int32_t *sums, const place *places, const place *end
         for (int pixel = 0; pixel < count; pixel++) {
             int32_t a = bias[channel], b = bias[channel + 1], c = bias[channel + 2], d = bias[channel + 3];
             const place *at = places;
-            int32_t xs, ws, x_pair, w_pair;
-            __asm__("ldrd %[xs], %[ws], [%[at]], #8\n"
-                    "1: ldr %[xs], [%[x], %[xs]]\n"
-                    "ldr %[ws], [%[w], %[ws]]\n"
-                    "sxtab16 %[x_pair], %[even], %[xs]\n"
-                    "sxtb16 %[w_pair], %[ws]\n"
-                    "smlabb %[a], %[x_pair], %[w_pair], %[a]\n"
-                    "smlatt %[c], %[x_pair], %[w_pair], %[c]\n"
-                    "sxtab16 %[x_pair], %[odd], %[xs], ror #8\n"
-                    "sxtb16 %[w_pair], %[ws], ror #8\n"
-                    "ldrd %[xs], %[ws], [%[at]], #8\n"
-                    "smlabb %[b], %[x_pair], %[w_pair], %[b]\n"
-                    "smlatt %[d], %[x_pair], %[w_pair], %[d]\n"
-                    "cmp %[ws], #0\n"
+            __asm__("ldrd r0, r1, [%[at]], #8\n"
+                    "1: ldr r0, [%[x], r0]\n"
+                    "ldr r1, [%[w], r1]\n"
+                    "sxtab16 r2, %[even], r0\n"
+                    "sxtb16 r3, r1\n"
+                    "smlabb %[a], r2, r3, %[a]\n"
+                    "smlatt %[c], r2, r3, %[c]\n"
+                    "sxtab16 r2, %[odd], r0, ror #8\n"
+                    "sxtb16 r3, r1, ror #8\n"
+                    "ldrd r0, r1, [%[at]], #8\n"
+                    "smlabb %[b], r2, r3, %[b]\n"
+                    "smlatt %[d], r2, r3, %[d]\n"
+                    "cmp r1, #0\n"
                     "bge 1b"
-                    : [a] "+&r"(a), [b] "+&r"(b), [c] "+&r"(c), [d] "+&r"(d), [at] "+&r"(at), [xs] "=&r"(xs),
-                      [ws] "=&r"(ws), [x_pair] "=&r"(x_pair), [w_pair] "=&r"(w_pair)
+                    : [a] "+&r"(a), [b] "+&r"(b), [c] "+&r"(c), [d] "+&r"(d), [at] "+&r"(at)
                     : [x] "r"(source + pixel * step + channel), [w] "r"(weights + channel), [even] "r"(even),
                       [odd] "r"(odd)
-                    : "cc", "memory");
+                    : "r0", "r1", "r2", "r3", "cc", "memory");
             int32_t *to = sums + channel * count + pixel;
             to[0] = a, to[count] = b, to[2 * count] = c, to[3 * count] = d;
         }

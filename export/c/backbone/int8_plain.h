@@ -1,5 +1,9 @@
 /* The int8 kernels in plain C: the twins that the fast ones are tested against. */
 
+/* The cores that run these have little flash, and too few registers to gain from unrolled loops. */
+#undef UNROLLED
+#define UNROLLED
+
 /* A vector of LANES integers, which takes + - * and >>. */
 enum { LANES = 1 };
 typedef int32_t ints;
