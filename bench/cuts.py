@@ -1,6 +1,7 @@
 """The shipped backbone's cuts and input sizes, on validation photos cut from the training splits."""
 
 import zipfile
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from pathlib import Path
 from statistics import fmean
@@ -18,6 +19,7 @@ from edgecl.engines.c.toolchain import host_toolchain
 from edgecl.models.backbones.shipped import Choice
 
 SETS, PHOTOS_A_CLASS, DRAWS, SHRINKAGE = ("grocery", "signs", "flowers"), (10, 50), 6, 0.4
+LEAST_GAIN = 0.01  # in accuracy; less is within the noise, and the cost is better spent on the head
 SIDES = {
     "1.1+": (32, 48, 64, 96),
     "2.0+": (32, 48, 64, 96, 128),
@@ -30,7 +32,9 @@ SIDES = {
 @lru_cache(maxsize=len(SETS))
 def training_photos(path: Path, side: int) -> tuple[NDArray[np.uint8], NDArray[np.intp]]:
     with zipfile.ZipFile(path) as archive:
-        names = sorted(name for name in archive.namelist() if name.startswith("train/") and name.endswith(".jpg"))
+        names = sorted(
+            name for name in archive.namelist() if name.startswith("train/") and name.endswith(".jpg")
+        )
         photos = [fit_photo(Image.open(archive.open(name)), (3, side, side)) for name in names]
     return np.stack(photos), np.unique([name.split("/")[1] for name in names], return_inverse=True)[1]
 
@@ -40,7 +44,9 @@ def host_kernels() -> Kernels:
     return Kernels(host_toolchain())
 
 
-def validation_accuracy(vectors: NDArray[np.float64], labels: NDArray[np.intp], photos: int, draw: int) -> float:
+def validation_accuracy(
+    vectors: NDArray[np.float64], labels: NDArray[np.intp], photos: int, draw: int
+) -> float:
     """Of linear discriminant analysis. The first or the last third of each class is held out."""
     random, taught, held_out = np.random.default_rng(draw), [], []
     for label in range(labels.max() + 1):
@@ -72,23 +78,44 @@ def measure(folder: Path, settings: dict[str, Any], seed: int) -> Figures:
     }
 
 
-def ranked(measured: Measured) -> list[tuple[Choice, list[float]]]:
-    """Each choice that was run and its mean accuracies, the best first."""
-    scores = [
-        (Choice(**case.settings), [fmean(runs[-1][str(photos)]) for photos in PHOTOS_A_CLASS])
+def accuracies(measured: Measured) -> dict[Choice, list[float]]:
+    """Each choice that was run, the best first, with its mean accuracy for each of PHOTOS_A_CLASS."""
+    scores = {
+        Choice(**case.settings): [fmean(runs[-1][str(photos)]) for photos in PHOTOS_A_CLASS]
         for case, runs in measured
         if runs
-    ]
-    return sorted(scores, key=lambda score: -sum(score[1]))
+    }
+    return dict(sorted(scores.items(), key=lambda score: -sum(score[1])))
+
+
+def ranked(measured: Measured) -> tuple[Choice, ...]:
+    """What `shipped.RANKED` must be: the best first, less those that a cheaper one nearly equals."""
+    scores = {choice: fmean(each) for choice, each in accuracies(measured).items()}
+    costs = {choice: _costs(choice) for choice in scores}
+
+    def has_rival(choice: Choice, others: Iterable[Choice], margin: float) -> bool:
+        cheaper = (other for other in others if other != choice and (costs[other] <= costs[choice]).all())
+        return any(scores[other] > scores[choice] - margin for other in cheaper)
+
+    kept: list[Choice] = []
+    for choice in reversed(scores):
+        if not has_rival(choice, scores, 0) and not has_rival(choice, kept, LEAST_GAIN):
+            kept.insert(0, choice)
+    return tuple(kept)
+
+
+def _costs(choice: Choice) -> NDArray[np.int64]:
+    network = choice.network()
+    return np.array([network.features, network.macs, network.weight_bytes, scratch_bytes(network)])
 
 
 def lay_out(measured: Measured) -> list[list[str]]:
-    rows = [["cut", "side", "features", "MACs", "constants", "scratch", "10 photos a class", "up to 50"]]
-    for choice, accuracies in ranked(measured):
-        network = choice.network()
-        sizes = [f"{size / 1024:.0f} KiB" for size in (network.weight_bytes, scratch_bytes(network))]
-        costs = [str(network.features), f"{network.macs / 1e6:.1f}M", *sizes]
-        rows.append([choice.cut, str(choice.side), *costs, *(f"{100 * each:.1f}" for each in accuracies)])
+    rows = [["cut", "side", "features", "MACs", "weights", "activations", "10 photos a class", "up to 50"]]
+    for choice in ranked(measured):
+        features, macs, *sizes = _costs(choice).tolist()
+        costs = [str(features), f"{macs / 1e6:.1f}M", *(f"{size / 1024:.0f} KiB" for size in sizes)]
+        percents = [f"{100 * each:.1f}" for each in accuracies(measured)[choice]]
+        rows.append([choice.cut, str(choice.side), *costs, *percents])
     return rows
 
 

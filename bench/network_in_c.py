@@ -66,7 +66,13 @@ class Kernels:
         return Embedded(words[:, 2:].view(np.float32), int(words[-1, 0]), int(words[-1, 1]))
 
 
-def run_program(toolchain: Toolchain, folder: Path, parts: Sequence[str | Path], requests: bytes, emulator: Sequence[str] = ()) -> bytes:
+def run_program(
+    toolchain: Toolchain,
+    folder: Path,
+    parts: Sequence[str | Path],
+    requests: bytes,
+    emulator: Sequence[str] = (),
+) -> bytes:
     """Links `parts`, which define `sim_serve`, with the simulator's platform, and gives what that sends."""
     (folder / "edgecl_model.h").write_text(f"#define EDGECL_STACK_BYTES {STACK_BYTES}\n")
     (folder / "flash.bin").write_bytes(b"unused")

@@ -89,4 +89,6 @@ def extreme_network():
 
     first = conv(0, (40, 1, 1, 4), False)
     depthwise = conv(first, (7, 7, 40), True, padding=(3, 3, 3, 3))
-    return builder.finish("extreme", [first, depthwise, conv(depthwise, (9, 7, 7, 40), False, padding=(2,) * 4)])
+    return builder.finish(
+        "extreme", [first, depthwise, conv(depthwise, (9, 7, 7, 40), False, padding=(2,) * 4)]
+    )

@@ -1,7 +1,7 @@
 """Where an int8 network's tensors lie in the C library's scratch.
 
-A large tensor that only the next layer's window reads is never held whole: its layer makes a row at a time, into
-a ring as high as that window. Nothing is computed twice, so this costs no MACs.
+A large tensor that only the next layer's window reads is never held whole: its layer makes a row at a time,
+into a ring as high as that window. Nothing is computed twice, so this costs no MACs.
 """
 
 from dataclasses import dataclass

@@ -52,7 +52,9 @@ def test_the_examples_have_every_kind_of_layer_and_run_by_rows():
     by_rows = [
         layer.kind
         for network, _, _ in examples()
-        for layer, rows, shape in zip(network.layers, place_network(network).rows, network.shapes[1:], strict=True)
+        for layer, rows, shape in zip(
+            network.layers, place_network(network).rows, network.shapes[1:], strict=True
+        )
         if rows < shape[1]
     ]
     assert {"conv", "depthwise"} <= set(by_rows)

@@ -70,7 +70,26 @@ class Choice:
         return shipped(self.cut, (channels, self.side, self.side))
 
 
-RANKED = (Choice("4.2+", 160), Choice("4.0+", 128), Choice("4.0+", 96), Choice("3.1+", 96), Choice("2.2+", 64))
+# The most accurate first, as `python -m bench cuts` finds on validation photos.
+RANKED = (
+    Choice("4.0++", 224),
+    Choice("4.0+", 160),
+    Choice("4.0+", 128),
+    Choice("4.0+", 96),
+    Choice("3.1+", 128),
+    Choice("3.1+", 96),
+    Choice("4.0+", 80),
+    Choice("3.1+", 64),
+    Choice("2.0+", 96),
+    Choice("2.0+", 64),
+    Choice("4.0+", 48),
+    Choice("2.0+", 48),
+    Choice("1.1+", 96),
+    Choice("1.1+", 64),
+    Choice("2.0+", 32),
+    Choice("1.1+", 48),
+    Choice("1.1+", 32),
+)
 
 
 @lru_cache(maxsize=32)

@@ -16,9 +16,9 @@ import safetensors
 import safetensors.numpy
 
 from edgecl.errors import InputError
-from edgecl.support.files import blamed_on
 from edgecl.models.backbones.float_network import FloatLayer, FloatNetwork, Floats
 from edgecl.models.backbones.int8_layers import LARGEST_KERNEL, LARGEST_SIDE, Shape, integers_within
+from edgecl.support.files import blamed_on
 
 HUB_NAME, EXAMPLE = r"timm/\w[\w.-]*", "timm/mobilenetv2_100.ra_in1k"
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
