@@ -1,7 +1,7 @@
 """Where an int8 network's tensors lie in the C library's scratch.
 
-A large tensor that only the next layer's window reads is never held whole: its layer makes a row at a time, into
-a ring as high as that window. Nothing is computed twice, so this costs no MACs.
+A large tensor that only the next layer's window reads is never held whole: its layer makes a row at a time,
+into a ring as high as that window. Nothing is computed twice, so this costs no MACs.
 """
 
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from edgecl.budget.placement import Block, _pack
 from edgecl.models.backbones.int8 import Int8Network
 from edgecl.models.backbones.int8_layers import WINDOWED, padded
 
+KERNEL_CODE_BYTES = 12_288  # a bound for the network's instructions on any Cortex-M, which the tests check
 LONGEST_CHAIN, TILE = 8, 4  # as in network.c and int8_kernels.h
 VECTOR_BYTES = 16  # a wide load may reach so far past a tensor
 WRITES_OVER_SOURCE = ("add", "multiply", "lookup")

@@ -24,8 +24,8 @@ from tests.in_c import needs, needs_qemu, sanitised
 pytestmark = [needs("cc"), pytest.mark.slow]
 
 UNKNOWN = 2**32 - 1
-SMALL_NETWORK = "2.2+", (3, 16, 16)
 MALFORMED = (b"\xff", b"\x80", b"caf\xe9", b"\xc0\xaf", b"\xed\xa0\x80", b"\xf4\x90\x80\x80", b"\xf8\x90\x80\x80")
+SMALL_NETWORK = "2.0+", (3, 16, 16)
 STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Wdouble-promotion", "-Werror")
 
 
