@@ -4,7 +4,7 @@ import numpy as np
 
 
 def clouds(labels, features=24, seed=0, apart=1.0, world=0):
-    """A vector for each label. The classes share their covariance, and most of it lies in a few directions."""
+    """A vector for each label. The classes share their covariance, which is mostly in a few directions."""
     layout = np.random.default_rng([world, features])
     mixing = layout.normal(size=(4, features))
     means = apart * layout.normal(size=(64, features)) * np.sqrt(24 / features)

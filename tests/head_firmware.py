@@ -43,11 +43,15 @@ def learner_of(features=24, slots=30, limited=True, groups=(), block=16, taught=
 def photos(labels, features, seed=0):
     """A call that teaches each label."""
     vectors = clouds(labels, features, seed)
-    return [Call(Command.LEARN_FEATURES, int(n), each.tobytes()) for n, each in zip(labels, vectors, strict=True)]
+    return [
+        Call(Command.LEARN_FEATURES, int(n), each.tobytes()) for n, each in zip(labels, vectors, strict=True)
+    ]
 
 
 def naming(label, name):
-    return Call(Command.NAME_CLASS, label, (name if isinstance(name, bytes) else name.encode()).ljust(128, b"\0"))
+    return Call(
+        Command.NAME_CLASS, label, (name if isinstance(name, bytes) else name.encode()).ljust(128, b"\0")
+    )
 
 
 def lasting(learned):
@@ -72,7 +76,9 @@ def link(export, toolchain, folder, *more, network=None):
     source = head_source(export, bool(network)) + (network_source(network) if network else "")
     (folder / "model.c").write_text(source)
     toolchain.run(*INCLUDES, "-c", folder / "model.c", "-o", folder / "model.o")
-    toolchain.run(*INCLUDES, f"-I{folder}", *more, folder / "model.o", *objects, "-lm", "-o", folder / "firmware")
+    toolchain.run(
+        *INCLUDES, f"-I{folder}", *more, folder / "model.o", *objects, "-lm", "-o", folder / "firmware"
+    )
     return folder / "firmware"
 
 
@@ -90,9 +96,14 @@ class Device:
             symbols = {"CODE_AT": core.code_at, "RAM_AT": core.ram_at, "RAM_BYTES": core.ram_bytes}
             symbols["LEARNER_BYTES"] = export.costs.arena_bytes + STACK_BYTES
             driver += [SOURCES / "cortex_m.c", "-nostartfiles", f"-T{SOURCES / 'board.ld'}"]
-            driver += [f"-DSIM_TICKS_PER_MICROSECOND={core.ticks_per_microsecond}", '-DSIM_ARENA_SECTION=".arena"']
+            driver += [
+                f"-DSIM_TICKS_PER_MICROSECOND={core.ticks_per_microsecond}",
+                '-DSIM_ARENA_SECTION=".arena"',
+            ]
             driver += [f"-Wl,--defsym={name}={value}" for name, value in symbols.items()]
-        program = link(export, toolchain, folder, *driver, *[SOURCES / "host.c"] * (not core), network=network)
+        program = link(
+            export, toolchain, folder, *driver, *[SOURCES / "host.c"] * (not core), network=network
+        )
         self.command = [QEMU, "-M", core.machine, *QEMU_OPTIONS, "-kernel", program] if core else [program]
         self.flash = FlashFile(folder, sum(export.costs.data_flash(sector).values()) + surplus, sector)
         self.flash.blank()
@@ -112,12 +123,12 @@ class Device:
 
     def call(self, command, argument=0, data=b"", status=0):
         reply = self.board.call(Call(command, int(argument), bytes(data)))
-        assert reply.status == status
+        assert reply.status == status, f"{command.name} gave {reply.status}"
         return reply
 
     def do(self, *calls):
         for call in calls:
-            assert self.board.call(call).status == 0
+            self.call(call.command, call.argument, call.image)
 
     def held(self):
         return lasting(self.export.read(self.dump()))

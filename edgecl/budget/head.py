@@ -205,7 +205,7 @@ class HeadCosts:
 
     @property
     def least_segment_bytes(self) -> int:
-        """Flash is reused in segments of whole sectors, which hold the longest entry and at least 8 photos."""
+        """Flash is reused in segments of whole sectors, which hold the longest entry, or 8 photos."""
         longest = max(self._snapshot_bytes + PAGE_BYTES, 8 * self._photo_bytes + COUNTER_BYTES)
         return max(SECTOR_BYTES, SEGMENT_HEAD_BYTES + longest)
 
@@ -265,7 +265,7 @@ def plan_head(
     in_ram = [each for each in options if ram is None or each.ram_bytes <= ram]
     in_macs = [each for each in options if macs is None or each.least_macs <= macs]
     if fitting := [each for each in in_ram if each in in_macs]:
-        # A small block is slow, so it is taken only where a larger one would cost more than a quarter of the rank.
+        # A small block is slow, so it serves only where a larger one costs over a quarter of the rank.
         return next(
             each
             for each in sorted(fitting, key=lambda each: -each.block)

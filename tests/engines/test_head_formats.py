@@ -1,7 +1,7 @@
-"""The dump and the flash log of a learner with a backbone. Never regenerate the files in tests/checkpoints."""
+"""The dump and the flash log of a learner with a backbone. Never regenerate the stored files."""
 
-import subprocess
 import struct
+import subprocess
 import zlib
 from contextlib import suppress
 from dataclasses import replace
@@ -115,7 +115,9 @@ def test_nor_do_they_harm_the_library(tmp_path):
     (tmp_path / "load.c").write_text(LOADER)
     program = link(device.export, sanitised(), tmp_path, tmp_path / "load.c")
     dumps = wrong_dumps()
-    done = subprocess.run([program, str(len(dumps[0]))], input=b"".join(dumps), capture_output=True, check=True)
+    done = subprocess.run(
+        [program, str(len(dumps[0]))], input=b"".join(dumps), capture_output=True, check=True
+    )
     assert {*done.stdout} == {Status.OK, Status.DAMAGED, Status.OTHER_MODEL}
 
 

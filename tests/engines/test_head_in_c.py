@@ -11,20 +11,40 @@ from edgecl.budget.cores import CORES
 from edgecl.budget.head import CODE_BYTES, STACK_BYTES
 from edgecl.budget.int8_placement import place_network
 from edgecl.engines.c.engine import Status
+from edgecl.engines.c.head_tables import head_header
 from edgecl.engines.c.toolchain import Toolchain, host_toolchain
 from edgecl.firmware_sim.board import Call, Command
 from edgecl.firmware_sim.build import arm_toolchain
 from edgecl.firmware_sim.flash_faults import FlashFaults, StuckBit
-from edgecl.engines.c.head_tables import head_header
 from edgecl.models.backbones.shipped import shipped
 from tests.feature_vectors import clouds, lessons, same_state
-from tests.head_firmware import HEAD_SOURCES, INCLUDES, LIBRARY, Device, compiled, export_of, learner_of, link, naming, photos, twin_of
+from tests.head_firmware import (
+    HEAD_SOURCES,
+    INCLUDES,
+    LIBRARY,
+    Device,
+    compiled,
+    export_of,
+    learner_of,
+    link,
+    naming,
+    photos,
+    twin_of,
+)
 from tests.in_c import needs, needs_qemu, sanitised
 
 pytestmark = [needs("cc"), pytest.mark.slow]
 
 UNKNOWN = 2**32 - 1
-MALFORMED = (b"\xff", b"\x80", b"caf\xe9", b"\xc0\xaf", b"\xed\xa0\x80", b"\xf4\x90\x80\x80", b"\xf8\x90\x80\x80")
+MALFORMED = (
+    b"\xff",
+    b"\x80",
+    b"caf\xe9",
+    b"\xc0\xaf",
+    b"\xed\xa0\x80",
+    b"\xf4\x90\x80\x80",
+    b"\xf8\x90\x80\x80",
+)
 SMALL_NETWORK = "2.0+", (3, 16, 16)
 STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Wdouble-promotion", "-Werror")
 
@@ -96,8 +116,13 @@ def test_it_has_the_bits_of_its_twin_under_the_sanitizers(options, tmp_path):
     "toolchain",
     [
         lambda: host_toolchain().with_flags("-DEDGECL_PLAIN"),
-        pytest.param(lambda: Toolchain(("clang", "-std=c99", "-O1", "-march=native", *STRICT)), marks=needs("clang")),
-        *(pytest.param(lambda core=core: arm_toolchain(CORES[core]), marks=needs_qemu) for core in ("m4f", "m55")),
+        pytest.param(
+            lambda: Toolchain(("clang", "-std=c99", "-O1", "-march=native", *STRICT)), marks=needs("clang")
+        ),
+        *(
+            pytest.param(lambda core=core: arm_toolchain(CORES[core]), marks=needs_qemu)
+            for core in ("m4f", "m55")
+        ),
     ],
     ids=["plain", "clang", "m4f", "m55"],
 )
@@ -237,7 +262,9 @@ def test_the_stack_and_the_arena_hold_every_call_on_a_board(core, tmp_path):
         for call in photos([0, 1, 2] * 10, network.features):
             device.do(call, Call(Command.START))
         device.do(Call(Command.LEARN, 0, bytes(768)), Call(Command.FLUSH), naming(0, "cup"))
-        device.do(Call(Command.REMOVE_CLASS, 1), Call(Command.START), Call(Command.PREDICT_KNOWN, 0, bytes(768)))
+        device.do(
+            Call(Command.REMOVE_CLASS, 1), Call(Command.START), Call(Command.PREDICT_KNOWN, 0, bytes(768))
+        )
         assert device.call(Command.SPARE_FLASH).value == 4096
         print("STACK", device.call(Command.DUMP).stack_bytes)
         assert device.call(Command.DUMP).stack_bytes < STACK_BYTES - 256

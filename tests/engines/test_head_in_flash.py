@@ -138,13 +138,17 @@ def test_reads_that_fail_for_a_while_lose_nothing(tmp_path):
         states, seen = states_after(device, [call]), set()
         for reads in range(0, 700, 7):
             device.flash.path.write_bytes(start)
-            FlashFaults(reads_before_outage=reads, failed_reads=(1, 5, 12, 10**6)[reads % 4]).give_to(device.flash)
+            FlashFaults(reads_before_outage=reads, failed_reads=(1, 5, 12, 10**6)[reads % 4]).give_to(
+                device.flash
+            )
             statuses = [device.board.call(each).status for each in (RESTART, call)]
             FlashFaults().give_to(device.flash)
             device.do(RESTART)
             assert device.held() in states[statuses[1] == Status.OK :]
             seen.add(tuple(statuses))
-    assert seen == {(first, second) for first in (0, Status.FLASH_FAILED) for second in (0, Status.FLASH_FAILED)}
+    assert seen == {
+        (first, second) for first in (0, Status.FLASH_FAILED) for second in (0, Status.FLASH_FAILED)
+    }
 
 
 def test_damage_is_reported_unless_it_looks_like_a_cut(tmp_path):

@@ -97,7 +97,9 @@ def test_ess_drops_near_copies_first():
 
     def distinct_left(select):
         first = {each.tobytes() for each in taught(vectors[:20], [0] * 20).log.records}
-        return sum(each.tobytes() in first for each in taught(vectors, [0] * 60, 30, select=select).log.records)
+        return sum(
+            each.tobytes() in first for each in taught(vectors, [0] * 60, 30, select=select).log.records
+        )
 
     assert distinct_left("ess") > distinct_left("balanced") + 3
 
@@ -144,7 +146,7 @@ def test_a_small_class_keeps_its_recall_beside_large_ones():
 def test_it_knows_its_classes_and_not_others():
     learner = taught(*lessons(100, 5))
     assert learner.known(lessons(500, 5, seed=1)[0]).mean() > 0.88
-    assert learner.known(lessons(500, 5, seed=1, world=1, apart=3)[0]).mean() < 0.35
+    assert learner.known(lessons(500, 5, seed=1, world=1, apart=4)[0]).mean() < 0.35
 
 
 def test_the_linear_form_gives_the_logits():

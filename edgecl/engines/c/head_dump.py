@@ -26,7 +26,8 @@ BODY_AT = SIZES_AT + SIZES.size
 METRIC = struct.Struct("<iI")  # the exponent and the rank
 EXPORTED_NAME = b"\1"
 OTHER_EXPORT = (
-    "its firmware was exported from another state; use the learner.ecl of that export, or its copy in earlier/"
+    "its firmware was exported from another state; "
+    "use the learner.ecl of that export, or its copy in earlier/"
 )
 
 
@@ -54,7 +55,9 @@ class HeadExport:
     def __post_init__(self) -> None:
         classes = len(np.unique(decode_state(self.state, self.costs)[1]["output"]))
         if len({*self.labels} & {*range(self.costs.max_classes)}) != classes or len(self.labels) != classes:
-            raise InputError(f"each of the {classes} classes needs its own label below {self.costs.max_classes}")
+            raise InputError(
+                f"each of the {classes} classes needs its own label below {self.costs.max_classes}"
+            )
         if len(self.names) not in (0, classes):
             raise InputError(f"there are {classes} classes and {len(self.names)} names")
 
@@ -105,7 +108,7 @@ class HeadExport:
         segments, dumps = segments_in(content), list(_dumps_in(content))
         if log := FlashLog.read(content, segments, self.origin, self.costs.features, self._records):
             return self._from_flash(log)
-        # A copy of all of a device's flash has the exported state too, which must not stand in for a foreign log.
+        # A copy of a whole flash has the exported state too, which must not stand in for a foreign log.
         if any(segment.origin != self.origin for segment in segments):
             raise InputError(OTHER_EXPORT)
         if not dumps:
@@ -122,7 +125,7 @@ class HeadExport:
         raise InputError("its dump is damaged or cut short")
 
     def read_dump(self, dump: bytes, damaged: bool = False) -> Learned:
-        """From exactly one dump of this backbone, whichever export it comes from, as after `ecl_load_dump`."""
+        """From exactly one dump of this backbone, from any export, as after `ecl_load_dump`."""
         if not _is_whole(dump):
             raise InputError("its dump is damaged or cut short")
         if START.unpack_from(dump)[:3] != (MAGIC, VERSION, self.identity):

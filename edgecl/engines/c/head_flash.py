@@ -35,7 +35,9 @@ class Segment:
             is_snapshot = key == SNAPSHOT_KEY and length > SNAPSHOT.size
             if (serial, key, length) == (2**32 - 1, 0xFFFF, 0xFFFF):  # padding, or erased flash
                 at += PAGE_BYTES - (at + SEGMENT_HEAD_BYTES) % PAGE_BYTES
-            elif (is_snapshot or (key < self.slots and length in lengths)) and _is_whole(self.body, at, length):
+            elif (is_snapshot or (key < self.slots and length in lengths)) and _is_whole(
+                self.body, at, length
+            ):
                 yield serial, key, bytes(self.body[at + ENTRY.size :][:length])
                 at += ENTRY_BYTES + length
             else:
@@ -72,7 +74,7 @@ class FlashLog:
     def read(
         cls, content: bytes, segments: list[Segment], origin: int, features: int, exported: bytes
     ) -> "FlashLog | None":
-        """The newest log in `content`'s segments that goes on from the `exported` records, if there is one."""
+        """The newest log in `content` that goes on from the `exported` records, if there is one."""
         size = RECORD_HEAD_BYTES + features
         ours = sorted((each for each in segments if each.origin == origin), key=lambda each: each.sequence)
         # A learner that never committed has superseded nothing.
@@ -81,7 +83,8 @@ class FlashLog:
             return None
         newest = found[-1][0]
         latest = {
-            slot: (slot + 1, exported[slot * size : (slot + 1) * size]) for slot in range(len(exported) // size)
+            slot: (slot + 1, exported[slot * size : (slot + 1) * size])
+            for slot in range(len(exported) // size)
         }
         counted_serial, counters = 0, bytes(COUNTERS.size)
         for segment, entries in found:
@@ -94,7 +97,9 @@ class FlashLog:
         snapshot_serial, snapshot = latest.pop(SNAPSHOT_KEY, (0, bytes(SNAPSHOT.size)))
         names_at = SNAPSHOT.size + -(-SNAPSHOT.unpack_from(snapshot)[1] // 8)
         bitmap, names = int.from_bytes(snapshot[SNAPSHOT.size : names_at], "little"), snapshot[names_at:]
-        kept = sorted(pair for slot, pair in latest.items() if pair[0] > snapshot_serial or bitmap >> slot & 1)
+        kept = sorted(
+            pair for slot, pair in latest.items() if pair[0] > snapshot_serial or bitmap >> slot & 1
+        )
         live = [serial for serial, _ in kept] + [snapshot_serial] * bool(snapshot_serial)
         spent, images, undoable, check = COUNTERS.unpack(counters)
         damaged = (

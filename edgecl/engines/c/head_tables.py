@@ -70,8 +70,10 @@ static void embed(const uint8_t *image, uint8_t *scratch, float *features) {
 """
 
 
-def head_header(export: HeadExport, input_shape: Shape | None = None, test_logits: Sequence[float] = ()) -> str:
-    """edgecl_model.h. `test_logits` are those of `make_test_image`, by output. With no shape it takes features."""
+def head_header(
+    export: HeadExport, input_shape: Shape | None = None, test_logits: Sequence[float] = ()
+) -> str:
+    """edgecl_model.h. `test_logits` are `make_test_image`'s, by output. No shape means features."""
     costs, images = export.costs, ""
     if input_shape:
         by_label = dict(zip(export.labels, map(float, test_logits), strict=True))
@@ -81,7 +83,8 @@ def head_header(export: HeadExport, input_shape: Shape | None = None, test_logit
             shape=input_shape,
             image=len(pixels),
             **{name: literal(preprocessing(input_shape)[name]) for name in ("colour", "crop", "resize")},
-            arrays=numbers("uint8_t", "edgecl_test_image", pixels) + numbers("float", "edgecl_test_logits", logits),
+            arrays=numbers("uint8_t", "edgecl_test_image", pixels)
+            + numbers("float", "edgecl_test_logits", logits),
         )
     return HEADER.format(
         arena=costs.arena_bytes,

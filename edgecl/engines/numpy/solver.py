@@ -114,7 +114,7 @@ class _Search:
         return explained * (steps * units)
 
     def _add(self, errors: Floats, sources: Floats, units: Floats) -> None:
-        """One SR1 update for each column. `errors` is what B should give for `sources * units`, and does not."""
+        """One SR1 update for each column. `errors` is what B still misses for `sources * units`."""
         directions, strengths = np.zeros(errors.T.shape, np.int8), np.zeros(self._block, f32)
         for at in range(self._block):
             error = errors[:, at]

@@ -139,7 +139,8 @@ edgecl_status edgecl_dump(
         put(&w, &learner->metric, sizeof learner->metric);
         put(&w, PART(int16_t, centre), 2 * MODEL.features);
         put(&w, PART(float, strengths), 4 * rank);
-        for (uint32_t row = 0; row < rank; row++) put(&w, PART(int8_t, directions) + row * MODEL.padded, MODEL.features);
+        for (uint32_t row = 0; row < rank; row++)
+            put(&w, PART(int8_t, directions) + row * MODEL.padded, MODEL.features);
     }
     const uint32_t crc = w.crc;
     put(&w, &crc, sizeof crc);

@@ -198,8 +198,8 @@ static bool find_room(edgecl_learner *learner, uint32_t bytes) {
         if (count >= KEPT_FREE && (learner->end - learner->at) / PAGE * PAGE >= bytes) return finish_page(learner);
         if (count >= KEPT_FREE && due != NONE) emptied = due;
         else if (count > KEPT_FREE) emptied = NONE;
-        if (!(emptied == NONE ? open_segment(learner, learner->spare) : empty_segment(learner, emptied, learner->spare)))
-            break;
+        const uint32_t spare = learner->spare;
+        if (!(emptied == NONE ? open_segment(learner, spare) : empty_segment(learner, emptied, spare))) break;
     }
     return false;
 }
@@ -220,7 +220,8 @@ static uint16_t share_at(edgecl_learner *learner, uint32_t place) {
 
 void ecl_vacate(edgecl_learner *learner, uint32_t slot) {
     uint32_t *place = PART(uint32_t, places) + slot;
-    learner->check = (uint16_t)(learner->check - (*place > ECL_IN_RAM ? share_at(learner, *place) : ecl_share_of(slot + 1)));
+    const uint16_t share = *place > ECL_IN_RAM ? share_at(learner, *place) : ecl_share_of(slot + 1);
+    learner->check = (uint16_t)(learner->check - share);
     *place = ECL_NOWHERE;
 }
 
@@ -229,7 +230,8 @@ static ecl_stored_counters start_change(edgecl_learner *learner) {
     const ecl_head_counters *now = &learner->now, exported = ecl_exported_head().counters;
     learner->check = (uint16_t)(learner->check + ecl_share_of(++learner->serial));
     return (ecl_stored_counters){
-        now->spent - exported.spent, (uint32_t)(now->images - exported.images), (uint16_t)now->undoable, learner->check};
+        now->spent - exported.spent, (uint32_t)(now->images - exported.images), (uint16_t)now->undoable,
+        learner->check};
 }
 
 static bool write_change(edgecl_learner *learner, uint32_t key, uint32_t length, uint32_t *place) {
@@ -240,9 +242,10 @@ static bool write_change(edgecl_learner *learner, uint32_t key, uint32_t length,
 /* The spare segment was free before the change, so a cut in the second try still leaves all that went before. */
 static bool commit(edgecl_learner *learner, uint32_t key, uint32_t length, uint32_t *place) {
     if (learner->fault) return false;
-    if (!write_change(learner, key, length, place)
-        && !(open_segment(learner, learner->spare) && finish_page(learner) && write_change(learner, key, length, place)))
-        return false;
+    if (!write_change(learner, key, length, place)) {
+        if (!open_segment(learner, learner->spare) || !finish_page(learner)) return false;
+        if (!write_change(learner, key, length, place)) return false;
+    }
     learner->storage = ECL_STORED;
     return true;
 }

@@ -138,7 +138,8 @@ static void put_in_order(edgecl_learner *learner, const finding *found) {
         gap = gap / 3 | 1;
         for (uint32_t next = gap, at; next < count; next++) {
             const uint16_t slot = order[next];
-            for (at = next; at >= gap && SERIALS[order[at - gap]] > SERIALS[slot]; at -= gap) order[at] = order[at - gap];
+            for (at = next; at >= gap && SERIALS[order[at - gap]] > SERIALS[slot]; at -= gap)
+                order[at] = order[at - gap];
             order[at] = slot;
         }
     }

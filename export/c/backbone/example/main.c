@@ -49,7 +49,8 @@ static void check_test_image(edgecl_learner *learner) {
 /* A pattern stands in for your own network's output. */
 static edgecl_status look(edgecl_learner *learner, uint32_t number) {
     (void)learner;
-    for (uint32_t i = 0; i < EDGECL_FEATURES; i++) features[i] = (i % 2 ? 1.0f : -1.0f) + 0.1f * (float)((i + number) % 3);
+    for (uint32_t i = 0; i < EDGECL_FEATURES; i++)
+        features[i] = (i % 2 ? 1.0f : -1.0f) + 0.1f * (float)((i + number) % 3);
     return EDGECL_OK;
 }
 #endif
@@ -66,7 +67,8 @@ static edgecl_status start(edgecl_learner **learner) {
 }
 
 static edgecl_status teach(edgecl_learner *learner) {
-    edgecl_status status = edgecl_name_of(learner, NEW_LABEL) ? EDGECL_OK : edgecl_name_class(learner, NEW_LABEL, "taught here");
+    edgecl_status status =
+        edgecl_name_of(learner, NEW_LABEL) ? EDGECL_OK : edgecl_name_class(learner, NEW_LABEL, "taught here");
     for (uint32_t number = 0; !status && number < 5; number++) {
         status = look(learner, number);
         if (!status) status = edgecl_learn_features(learner, features, NEW_LABEL);
