@@ -92,38 +92,60 @@ INLINE void multiply_tile(int32_t *sums, const int8_t *tile, int count, int leng
     }
 }
 
-/* Four channels at a time. SXTAB16 takes off the zero points as it widens. */
+/* Sums one pixel's window for four channels, into r4, r5, r6 and r8. r10 is its source and r11 the weights. r12 and
+ * lr are the even and the odd zero points, negated, which SXTAB16 adds as it widens.
+ *
+ * The registers are named, as GCC 12 cannot always find so many. The last is r7 or r9, since either may be reserved. */
+#define ONE_WINDOW                                                                                                \
+    "2: ldr r0, %[bias]\n"                                                                                        \
+    "ldm r0, {r4, r5, r6, r8}\n"                                                                                  \
+    "ldr %[at], %[places]\n"                                                                                      \
+    "ldrd r0, r1, [%[at]], #8\n"                                                                                  \
+    "1: ldr r0, [r10, r0]\n"                                                                                      \
+    "ldr r1, [r11, r1]\n"                                                                                         \
+    "sxtab16 r2, r12, r0\n"                                                                                       \
+    "sxtb16 r3, r1\n"                                                                                             \
+    "smlabb r4, r2, r3, r4\n"                                                                                     \
+    "smlatt r6, r2, r3, r6\n"                                                                                     \
+    "sxtab16 r2, lr, r0, ror #8\n"                                                                                \
+    "sxtb16 r3, r1, ror #8\n"                                                                                     \
+    "ldrd r0, r1, [%[at]], #8\n"                                                                                  \
+    "smlabb r5, r2, r3, r5\n"                                                                                     \
+    "smlatt r8, r2, r3, r8\n"                                                                                     \
+    "cmp r1, #0\n"                                                                                                \
+    "bge 1b\n"                                                                                                    \
+    "ldr r0, %[to]\n"
+#define WINDOW_OPERANDS                                                                                           \
+    : [at] "+&r"(at), [to] "+m"(to)                                                                               \
+    : "m"(start), [bias] "m"(bias), [places] "m"(places), [step] "m"(step), [last] "m"(last)                      \
+    : "r0", "r1", "r2", "r3", "r4", "r5", "r6", "r8", "r10", "r11", "r12", "lr", "cc", "memory"
+
 INLINE void multiply_window(int32_t *sums, const place *places, const place *end, const int8_t *source, int count,
                             int step, const int8_t *weights, const int8_t *zero_points, const int32_t *bias) {
     (void)end;
-    for (int channel = 0; channel < ECL_BLOCK; channel += 4) {
+    for (int channel = 0; channel < ECL_BLOCK; channel += 4, bias += 4) {
         word even, odd;
         split(zero_points + channel, &even, &odd);
         __asm__("ssub16 %0, %1, %0" : "+r"(even) : "r"(0) : "cc");
         __asm__("ssub16 %0, %1, %0" : "+r"(odd) : "r"(0) : "cc");
-        for (int pixel = 0; pixel < count; pixel++) {
-            int32_t a = bias[channel], b = bias[channel + 1], c = bias[channel + 2], d = bias[channel + 3];
-            const place *at = places;
-            __asm__("ldrd r0, r1, [%[at]], #8\n"
-                    "1: ldr r0, [%[x], r0]\n"
-                    "ldr r1, [%[w], r1]\n"
-                    "sxtab16 r2, %[even], r0\n"
-                    "sxtb16 r3, r1\n"
-                    "smlabb %[a], r2, r3, %[a]\n"
-                    "smlatt %[c], r2, r3, %[c]\n"
-                    "sxtab16 r2, %[odd], r0, ror #8\n"
-                    "sxtb16 r3, r1, ror #8\n"
-                    "ldrd r0, r1, [%[at]], #8\n"
-                    "smlabb %[b], r2, r3, %[b]\n"
-                    "smlatt %[d], r2, r3, %[d]\n"
-                    "cmp r1, #0\n"
-                    "bge 1b"
-                    : [a] "+&r"(a), [b] "+&r"(b), [c] "+&r"(c), [d] "+&r"(d), [at] "+&r"(at)
-                    : [x] "r"(source + pixel * step + channel), [w] "r"(weights + channel), [even] "r"(even),
-                      [odd] "r"(odd)
-                    : "r0", "r1", "r2", "r3", "cc", "memory");
-            int32_t *to = sums + channel * count + pixel;
-            to[0] = a, to[count] = b, to[2 * count] = c, to[3 * count] = d;
-        }
+        const struct {
+            const int8_t *source, *weights;
+            int32_t even, odd;
+        } start = {source + channel, weights + channel, even, odd};
+        const void *at = &start;
+        int32_t *to = sums + channel * count, *last = to + count - 1;
+        if (count == TILE)
+            __asm__ volatile("ldm %[at], {r10, r11, r12, lr}\n" ONE_WINDOW "ldr r1, %[step]\n"
+                             "ldr r2, %[last]\n"
+                             "add r10, r1\n"
+                             "cmp r0, r2\n"
+                             "str r8, [r0, #48]\n"
+                             "str r6, [r0, #32]\n"
+                             "str r5, [r0, #16]\n"
+                             "str r4, [r0], #4\n"
+                             "str r0, %[to]\n"
+                             "bne 2b" WINDOW_OPERANDS);
+        else
+            __asm__ volatile("ldm %[at], {r10, r11, r12, lr}\n" ONE_WINDOW "stm r0, {r4, r5, r6, r8}" WINDOW_OPERANDS);
     }
 }
