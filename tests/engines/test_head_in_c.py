@@ -186,6 +186,19 @@ def test_names_are_kept_until_their_class_is_removed(tmp_path):
         assert len(device.export.read(device.flash_copy()).names) == 3 + 31
 
 
+def test_a_flush_a_photo_stays_within_the_credit_until_the_buffer_is_full(tmp_path):
+    twin, exact = learner_of(100, slots=120, buffer_in_flash=True, backbone_macs=5000), []
+    with Device(export_of(twin), sanitised(), tmp_path) as device:
+        for number, (vector, label) in enumerate(zip(*lessons(120, 3, 100), strict=True), 1):
+            device.learn(vector, label)
+            twin.learn([vector], [label])
+            twin.flush()
+            exact.append(twin.exact)
+            assert device.call(Command.FLUSH).macs == twin.counters.spent <= number * twin.macs
+            assert np.array_equal(device.logits([vector])[:, : twin.classes], twin.logits([vector]))
+    assert 0 < sum(exact[60:]) < 60
+
+
 def test_a_buffer_in_ram_needs_no_flash(tmp_path):
     twin = learner_of()
     with Device(export_of(twin), sanitised(), tmp_path) as device:

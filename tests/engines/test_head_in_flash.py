@@ -167,7 +167,7 @@ def test_damage_is_reported_unless_it_looks_like_a_cut(tmp_path):
             assert (lasting(copy), copy.damaged) == (device.held(), status == Status.RESTORED_OLDER)
             assert copy.damaged or device.held() in states[-2:]
             device.do(*some_photos(12), RESTART)
-        for _ in range(10):
+        for _ in range(40):
             damaged = np.frombuffer(content, np.uint8).copy()
             damaged[random.integers(len(content), size=100)] = random.integers(256, size=100)
             device.load_flash(damaged)

@@ -229,12 +229,30 @@ static void go_back_to_originals(edgecl_learner *learner, uint32_t newest_sequen
     memset(learner->worn, 0, sizeof learner->worn); /* the fault may have been a passing one */
 }
 
+/* Where entries are damaged, the photos that they replaced come back, and may take every free segment.
+ * Nothing more could be written then, so the segment with the fewest photos is given up. */
+static void free_a_segment(edgecl_learner *learner) {
+    uint32_t *live = PART(uint32_t, tallies), emptiest = 0, kept = 0;
+    uint16_t *order = PART(uint16_t, order);
+    if (has_free_segment(learner)) return;
+    if (learner->snapshot_at) live[learner->snapshot_at / learner->segment_bytes] = UINT32_MAX;
+    for (uint32_t segment = 0; segment < learner->segments; segment++)
+        if (live[segment] < live[emptiest]) emptiest = segment;
+    for (uint32_t position = 0; position < learner->now.examples; position++) {
+        const uint32_t place = PART(uint32_t, places)[order[position]];
+        if (place > ECL_IN_RAM && place / learner->segment_bytes == emptiest) ecl_vacate(learner, order[position]);
+        else order[kept++] = order[position];
+    }
+    learner->now.examples = kept;
+    ecl_count_classes(learner);
+}
+
 static edgecl_status read_log(edgecl_learner *learner) {
     finding found = read_before(learner, UINT32_MAX);
     if (found.status != EDGECL_OTHER_MODEL && may_have_lost_newer(learner, &found))
         found.status = is_restored(found.status) ? EDGECL_RESTORED_OLDER : EDGECL_DAMAGED;
     if (is_restored(found.status) && !has_free_segment(learner)) go_back_to_originals(learner, found.newest_sequence);
-    if (found.status == EDGECL_RESTORED_OLDER) learner->now.undoable = 0;
+    if (found.status == EDGECL_RESTORED_OLDER) learner->now.undoable = 0, free_a_segment(learner);
     return learner->fault ? learner->fault : found.status;
 }
 
