@@ -105,7 +105,7 @@ def main() -> None:
             print(line, file=sys.stderr)
     if options.plot:
         plot(table.results(file), options.plot)
-    print(table.markdown(file))
+    print(table.markdown(file, every_row=True))
 
 
 if __name__ == "__main__":

@@ -59,9 +59,17 @@ class Table:
                         lines.write(json.dumps({"settings": case.settings, "seed": seed} | figures) + "\n")
                     yield f"{case.row} {case.column}, seed {seed}: {figures}"
 
-    def markdown(self, file: Path) -> str:
+    def markdown(self, file: Path, every_row: bool = False) -> str:
+        """The table as the docs have it, without the rows that have no result, or with `every_row`."""
         header, *rows = self.lay_out(self.results(file))
+        if not (rows := [row for row in rows if every_row or not _is_unmeasured(row)]):
+            return f"No cell of `{file.stem}` has been run."
         return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def _is_unmeasured(row: list[str]) -> bool:
+    missing = any(cell.startswith(("not run", "absent")) for cell in row)
+    return missing and not any(cell[:1].isdigit() for cell in row[1:])
 
 
 def accuracy_cell(runs: list[Figures], figure: str = "accuracy") -> str:
