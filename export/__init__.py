@@ -1,1 +1,1 @@
-"""From a learner to what goes on the device. It installs as `edgecl.export`."""
+"""Exports a learner for a device, as ONNX or C. It installs as `edgecl.export`."""

@@ -67,6 +67,8 @@ HEADER = """\
 
 @dataclass(frozen=True)
 class CProject:
+    """One learner's export as C: its files, arena and flash."""
+
     learner: Learner  # with the firmware's outputs, step plan and RAM limit
     arena: Arena
     device: Device | None
@@ -133,7 +135,7 @@ class CProject:
 def plan_project(
     learner: Learner, ram_limit: int | None, device: Device | None = None, outputs: int | None = None
 ) -> CProject:
-    """The export of a learner, under the quickest step plan that fits. Its recipe is never lowered."""
+    """Plans a learner's export, under the quickest step plan that fits. Its recipe is never lowered."""
     view, own = learner.view, learner.view.costs.outputs
     check_runs_in_c(view.recipe)
     view.precheck.check_start(base=False)

@@ -12,7 +12,7 @@ from edgecl.models.layers import IMAGES, NORM_EPSILON, Layer
 def fold_norms(
     layers: tuple[Layer, ...], weights: dict[str, Any]
 ) -> tuple[tuple[Layer, ...], dict[str, Any]]:
-    """Each convolution that takes a norm in gets a `bias`."""
+    """Folds each BatchNorm into the convolution before it, which gains a `bias`."""
     kept: dict[str, Layer] = {}
     weights, stand_ins = dict(weights), {}
     for layer in layers:
@@ -31,7 +31,10 @@ def fold_norms(
 
 
 def _relu_before_pool(layers: list[Layer]) -> tuple[Layer, ...]:
-    """The two commute, and a ReLU right after a convolution is free: its range starts at zero."""
+    """Moves each ReLU in front of the max pooling before it.
+
+    The two commute, and in int8 a ReLU right after a convolution is free: its range starts at zero.
+    """
     for place, (pool, relu) in enumerate(pairwise(tuple(layers))):
         if (pool.kind, relu.kind, relu.inputs) == ("pool", "relu", (pool.name,)):
             # They trade names too, so that later layers read what they did.

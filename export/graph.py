@@ -27,7 +27,7 @@ def build_model(
     batch: int | None,
     versions: tuple[int, int],
 ) -> onnx.ModelProto:
-    """`images` (N, C, H, W) -> `logits` (N, classes), which are the head's `outputs` alone."""
+    """Builds the ONNX model: `images` (N, C, H, W) -> `logits` (N, classes), for these `outputs`."""
     nodes, tensors, flat = [], [], set()
     for layer in layers:
         if layer.kind == "dense" or layer.inputs[0] in flat:  # (N, values), and not (N, C, H, W)
@@ -60,7 +60,7 @@ def build_model(
 
 
 def _constants(layer: Layer, flat: bool) -> dict[str, Any]:
-    """What ONNX wants as tensors, and not as attributes."""
+    """The layer's constants that ONNX takes as tensors, and not as attributes."""
     if layer.kind == "enlarge":
         return {f"{layer.name}.scales": np.array([1, 1, layer.stride, layer.stride], np.float32)}
     if layer.kind in ("scale", "switch"):

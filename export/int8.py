@@ -34,7 +34,7 @@ QUANTISED = ["Conv", "Gemm", "Relu", "Add", "MaxPool", "AveragePool", "GlobalAve
 
 @dataclass(frozen=True)
 class Comparison:
-    """Of the int8 file with the float one, on images that it was not calibrated on."""
+    """How the int8 file compares with the float one, on images that it was not calibrated on."""
 
     images: int
     agreement: float
@@ -44,7 +44,7 @@ class Comparison:
 
 
 def stored_images(learner: Learner) -> NDArray[np.uint8]:
-    """(N, H, W, C), spread over the whole buffer."""
+    """Calibration images (N, H, W, C), taken evenly from the whole buffer."""
     memory = learner.view.memory
     if (stored := len(memory) * memory.has_images) < FEWEST_IMAGES:
         raise InputError(
@@ -62,7 +62,10 @@ def checked_int8(
     batch: int | None = None,
     task: int | None = None,
 ) -> tuple[bytes, Comparison]:
-    """Half of `images` (N, H, W, C) set the activations' ranges, and the others compare it with `plain`."""
+    """Quantises the model, and compares the result with the float file `plain`.
+
+    Half of `images` (N, H, W, C) set the activations' ranges, and the others are for the comparison.
+    """
     if len(images) < FEWEST_IMAGES:
         raise InputError(f"int8 needs at least {FEWEST_IMAGES} images to calibrate on, not {len(images)}")
     calibration, unseen = np.array_split(
@@ -93,7 +96,7 @@ def _spread(count: int) -> NDArray[np.intp]:
 
 
 class _Batches:
-    """What ONNX Runtime reads calibration data from."""
+    """Feeds calibration data to ONNX Runtime's quantiser."""
 
     def __init__(self, images: NDArray[np.uint8], batch: int) -> None:
         self.feeds = feeds(images, batch)
@@ -133,7 +136,7 @@ def _quantised(model: onnx.ModelProto, calibration: NDArray[np.uint8], batch: in
 
 
 def _leave_logits_whole(graph: onnx.GraphProto) -> None:
-    """Takes out the last rounding: logits of 256 levels would tie."""
+    """Removes the quantisation of the logits, since logits of 256 levels would tie."""
     makers = {node.output[0]: node for node in graph.node}
     widening = makers[LOGITS]
     rounding = makers[widening.input[0]]
@@ -146,7 +149,7 @@ def _leave_logits_whole(graph: onnx.GraphProto) -> None:
 
 @contextmanager
 def _without_advice() -> Iterator[None]:
-    """The library logs to the root logger that a model should be prepared, which this one is."""
+    """Silences ONNX Runtime's advice to preprocess the model, which is done already."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
@@ -156,7 +159,7 @@ def _without_advice() -> Iterator[None]:
 
 
 def _milliseconds(files: list[bytes], inputs: dict[str, Any]) -> list[float]:
-    """The files take turns, so that a busy machine slows them alike."""
+    """Times each file. They take turns, so that a busy machine slows them alike."""
     sessions = [open_session(file, threads=1) for file in files]
     seconds: list[list[float]] = [[] for _ in files]
     for _ in range(max(3, TIMED_RUNS // len(inputs[IMAGES]))):

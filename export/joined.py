@@ -1,4 +1,4 @@
-"""The networks of an isolation method's tasks as one graph, which answers without a task."""
+"""Joins an isolation method's task networks into one ONNX graph, which needs no task number."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from edgecl.models.layers import IMAGES
 
 
 def joined(models: list[onnx.ModelProto], outputs: list[int]) -> onnx.ModelProto:
-    """Joins models that each have their task's `outputs`, and then any task logits."""
+    """Joins one model for each task. A model's logits are its task's `outputs`, and then any task logits."""
     whole, nodes, parts = onnx.ModelProto(), [], [f"{task}/{LOGITS}" for task in range(len(models))]
     whole.CopyFrom(models[0])
     del whole.graph.node[:], whole.graph.initializer[:]

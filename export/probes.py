@@ -19,7 +19,7 @@ def probe_images(learner: Learner) -> NDArray[np.uint8]:
 
 
 def checked_difference(name: str, found: NDArray[np.float32], expected: NDArray[np.float32]) -> float:
-    """The largest, between two sets of logits."""
+    """The largest difference between two sets of logits. It raises ExportMismatch beyond the tolerance."""
     difference = float(np.abs(found - expected).max())
     if not difference <= TOLERANCE * max(1.0, float(np.abs(expected).max())):
         raise ExportMismatch(f"the {name}'s logits differ from the learner's by {difference:.3g}")

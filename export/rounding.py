@@ -22,7 +22,7 @@ BLOCK = 64  # columns whose errors are passed on together
 
 
 def round_weights(model: onnx.ModelProto, batches: Iterable[dict[str, Any]]) -> None:
-    """They stay floats, on the levels that quantising will give each output channel."""
+    """Rounds the convolutions' weights in place, as floats, to the levels that quantising will give them."""
     tensors = {tensor.name: tensor for tensor in model.graph.initializer}
     convolutions = [node for node in model.graph.node if node.op_type == "Conv"]
     for node, moments in zip(convolutions, _input_moments(model, convolutions, batches), strict=True):
@@ -34,7 +34,7 @@ def round_weights(model: onnx.ModelProto, batches: Iterable[dict[str, Any]]) -> 
 def _input_moments(
     model: onnx.ModelProto, convolutions: list[onnx.NodeProto], batches: Iterable[dict[str, Any]]
 ) -> list[Tensor]:
-    """For each, the sum of its patches' outer products: (in x k x k, in x k x k)."""
+    """For each convolution, the sum of its input patches' outer products: (in x k x k, in x k x k)."""
     if not convolutions:
         return []
     tapped, names = onnx.ModelProto(), [node.input[0] for node in convolutions]
@@ -51,7 +51,10 @@ def _input_moments(
 
 
 def _rounded(weights: Tensor, moments: Tensor) -> Tensor:
-    """`weights` is (out, patch). Each row's largest stays as it is, since that sets the row's step."""
+    """Rounds `weights` (out, patch) with error feedback.
+
+    Each row's largest stays, since it sets the row's step.
+    """
     largest, where = weights.abs().max(dim=1)
     step, kept = (largest / LEVELS).clamp(min=1e-30), weights[torch.arange(len(weights)), where]
     moments.diagonal().add_(DAMPING * moments.diagonal().mean() + 1e-12)

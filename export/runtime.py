@@ -24,7 +24,7 @@ def open_session(content: bytes, threads: int = 0) -> Any:
 
 
 def as_input(images: NDArray[np.uint8]) -> NDArray[np.float32]:
-    """(N, H, W, C) -> (N, C, H, W), from 0 to 1."""
+    """Converts uint8 images (N, H, W, C) to the model's input (N, C, H, W), from 0 to 1."""
     return np.ascontiguousarray(images.transpose(0, 3, 1, 2), np.float32) / np.float32(255)
 
 
@@ -35,6 +35,6 @@ def feeds(images: NDArray[np.uint8], batch: int) -> Iterator[dict[str, NDArray[n
 
 
 def run_onnx(content: bytes, images: NDArray[np.uint8], batch: int) -> NDArray[np.float32]:
-    """`images` (N, H, W, C) -> logits (N, classes)."""
+    """Runs an ONNX file on `images` (N, H, W, C), and returns the logits (N, classes)."""
     session = open_session(content)
     return np.concatenate([session.run(None, inputs)[0] for inputs in feeds(images, batch)])[: len(images)]

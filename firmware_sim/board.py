@@ -19,11 +19,13 @@ ENDINGS = {4: "it broke a rule of the flash", 5: "the processor faulted", 6: "it
 
 
 class PowerCut(Exception):
-    """The planned cut came during the call."""
+    """Raised when a planned power cut comes during a call."""
 
 
 @dataclass(frozen=True)
 class Call:
+    """One request to the simulated firmware."""
+
     command: Command
     argument: int = 0
     image: bytes = b""
@@ -31,6 +33,8 @@ class Call:
 
 @dataclass(frozen=True)
 class Reply:
+    """The firmware's answer to a call, with its counters."""
+
     data: bytes  # logits, or a dump
     images: int
     macs: int
@@ -45,8 +49,10 @@ class Reply:
 
 
 class Board:
+    """A running firmware process."""
+
     def __init__(self, command: Sequence[str | Path], folder: Path) -> None:
-        """`folder` has the flash file."""
+        """Starts the process in `folder`, which has the flash file."""
         self._errors = folder / "errors.txt"
         with self._errors.open("wb") as errors:
             self._process = subprocess.Popen(

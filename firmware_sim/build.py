@@ -32,7 +32,7 @@ def arm_toolchain(core: Core) -> Toolchain:
 
 
 def link(project: CProject, toolchain: Toolchain, folder: Path, *more: str | Path) -> Path:
-    """A program of the library, the model and `more`: sources and flags."""
+    """Links a program from the library, the model and `more`, which has sources and flags."""
     for name, content in project.generated().items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
@@ -44,7 +44,7 @@ def link(project: CProject, toolchain: Toolchain, folder: Path, *more: str | Pat
 
 
 def build(project: CProject, toolchain: Toolchain, folder: Path) -> Sequence[str | Path]:
-    """Gives the command that starts the simulated firmware."""
+    """Builds the simulated firmware, and returns the command that starts it."""
     driver, core = (SOURCES / "driver.c", SOURCES / "nor.c"), toolchain.core
     if not core:
         return [link(project, toolchain, folder, *driver, SOURCES / "host.c")]

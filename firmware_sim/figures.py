@@ -67,7 +67,10 @@ def _flash(firmware: BoardEngine, images_per_second: float) -> dict[str, Any]:
 
 
 def _journal_images(firmware: BoardEngine) -> int:
-    """A full journal brings a checkpoint early: as it last did, or else as if every image were stored."""
+    """The number of images that fill the journal and so force a checkpoint; 0 without a journal.
+
+    It is as last seen, or else as if every image were stored.
+    """
     arena, supply, stored = (
         firmware.project.arena,
         firmware.supply,

@@ -154,7 +154,7 @@ class BoardEngine(CEngine):
         return CheckpointCounters.at(self.supply.dump())
 
     def usage(self) -> Usage:
-        """As the firmware reports it. It fails if the stack went deeper than was planned."""
+        """The usage that the firmware reports. It fails if the stack went deeper than was planned."""
         latest = self.supply.latest
         if (stack := self.supply.stack_bytes) >= STACK_BYTES:
             raise FirmwareFault(

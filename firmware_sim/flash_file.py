@@ -36,5 +36,5 @@ class FlashFile:
         return PAGE_BYTES * int(np.fromfile(self.path, "<u8", 2)[1])
 
     def erases(self) -> NDArray[np.uint32]:
-        """Of each sector."""
+        """How often each sector has been erased."""
         return np.fromfile(self.path, "<u4", self.size // self.sector, offset=HEAD.size)

@@ -13,16 +13,16 @@ LEARNING = (Command.LEARN, Command.FLUSH, Command.REHEARSE)
 
 
 class Supply:
-    """Makes each call to its end. After a cut it restarts the board, and repeats the calls that were lost."""
+    """A board's power supply. After a cut it restarts the board, and repeats the calls that were lost."""
 
     def __init__(self, switch_on: Callable[[], Board]) -> None:
         self._switch_on, self._board = switch_on, switch_on()
         self._uncommitted: list[Call] = []
         self._recovering = 0
         self.lost_images: list[int] = []  # at each cut
-        self.journal_images = 0  # that last filled the journal of a buffer in flash
+        self.journal_images = 0  # the images that last filled the journal of a buffer in flash
         self.stack_bytes = self.instructions = 0
-        self.seconds = 0.0  # like the instructions, of learning, and without what was repeated
+        self.seconds = 0.0  # spent learning; like `instructions`, without the repeated calls
         try:
             self.latest = self._committed = self._started()
         except BaseException:
@@ -58,7 +58,10 @@ class Supply:
         return self.call(Call(Command.DUMP)).data
 
     def cut(self, random: Random, sector: int) -> None:
-        """Half of the cuts come while it computes. For the others, a checkpoint is begun, and torn."""
+        """Cuts the power, and checks the recovery.
+
+        Half of the cuts come while the board computes. For the others, a checkpoint is begun and torn.
+        """
         unbroken, cuts = self.dump(), len(self.lost_images)
         if random.random() < 0.5:
             writes = len(unbroken) // PAGE_BYTES + len(unbroken) // sector

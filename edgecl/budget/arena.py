@@ -21,11 +21,11 @@ CODE_BYTES = 65_536  # a bound for the library's instructions and tables, which 
 LARGEST_ARENA_BYTES = 2_000_000_000
 LEARNER_BYTES = PAGE_BYTES = 256
 COUNTER_BYTES = 96
-RECORD_HEAD_BYTES = 8  # the longest, which is always read whole
+RECORD_HEAD_BYTES = 8  # the longest head of a record; this many bytes are always read
 
 
 def why_not_in_c(recipe: Recipe) -> str:
-    """Empty if the C library runs this recipe."""
+    """The reason why the C library cannot run this recipe; empty if it can."""
     reasons = {
         f"it learns from a stream, and {recipe.needs_tasks}": recipe.needs_tasks,
         f"it has the models {', '.join(MODELS)}": recipe.model not in MODELS,
@@ -44,7 +44,7 @@ def check_runs_in_c(recipe: Recipe) -> None:
 
 @dataclass(frozen=True)
 class Arena:
-    """Every figure is exact, but for the two bounds on stack and code."""
+    """The memory layout of a learner in C. Every figure is exact, but for the bounds on stack and code."""
 
     costs: Costs
     buffer_in_flash: bool = False
@@ -78,7 +78,7 @@ class Arena:
 
     @property
     def record_room(self) -> int:
-        """The buffer's bytes but for the JPEG header, which is among the constants."""
+        """The bytes for the buffer's records. The JPEG header is among the constants instead."""
         capacity = self.costs.capacity
         return capacity.bytes - len(capacity.codec.header) if capacity else 0
 
@@ -88,7 +88,7 @@ class Arena:
 
     @cached_property
     def _lasting(self) -> dict[str, dict[str, int]]:
-        """By purpose, and then by their names in `ecl_map`."""
+        """The sizes of the persistent arrays, by purpose and then by their names in `ecl_map`."""
         costs, recipe, capacity = self.costs, self.costs.recipe, self.costs.capacity
         images, slots = recipe.batch + recipe.replay, capacity.slots if capacity else 0
         ess = capacity.geometry if capacity else None
@@ -121,7 +121,7 @@ class Arena:
 
     @cached_property
     def _between_passes(self) -> dict[str, int]:
-        """These lie on the passes' bytes."""
+        """The sizes of the scratch arrays, which share their memory with the forward and backward passes."""
         costs, (_, height, width) = self.costs, self.costs.layers[0].input_shape
         codec = max(
             2 * ceil(height / 2) * ceil(width / 2),  # JPEG's colour planes
@@ -138,7 +138,10 @@ class Arena:
 
     @cached_property
     def offsets(self) -> dict[str, int]:
-        """The passes start at "passes". The records come last, so nothing else moves if they are in flash."""
+        """Each array's offset in the arena.
+
+        The records come last, so nothing else moves if they are in flash.
+        """
         lasting = {name: size for parts in self._lasting.values() for name, size in parts.items()}
         offsets = _end_to_end(lasting | {"passes": self.shared_bytes, "records": 0}, LEARNER_BYTES)
         if self.costs.recipe.store.endswith("raw"):  # an image is its own payload
@@ -155,7 +158,7 @@ class Arena:
 
     @cached_property
     def ram(self) -> dict[str, int]:
-        """Bytes by purpose, beside the buffer's. Frozen weights count, as they do for PyTorch."""
+        """The RAM in bytes by purpose, without the buffer. Frozen weights count, as they do for PyTorch."""
         ram = {"frozen weights": self.costs.frozen_bytes}
         ram |= {purpose: sum(map(aligned, parts.values())) for purpose, parts in self._lasting.items()}
         ram["small arrays"] += LEARNER_BYTES + RECORD_HEAD_BYTES
@@ -168,7 +171,7 @@ class Arena:
 
     @property
     def checkpoint_bytes(self) -> int:
-        """The longest, with its head."""
+        """The largest size of a checkpoint, with its head."""
         costs, recipe = self.costs, self.costs.recipe
         of_classes = (2 + FLOAT_BYTES * recipe.prior) * costs.outputs
         waiting = (recipe.batch - 1) * (2 + costs.image_bytes)
@@ -177,20 +180,20 @@ class Arena:
 
     @property
     def journal_bytes(self) -> int:
-        """For a buffer in flash: room for new records between two checkpoints."""
+        """The flash for new records between two checkpoints, if the buffer is in flash."""
         room = max(self.record_room // 2, self.batch_record_bytes) + PAGE_BYTES
         return room if self.buffer_in_flash else 0
 
     @property
     def batch_record_bytes(self) -> int:
-        """The most. A journal with less room than this is full."""
+        """The most bytes that one batch's records take. A journal with less room than this is full."""
         return self.costs.recipe.batch * (RECORD_HEAD_BYTES + self._longest)
 
     def area_bytes(self, sector: int) -> int:
         return sum(ceil(size / sector) * sector for size in (self.checkpoint_bytes, self.journal_bytes))
 
     def flash(self, sector: int, filled: int = 0) -> dict[str, int]:
-        """The least bytes, by purpose, if this many of the buffer's are `filled` when it is exported."""
+        """The least flash in bytes by purpose, if `filled` bytes of the buffer are in use at export."""
         flash = {
             "library": CODE_BYTES,
             "frozen weights": self.costs.frozen_bytes,
@@ -201,7 +204,7 @@ class Arena:
 
 
 def planned_ram(costs: Costs) -> int:
-    """The figure that the RAM limit bounds."""
+    """The RAM figure that the limit bounds: the C library's or PyTorch's, as the plan says."""
     return Arena(costs).ram_bytes if costs.plan.in_c else costs.ram_bytes
 
 

@@ -1,7 +1,7 @@
-"""`--model auto`: the recipes that it chooses among, and what each is worth.
+"""`--model auto`: its candidate recipes, and each one's estimated accuracy gain.
 
-It takes the one of highest worth that fits. More RAM or MACs only add to those that fit, so they never give a
-recipe of less worth.
+It takes the one with the highest gain that fits. More RAM or MACs only add to those that fit, so they never
+give a recipe with a lower estimate.
 """
 
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,11 @@ from edgecl.recipe.fields import BLOCKS, Recipe, Settings, Shape
 # Width 2, one image a step and a share of 1% are extrapolated.
 WIDTH = {2: -24, 4: -13.3, 8: -5.3, 12: -1.7, 16: 0, 24: 3.1, 32: 5, 48: 5.9}
 STEP_IMAGES = {1: -12, 2: -4.4, 4: -1, 8: -0.4, 16: 0}
-REPLAY_RATIO = {1: 0, 2: 0.5, 3: 0.6}  # it is worth more in a narrow network, and nothing beside more steps
+REPLAY_RATIO = {
+    1: 0,
+    2: 0.5,
+    3: 0.6,
+}  # more replay gains more in a narrow network, and nothing beside more steps
 STEPS = {1: 0, 2: 2.3, 3: 2.6, 4: 2.7}
 NOT_AVERAGED = -4.1
 SHARE = {0.01: -45, 0.1: -22, 0.5: -4.4, 1: 0}
@@ -38,7 +42,7 @@ QUALITIES = {0: 20, 40: 35, 400: 60}
 
 
 def networks(settings: Settings) -> list[Settings]:
-    """The smallest first."""
+    """The networks to choose among, as settings, with the smallest first."""
     name, sizes = ("blocks", PRETRAINED) if settings.get("pretrained") else ("width", WIDTHS)
     if name in settings or (name == "blocks" and "frozen" in settings):
         return [{}]
@@ -69,7 +73,7 @@ def choices(
 
 
 def accuracy_gain(recipe: Recipe, shape: Shape) -> float:
-    """Only the order means anything."""
+    """A recipe's estimated accuracy gain, in points. It serves only to rank recipes."""
     points = _between(SHARE, recipe.train_share)
     if recipe.pretrained:
         side = recipe.enlarge * min(shape[1:])
@@ -85,5 +89,5 @@ def accuracy_gain(recipe: Recipe, shape: Shape) -> float:
 
 
 def _between(points: Mapping[Any, float], size: float) -> float:
-    """Straight lines over the logarithm, and level beyond the ends."""
+    """Interpolates linearly over the logarithm of `size`, and stays level beyond the ends."""
     return float(np.interp(np.log(size), np.log([*points]), [*points.values()]))

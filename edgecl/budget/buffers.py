@@ -16,7 +16,10 @@ from edgecl.recipe.fields import Recipe, Shape
 def plan_buffer(
     recipe: Recipe, shape: Shape, classes: int, limits: Limits, base_classes: int = 1
 ) -> tuple[BufferCapacity | None, Composition | None]:
-    """Each condensed class gets the limit over `classes`, and exemplars get all that composites leave."""
+    """Divides the buffer limit.
+
+    Each condensed class gets the limit over `classes`, and exemplars get the rest.
+    """
     if not recipe.rehearses:
         return None, None
     codec = make_codec(recipe, stored_shape(recipe, shape))
@@ -39,7 +42,7 @@ def plan_buffer(
 def beside_exemplars(
     recipe: Recipe, codec: Codec, classes: int, limits: Limits, base_classes: int
 ) -> Composition:
-    """Refuses base classes that would leave no room for one exemplar."""
+    """Sizes the composites of a mixed store, and refuses base classes that leave no room for one exemplar."""
     if base_classes >= classes:
         raise DoesNotFit(
             f"{base_classes} base classes and a later one need max_classes of at least {base_classes + 1}, "
@@ -55,7 +58,7 @@ def beside_exemplars(
 def _composition(
     recipe: Recipe, shape: Shape, classes: int, limits: Limits, condensed: int, beside: int
 ) -> Composition:
-    """For a buffer that must hold `condensed` of the classes, and `beside` them this many bytes."""
+    """Sizes the composites of a buffer that must hold `condensed` classes, and `beside` more bytes."""
     if limits.buffer_examples is not None or limits.buffer_bytes is None:
         raise InputError(
             "composites are budgeted in bytes, so give buffer and not buffer_examples; "

@@ -1,4 +1,4 @@
-"""What condensing one class costs. `methods.condense` does the work that is counted here."""
+"""The costs of condensing one class. `engines.pytorch.condense` does the work that is counted here."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,13 +19,18 @@ PRODUCTS_PER_WEIGHT = 4  # a cosine's three, and the length of its gradient
 
 @dataclass(frozen=True)
 class Condensation:
+    """The RAM and MACs of condensing one class into a composite."""
+
     recipe: Recipe
     composition: Composition
 
     @cached_property
     def layers(self) -> tuple[Layer, ...]:
-        """The proxy whose gradients are matched. It is a ConvNet whatever the learner's model is, since
-        BatchNorm would tie a class's images together. A head of one class would give no gradient."""
+        """The layers of the proxy network, whose gradients are matched.
+
+        It is a ConvNet whatever the learner's model is, since BatchNorm would tie a class's images together.
+        It has at least two outputs, since one would give no gradient.
+        """
         sizes = self.composition
         return describe("convnet", self.recipe.proxy_width, sizes.shape, max(2, sizes.classes))
 
@@ -35,19 +40,25 @@ class Condensation:
 
     @cached_property
     def synthetic_pass(self) -> Schedule:
-        """It gives the images' gradient too, and each ReLU's output."""
+        """The pass on the synthetic images. It also gives their gradient, and each ReLU's output."""
         layers = tuple(replace(layer, needs_input_gradient=True) for layer in self.layers)
         return training_schedule(layers, PLAN, tuple(layer.name for layer in layers if layer.kind == "relu"))
 
     @cached_property
     def nudged_pass(self) -> Schedule:
-        """It gives only the images' gradient, with each ReLU held as it was in the synthetic pass."""
+        """The pass at the perturbed weights.
+
+        It gives only the images' gradient, with each ReLU held as it was in the synthetic pass.
+        """
         layers = (replace(layer, needs_input_gradient=True, frozen=True) for layer in self.layers)
         gated = (replace(layer, kind="gate") if layer.kind == "relu" else layer for layer in layers)
         return training_schedule(tuple(gated), PLAN)
 
     def macs(self, first: bool = False) -> int:
-        """The proxy trains on the stored classes too, and the `first` class has none."""
+        """The MACs to condense one class.
+
+        The proxy also trains on the stored classes, unless it is the `first`.
+        """
         recipe, sizes = self.recipe, self.composition
         mixing = sizes.weighted * sizes.examples * sizes.components * prod(sizes.shape)
         descent = 3 * mixing + 2 * sizes.components * sizes.enlarge_macs

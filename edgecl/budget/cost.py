@@ -96,7 +96,7 @@ class Costs:
 
     @property
     def buffer_bytes(self) -> int:
-        """As planned. Beside exemplars, composites are cut from the exemplars' capacity."""
+        """The buffer's planned size. In a mixed store, composites are taken from the exemplars' capacity."""
         return self.capacity.bytes if self.capacity else self.composition.capacity if self.composition else 0
 
     @cached_property
@@ -156,7 +156,7 @@ class Costs:
     def _persistent(self) -> dict[str, int]:
         recipe = self.recipe
         index = INDEX_BYTES_PER_SLOT * self.composition.classes if self.composition else 0
-        vectors = recipe.prior + self.method.class_vectors + 2 * recipe.offline  # of a value a class
+        vectors = recipe.prior + self.method.class_vectors + 2 * recipe.offline  # of one value for each class
         whitening = FLOAT_BYTES * self._patch_values**2 + (self.whitened.stored_bytes if self.whitened else 0)
         small = SMALL_ARRAYS_BYTES + max(part.small_array_bytes for part in self.parts)
         return self._model(recipe.max_tasks) | {
@@ -169,7 +169,7 @@ class Costs:
 
     @cached_property
     def _temporary(self) -> dict[str, int]:
-        """Bytes by purpose for the largest of gathering a batch, training and storing, which take turns."""
+        """The temporary bytes by purpose, in the stage that needs most: gathering, training or storing."""
         recipe, capacity = self.recipe, self.capacity
         images = recipe.batch + recipe.replay
         payloads = (1 if recipe.offline else recipe.batch) * capacity.codec.longest if capacity else 0
@@ -187,14 +187,16 @@ class Costs:
         training = self.training.peak(images).copy()
         if recipe.traits.closed_form:
             training = Counter(scratch=self.method.temporary_bytes())
-        training["activations"] += recipe.distils * images * self.layers[-1].output_bytes  # the teacher's
-        # An image as decoded, and after each of its two moves; or the batch and its greys as floats.
+        training["activations"] += (
+            recipe.distils * images * self.layers[-1].output_bytes
+        )  # the teacher's logits
+        # An image as decoded, cropped and flipped; or, for jitter, the batch and its greys as floats.
         augmenting = max(
             3 * self.image_bytes, JITTER_COPIES * images * self.image_bytes * bool(recipe.jitter)
         )
         strips = bool(
             capacity and not capacity.codec.fixed_length and not recipe.offline
-        )  # and their two copies
+        )  # a batch is coded as one JPEG strip, of which there are two more copies
         needs = [
             batch
             | (
@@ -225,7 +227,7 @@ class Costs:
 
     @property
     def ram(self) -> dict[str, int]:
-        """Bytes by purpose, at the peak."""
+        """The RAM at its peak, in bytes by purpose."""
         return {purpose: size for purpose, size in (self._persistent | self._temporary).items() if size}
 
     @property
@@ -302,7 +304,7 @@ class Costs:
     def macs_at(self, share: float) -> int:
         """The MACs for each incoming image, if this share of the batches is trained on."""
         thousandths = round(share * SHARE_STEPS)
-        if self.recipe.costs_by_the_task:  # the least that any task could come to
+        if self.recipe.costs_by_the_task:  # a lower bound for any task
             once = (
                 0 if self.recipe.task_steps else self.training_of(0).macs.total() * thousandths // SHARE_STEPS
             )
@@ -328,7 +330,7 @@ class Costs:
 
     @property
     def macs(self) -> dict[str, int]:
-        """`macs_per_image` by purpose."""
+        """The parts of `macs_per_image`, by purpose."""
         recipe, by_action = self.recipe, {**self.training.macs, "teacher": self.teacher_macs}
         steps = round(recipe.train_share, 3) * recipe.steps * recipe.epochs
         passes = steps * (recipe.batch + recipe.replay) / recipe.batch

@@ -21,6 +21,8 @@ LOG_FACTOR = 3  # a buffer in flash is in both checkpoints, each with a journal 
 
 @dataclass(frozen=True)
 class Device:
+    """A device profile: a board's RAM, flash and speed."""
+
     name: str
     about: str
     ram: int
@@ -103,9 +105,9 @@ def arena_on(costs: Costs, device: Device | None) -> Arena:
 
 
 def flash_needed(costs: Costs, device: Device | None, filled: int = 0) -> dict[str, int]:
-    """Bytes by purpose, to survive a power cut. The firmware's own code comes on top.
+    """The flash needed to survive a power cut, in bytes by purpose, without the firmware's own code.
 
-    For the C library it is exact, with this many of the buffer's bytes `filled` in the exported state.
+    For the C library it is exact, with `filled` bytes of the buffer in use in the exported state.
     """
     if costs.plan.in_c:
         return arena_on(costs, device).flash(device.sector if device else SECTOR_BYTES, filled)

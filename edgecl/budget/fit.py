@@ -1,4 +1,4 @@
-"""Fitting a recipe to the limits: step plans first, then the ladder, then a refusal."""
+"""Fits a recipe to the limits: it tries step plans, then the fallbacks (the docs' ladder), then refuses."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -18,7 +18,7 @@ from edgecl.models.classifier import layers_of, stored_shape
 from edgecl.recipe.defaults import complete
 from edgecl.recipe.fields import AUTO, Settings, Shape
 
-# Best first. A rung changes only the fields that the user left unset; replay and the learning rate follow
+# Best first. A fallback changes only the fields that the user left unset; replay and the learning rate follow
 # the batch. docs/results.md has the measurements behind the order.
 FALLBACKS: tuple[Settings, ...] = (
     {},
@@ -33,8 +33,8 @@ FALLBACKS: tuple[Settings, ...] = (
     {"batch": 2, "average": 0},
     {"batch": 1, "average": 0},
 )
-# A rung is passed over if its recomputing and selecting leave it less than this part of the training that
-# the thriftiest rung could pay for.
+# A fallback is skipped if its recomputing and selecting leave it less than this share of the training that
+# the cheapest fallback could pay for.
 TOLERATED_SHARE = 0.85
 # With MACs for less than this share of the stream, more steps are worth more than larger ones.
 SCARCE_SHARE, SCARCE_BATCH = 0.3, 4
@@ -112,7 +112,7 @@ def _chosen(
             for plan in takewhile(lambda plan: not plan.recompute_blocks, plans):
                 if _holds(limits, replace(costs, plan=plan)):
                     return replace(costs, plan=plan)
-    # The smallest network on the ordinary ladder has the last word.
+    # Nothing fits as it is, so the smallest network is tried with the ordinary fallbacks.
     smallest = {
         name: value for name, value in choices[0].items() if name not in ("batch", "replay", "average")
     }
@@ -124,8 +124,8 @@ def _chosen(
 def candidates(
     settings: Settings, shape: Shape, classes: int, limits: Limits, methods: Methods, in_c: bool = False
 ) -> Iterator[Costs]:
-    """Each rung under each plan, in the order of preference."""
-    # ESS's caches go before the batch does: most of its gain is the class balance.
+    """Yields the costs of each fallback under each step plan, in the order of preference."""
+    # ESS is given up before the batch shrinks: most of its gain is the class balance.
     best, selects = complete(settings, shape, methods), ["ess", "balanced"]
     if best.select != "ess":
         selects = [best.select]
@@ -148,7 +148,7 @@ def candidates(
 
 
 def _refusal(options: list[Costs], in_ram: list[Costs], share: float, limits: Limits) -> DoesNotFit:
-    """Names each limit that would do if it alone were raised, or both if neither would."""
+    """The refusal, which names each limit that would do if it alone were raised, or both if neither would."""
     ram, macs = limits.ram_bytes, limits.macs_per_image
     in_macs = [costs for costs in options if costs.share_within(macs) >= round(share, 3)]
     needed = {}

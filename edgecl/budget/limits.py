@@ -41,7 +41,7 @@ class Limits:
         self.buffer_examples = buffer_examples
 
     def arguments(self) -> dict[str, Any]:
-        """What makes these limits again: `Limits(**limits.arguments())`."""
+        """The keyword arguments that rebuild these limits: `Limits(**limits.arguments())`."""
         return {
             "ram": self.ram_bytes,
             "buffer": self.buffer_bytes,
@@ -52,7 +52,10 @@ class Limits:
 
 @dataclass
 class MacBudget:
-    """A balance of MACs. Each incoming image earns some; they may be saved up, and never borrowed."""
+    """A budget of multiply-accumulates (MACs).
+
+    Each image earns some; they may be saved, and never borrowed.
+    """
 
     balance: int = 0
     spent: int = 0
@@ -61,7 +64,10 @@ class MacBudget:
         self.balance += macs
 
     def spend(self, macs: int) -> None:
-        """Called before the work, so a miscounted step fails instead of breaking the limit."""
+        """Charges the budget.
+
+        Call it before the work, so that a miscounted step fails and the limit holds.
+        """
         if macs > self.balance:
             raise MacsOverspent(
                 f"{macs:,} MACs were about to be spent from a balance of {self.balance:,}; "

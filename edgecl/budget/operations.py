@@ -1,6 +1,6 @@
 """One pass through a network as a flat list of operations, with every tensor's size and lifetime.
 
-`step` runs this list and `cost` adds it up, so the prediction cannot drift from what runs.
+`engines.pytorch.step` runs this list and `cost` adds it up, so the prediction cannot drift from what runs.
 A tensor is freed by the last operation that reads it.
 """
 
@@ -23,7 +23,7 @@ class Value:
     purpose: Literal["activations", "gradients", "scratch"]
     bytes_per_image: int = 0
     fixed_bytes: int = 0
-    most_images: int = 0  # that it holds at a time; 0 is the whole batch
+    most_images: int = 0  # the most images that it holds at a time; 0 is the whole batch
 
     def size(self, images: int) -> int:
         return self.fixed_bytes + min(images, self.most_images or images) * self.bytes_per_image
@@ -31,6 +31,8 @@ class Value:
 
 @dataclass(frozen=True)
 class Operation:
+    """One operation of a pass, with the tensors that it reads, writes and frees."""
+
     action: Action
     layer: Layer
     reads: tuple[Value, ...]
@@ -42,13 +44,15 @@ class Operation:
 
 
 class Schedule:
+    """The operations of one pass, in order, with their MACs and peak memory."""
+
     def __init__(self, operations: tuple[Operation, ...], results: dict[str, Value]) -> None:
         self.operations, self.results = operations, results  # the results are never freed
-        self.peak = cache(self._peak)  # the ladder asks for the same few batch sizes many times
+        self.peak = cache(self._peak)  # fitting asks for the same few batch sizes many times
 
     @cached_property
     def macs(self) -> Counter[str]:
-        """For one image, by action."""
+        """The MACs for one image, by action."""
         macs: Counter[str] = Counter()
         for operation in self.operations:
             if operation.action == "backward":
@@ -58,7 +62,7 @@ class Schedule:
         return macs
 
     def _peak(self, images: int) -> Counter[str]:
-        """Bytes by purpose, at the moment when most are live."""
+        """The peak memory for a batch of this many images, in bytes by purpose."""
         live: set[Value] = set()
         total, most, fullest = 0, 0, []
         for operation in self.operations:

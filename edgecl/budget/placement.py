@@ -14,7 +14,7 @@ from edgecl.models.layers import FLOAT_BYTES, ConvPool
 ALIGNMENT = 64  # a cache line, and the widest vector
 WORKS_IN_PLACE = ("norm", "relu", "add")
 FORWARD_ACTIONS = ("infer", "forward", "recompute")
-PLACE_BYTES = {"conv_pool": 1, "pool": 1, "max": 4}  # to note where one maximum stood
+PLACE_BYTES = {"conv_pool": 1, "pool": 1, "max": 4}  # for the position of one maximum
 
 
 @dataclass(eq=False)
@@ -29,6 +29,8 @@ class Block:
 
 @dataclass(frozen=True)
 class Placed:
+    """An operation, with the blocks of the arena that it uses."""
+
     operation: Operation
     bits: int
     reads: list[Block]
@@ -38,12 +40,14 @@ class Placed:
 
 @dataclass(frozen=True)
 class Program:
+    """A schedule whose tensors all have offsets, and the bytes that they span."""
+
     operations: list[Placed]
     result: Block | None
     size: int
 
     def spare(self, placed: Placed, room: int) -> Block | None:
-        """Bytes below `room` that are idle during a convolution, and hold its weights transposed."""
+        """Finds idle bytes below `room` during a convolution, to hold its transposed weights."""
         layer, now = placed.operation.layer, placed.scratch.first
         if layer.kind not in ("conv", "conv_pool") or placed.operation.action not in FORWARD_ACTIONS:
             return None
@@ -59,7 +63,10 @@ def aligned(size: int) -> int:
 
 @lru_cache(maxsize=256)
 def place(schedule: Schedule, images: int, whitened: bool = False) -> Program:
-    """With `whitened`, the first convolution's gradient is stored, as it is multiplied before it is used."""
+    """Gives every tensor of a schedule an offset.
+
+    With `whitened`, the first convolution's gradient is stored, as it is multiplied before it is used.
+    """
     blocks: dict[Value, Block] = {}
     masks, placed = set(), []
     for now, operation in enumerate(schedule.operations):
@@ -119,7 +126,7 @@ def _settle(block: Block, others: list[Block]) -> None:
 
 
 def _pack(blocks: list[Block]) -> int:
-    """Gives each its offset, and returns the bytes that all of them take."""
+    """Gives each block its offset, and returns the bytes that all of them take."""
     done: list[Block] = []
     for block in sorted((block for block in blocks if block.size), key=lambda block: -block.size):
         _settle(block, done)

@@ -10,6 +10,8 @@ FEW_IMAGES = 4  # nearly as fast as a whole batch
 
 @dataclass(frozen=True)
 class StepPlan:
+    """The choices by which a training step saves RAM."""
+
     update_during_backward: bool = False  # so that only one layer's gradient exists at a time
     recompute_norm_relu: bool = False  # keep only the convolutions' outputs; costs no MACs
     recompute_blocks: int = 0  # of this many leading blocks, the largest, keep only the output
@@ -32,7 +34,7 @@ class StepPlan:
 
 
 def step_plans(layers: tuple[Layer, ...]) -> Iterator[StepPlan]:
-    """Every plan: the quickest first, and those that cost MACs last."""
+    """Yields every step plan: the quickest first, and those that cost MACs last."""
     divisible = with_pools_joined(layers, 1) != layers or any(layer.frozen for layer in layers)
     turns = (0, FEW_IMAGES, 1) if divisible else (0,)
     lean = StepPlan(update_during_backward=True, recompute_norm_relu=True)
@@ -44,7 +46,7 @@ def step_plans(layers: tuple[Layer, ...]) -> Iterator[StepPlan]:
             # Rounded activations would open and shut some ReLUs wrongly, so they come with exact masks.
             for bits in (32, 16, 8):
                 yield replace(lean, images_at_once=images, relu_masks=True, saved_bits=bits)
-    # Not from rounded activations, whose convolutions would have their maxima in other places.
+    # Recomputing never starts from rounded activations, which would move the pooled maxima.
     first = next(layer.block for layer in layers if not layer.frozen)
     for blocks in range(first + 1, layers[-1].block + 1):
         for images in turns[::2]:
@@ -52,7 +54,10 @@ def step_plans(layers: tuple[Layer, ...]) -> Iterator[StepPlan]:
 
 
 def c_plans(layers: tuple[Layer, ...]) -> Iterator[StepPlan]:
-    """In the same order. The C library always updates during backward, and pools as it convolves."""
+    """Yields the C library's step plans, in the same order.
+
+    It always updates during backward, and pools as it convolves.
+    """
     plans = step_plans(layers)
     same = (replace(plan, update_during_backward=True, images_at_once=1, in_c=True) for plan in plans)
     yield from dict.fromkeys(same)

@@ -1,4 +1,4 @@
-"""Whether a learner can take these labels, this task, or a run of tasks. It is asked before any work."""
+"""Checks, before any work, whether a learner can take these labels, this task, or a run of tasks."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -60,7 +60,10 @@ class Precheck:
         return size
 
     def check_run(self, tasks: Sequence[Sequence[Label]], base: bool) -> None:
-        """`tasks` has each one's labels. How many examples will be stored is bounded from above."""
+        """Checks a whole run, given each task's labels.
+
+        The number of stored examples is bounded from above.
+        """
         costs, after, sizes, composed = self.costs, self, [], 0
         for index, labels in enumerate(tasks):
             size, fresh = after._sized(labels, base and not index)
@@ -89,7 +92,7 @@ class Precheck:
         return None
 
     def _sized(self, labels: Sequence[Label], base: bool) -> tuple[TaskSize, set[Label]]:
-        """With the labels that need a new output."""
+        """Checks a task's labels, and returns its size and the labels that need a new output."""
         recipe, classes = self.costs.recipe, set(labels)
         if not classes:
             raise InputError("a task needs at least one image")
@@ -133,7 +136,7 @@ class Precheck:
             )
 
     def _check_classes(self, needed: int) -> None:
-        """The head may grow, unless RAM or a buffer of composites was shared out for its size."""
+        """Refuses too many classes. The head may grow, unless RAM or composites were planned for its size."""
         planned = self.limits.ram_bytes is not None or self.costs.recipe.store == "composite"
         room = self.costs.outputs if planned else MOST_CLASSES
         if needed > room:

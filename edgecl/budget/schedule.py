@@ -1,4 +1,4 @@
-"""From a layer list and a step plan to the operations of a pass."""
+"""Writes the operations of a pass, from a layer list and a step plan."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -15,7 +15,7 @@ INDEX_BYTES = 8  # PyTorch notes a pooled maximum's place as an int64
 
 
 class Writer:
-    """Writes down a pass. Its dictionaries hold what later operations may read, by layer name."""
+    """Builds a schedule. Its dictionaries hold what later operations may read, by layer name."""
 
     def __init__(self, layers: tuple[Layer, ...]) -> None:
         self.first, self.source = layers[0], layers[0].inputs[0]
@@ -27,7 +27,10 @@ class Writer:
         self.masks: dict[str, Operation] = {}
 
     def load(self) -> Value:
-        """Pixels are turned into floats. What frozen blocks gave is read where the caller has it."""
+        """Adds the loading of the input.
+
+        Pixels become floats, and features are read where the caller has them.
+        """
         value = Value("activations", FLOAT_BYTES * prod(self.first.input_shape) * (self.source == IMAGES))
         self.operations.append(Operation("load", self.first, (), (value,)))
         return value
@@ -47,7 +50,7 @@ class Writer:
         return output
 
     def pack(self, layer: Layer, value: Value, bits: int) -> Operation:
-        """Nothing may read `value` after it was packed into 8 bits."""
+        """Adds the packing of `value` into fewer bits. At 8 bits, nothing may read `value` afterwards."""
         values = prod(layer.shape)
         scales = tuple(Value("activations", 0, FLOAT_BYTES * layer.shape[0]) for _ in range(2 * (bits == 8)))
         writes = (Value("activations", ceil(values * bits / 8)), *scales)
@@ -77,9 +80,9 @@ class Writer:
         return value
 
     def saved_for(self, layer: Layer) -> tuple[Value, ...]:
-        """What a layer's backward reads, beside the gradient."""
+        """The saved tensors that a layer's backward pass reads, beside the gradient."""
         if layer.kind in ("pool", "max", "conv_pool") and layer.name not in self.packed:
-            self.output(layer.name)  # if the output was dropped, so was the note
+            self.output(layer.name)  # if the output was dropped, so were its maxima's positions
         match layer.kind:
             case "conv" | "conv_pool" | "dense" | "norm" | "instance_norm":
                 return (self.output(layer.inputs[0], keep=True), *self.notes[layer.name])
@@ -94,7 +97,7 @@ class Writer:
         return ()
 
     def backward(self, layer: Layer, gradient: Value) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
-        """The gradients of the layer's inputs, and of its weights."""
+        """Adds a layer's backward pass, and returns the gradients of its inputs and of its weights."""
         if layer.kind == "add":
             return (gradient, gradient), ()
         input_bytes = FLOAT_BYTES * prod(layer.input_shape)
@@ -122,7 +125,7 @@ class Writer:
 
 
 def _notes(layer: Layer) -> tuple[Value, ...]:
-    """What a kernel's forward leaves for its backward."""
+    """The tensors that a kernel's forward pass saves for its backward: statistics, or maxima's positions."""
     channel_bytes = FLOAT_BYTES * layer.shape[0]
     if layer.kind == "norm":
         return tuple(Value("activations", 0, channel_bytes) for _ in range(2))
@@ -140,7 +143,7 @@ def _forward_scratch(layer: Layer) -> tuple[Value, ...]:
 
 
 def _backward_scratch(layer: Layer) -> tuple[Value, ...]:
-    if isinstance(layer, ConvPool):  # the places as indices, and once those are gone, this turn's gradients
+    if isinstance(layer, ConvPool):  # the maxima's indices, and once those are freed, this chunk's gradients
         of_input = FLOAT_BYTES * prod(layer.input_shape) * layer.needs_input_gradient
         of_weight = Value("gradients", 0, FLOAT_BYTES * layer.parameters)
         return _turn(layer, max(INDEX_BYTES * prod(layer.shape), of_input)), of_weight
@@ -150,7 +153,7 @@ def _backward_scratch(layer: Layer) -> tuple[Value, ...]:
 
 
 def _turn(layer: ConvPool, beside: int) -> Value:
-    """The convolution's output for a few images, `beside` it more for each, and the windows' corners."""
+    """The scratch for a few images: the convolution's output, `beside` more bytes each, and indices."""
     corners = INDEX_BYTES * prod(layer.shape[1:])
     return Value("scratch", layer.conv.output_bytes + beside, corners, layer.images)
 
@@ -167,7 +170,10 @@ def prediction_schedule(layers: tuple[Layer, ...]) -> Schedule:
 def training_schedule(
     layers: tuple[Layer, ...], plan: StepPlan, keep: tuple[str, ...] = (), loss_copies: int = 0
 ) -> Schedule:
-    """Its results are the outputs of the layers in `keep`, and the images' gradient if there is one."""
+    """The schedule of one training step.
+
+    Its results are the outputs of the layers in `keep`, and the images' gradient if there is one.
+    """
     if plan.images_at_once:
         layers = with_pools_joined(layers, plan.images_at_once)
     writer, head = Writer(layers), layers[-1]

@@ -1,4 +1,4 @@
-"""The work on a whole task, which unlike a stream's depends on the task's size and on what came before."""
+"""Plans the work on a whole task, which depends on the task's size and on what came before."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ from edgecl.errors import DoesNotFit
 
 @dataclass(frozen=True)
 class TaskPlan:
+    """The batches of an offline task, and their MACs."""
+
     batches: int
     new: int  # images in each
     replayed: int
@@ -21,7 +23,7 @@ class TaskPlan:
 
 
 def plan_task(costs: Costs, size: TaskSize, balance: int | None = None) -> TaskPlan:
-    """Epochs are cut short where the `credit`, with the task's own, does not cover them."""
+    """Plans an offline task. Its epochs are cut short where the MAC `balance` does not cover them."""
     recipe = costs.recipe
     total = max(recipe.batch + recipe.replay, 2)  # only a base phase can ask for 1, and BatchNorm needs 2
     replayed = total if recipe.retrain else _replayed(costs, size)
@@ -44,7 +46,7 @@ def plan_task(costs: Costs, size: TaskSize, balance: int | None = None) -> TaskP
 
 
 def _batches(costs: Costs, size: TaskSize, images_each: int) -> int:
-    """For the epochs, and enough for every image once."""
+    """The number of batches for the recipe's epochs, and at least enough to see every image once."""
     recipe = costs.recipe
     epochs, share = (recipe.base_epochs, 1) if size.base else (recipe.epochs, recipe.train_share)
     images = size.images + recipe.retrain * size.earlier_images
@@ -53,7 +55,7 @@ def _batches(costs: Costs, size: TaskSize, images_each: int) -> int:
 
 
 def _replayed(costs: Costs, size: TaskSize) -> int:
-    """Stored images in a step: in proportion to the examples, as the recipe has it, or to the classes."""
+    """The number of stored images in a step, as the recipe's oversampling has it."""
     recipe = costs.recipe
     total = recipe.batch + recipe.replay
     if not size.stored or recipe.traits.task_networks:
@@ -67,7 +69,7 @@ def _replayed(costs: Costs, size: TaskSize) -> int:
 
 
 def check_macs(costs: Costs, sizes: Iterable[TaskSize], limit: int, balance: int) -> None:
-    """Refuses tasks that, one after another, would at some point have to borrow."""
+    """Refuses tasks that, one after another, would at some point overdraw the MAC budget."""
     needed, macs, images = 0, -balance, 0
     for size in sizes:
         if not size.base:

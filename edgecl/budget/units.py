@@ -34,7 +34,10 @@ def _parse(name: str, value: object, units: dict[str, int], expected: str) -> in
 
 
 def show(amount: float, units: dict[str, int], round_up: bool = False) -> str:
-    """Three digits, in a form that the options accept. With `round_up`, never less than `amount`."""
+    """Formats an amount to three digits, in a form that the options accept.
+
+    With `round_up`, it is never less than `amount`.
+    """
     unit = max((unit for unit in units if units[unit] <= max(amount, 1)), key=units.__getitem__)
     digits = 3 if amount < 1000 * units[unit] else 4
     context = Context(prec=digits, rounding=ROUND_CEILING if round_up else ROUND_HALF_EVEN)

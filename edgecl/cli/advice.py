@@ -1,4 +1,7 @@
-"""What to change when a recipe does not fit, or fits only once lowered. Each change is tried first."""
+"""Advice on what to change when a recipe does not fit, or fits only when lowered.
+
+Each change is tried first.
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -22,7 +25,7 @@ FALLBACK_FIELDS = ("batch", "replay", "average", "select", "train_share")
 
 
 def raised_to_fit(request: Request, first: str = "") -> Request:
-    """With each limit at fault raised just enough, starting with `first` where there is a choice."""
+    """Raises each limit at fault just enough to fit, starting with `first` where there is a choice."""
     while True:
         try:
             request.fit()
@@ -48,7 +51,10 @@ def _raised(request: Request, name: str, needed: int) -> Request:
 
 
 def _in_words(old: Request, new: Request) -> str:
-    """A device's own figures are never offered as flags, which would only hide that it is too small."""
+    """Describes how the limits differ between two requests.
+
+    A device's own figures are never offered as flags, which would only hide that it is too small.
+    """
     flags, device = [], []
     for name, units in (("ram", BINARY), ("buffer", DECIMAL), ("buffer_examples", COUNTS), ("macs", COUNTS)):
         if (value := getattr(new, name)) == getattr(old, name):
@@ -97,7 +103,7 @@ def _changes(request: Request, refusal: DoesNotFit) -> Iterator[tuple[str, Reque
 
 
 def ways_to_fit(request: Request, refusal: DoesNotFit) -> list[str]:
-    """Each is enough alone, and says what is left of the step."""
+    """Lists the changes that would each make the recipe fit, with the step size that results."""
     ways = []
     for words, changed in _changes(request, refusal):
         if costs := _try(changed):
@@ -108,6 +114,7 @@ def ways_to_fit(request: Request, refusal: DoesNotFit) -> list[str]:
 
 
 def what_was_lowered(request: Request, costs: Costs) -> list[str]:
+    """Says which fields were lowered to fit, and which limits would avoid that."""
     best = complete(request.settings, request.shape, METHODS)
     if costs.recipe == best or request.settings.get("model") == AUTO:
         return []

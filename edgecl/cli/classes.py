@@ -1,4 +1,4 @@
-"""`edgecl classes`"""
+"""`edgecl classes`: removes or renames a saved learner's classes."""
 
 from argparse import Namespace
 

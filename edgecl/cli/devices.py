@@ -1,4 +1,4 @@
-"""`edgecl devices`"""
+"""`edgecl devices`: lists the built-in device profiles."""
 
 from argparse import Namespace
 from dataclasses import asdict

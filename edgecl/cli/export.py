@@ -1,4 +1,4 @@
-"""`edgecl export`"""
+"""`edgecl export`: writes a saved learner as ONNX or C, after checking the result."""
 
 from argparse import Namespace
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""`edgecl export --to c`"""
+"""`edgecl export --to c`: writes a folder for firmware, after building and checking it."""
 
 import hashlib
 from argparse import Namespace
@@ -62,7 +62,7 @@ def export_c(options: Namespace, learner: Learner) -> Result:
 
 
 def _earlier_state(folder: Path, state: bytes) -> dict[Path, bytes]:
-    """The checkpoints of devices in the field cannot be read without it."""
+    """Archives the folder's last state, without which deployed devices' checkpoints cannot be read."""
     old = (folder / STATE_COPY).read_bytes() if (folder / STATE_COPY).exists() else state
     return {} if old == state else {folder / "earlier" / f"{hashlib.sha256(old).hexdigest()[:8]}.ecl": old}
 

@@ -1,4 +1,4 @@
-"""`edgecl forgetting`"""
+"""`edgecl forgetting`: shows which layers cause forgetting."""
 
 import json
 from argparse import Namespace

@@ -1,4 +1,4 @@
-"""`edgecl import`"""
+"""`edgecl import`: reads a device's checkpoint back into a state file."""
 
 from argparse import Namespace
 

@@ -1,4 +1,4 @@
-"""`edgecl inspect`"""
+"""`edgecl inspect`: shows a saved learner's classes, recipe and use of its limits."""
 
 from argparse import Namespace
 from bisect import bisect_right

@@ -1,4 +1,4 @@
-"""`edgecl learn`"""
+"""`edgecl learn`: creates a learner, or teaches a saved one more."""
 
 from argparse import Namespace
 from dataclasses import asdict
@@ -34,7 +34,7 @@ def main(options: Namespace) -> Result:
 
 
 def _version_of(path: Path) -> int | None:
-    """Saving replaces the file."""
+    """The file's inode, which changes with each save; None if there is no file."""
     return path.stat().st_ino if path.exists() else None
 
 
@@ -100,7 +100,7 @@ def _resume(options: Namespace) -> tuple[Learner, Dataset]:
 
 
 def _refuse_changes(options: Namespace, learner: Learner) -> None:
-    """The options that made a learner may be given again. Others would be ignored, so they are refused."""
+    """Refuses options that differ from those the learner was made with, since they would be ignored."""
     settings, outputs, limits = (
         dict(chosen_settings(options)),
         learner.view.costs.outputs,

@@ -1,4 +1,4 @@
-"""Every command and option. It imports nothing heavy, so that `--help` answers at once."""
+"""Declares every command and option. It imports nothing heavy, so that `--help` answers at once."""
 
 import argparse
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""`edgecl plan`"""
+"""`edgecl plan`: searches for the best recipe within the limits."""
 
 import json
 import sys
@@ -100,7 +100,10 @@ def main(options: Namespace) -> Result:
 
 
 def _variants(request: Request) -> Iterator[tuple[str, Request]]:
-    """What the user has set stays as it is. The first is what `run` would do."""
+    """Yields the candidates, each with its description. The first is what `run` would do.
+
+    Fields that the user has set stay as they are.
+    """
     yield "the ladder's choice", request
     base = request
     if "model" not in request.settings:
@@ -162,7 +165,10 @@ def _limits(request: Request) -> str:
 
 
 def _fields(recipe: Recipe, settings: Settings) -> dict[str, Any]:
-    """All, so that later defaults do not change it; but this stream's tasks are no limit for another."""
+    """The fields to write to recipe.toml: all, so that later defaults do not change it.
+
+    `max_tasks` is left out unless it was set, as another stream may have more tasks.
+    """
     fields = {
         name: value for name, value in recipe.as_dict().items() if name != "max_tasks" or name in settings
     }

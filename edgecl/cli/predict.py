@@ -1,4 +1,4 @@
-"""`edgecl predict`"""
+"""`edgecl predict`: labels photos with a saved learner."""
 
 from argparse import Namespace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`edgecl profile`"""
+"""`edgecl profile`: shows where a recipe's RAM, MACs and flash go, and whether it fits."""
 
 from argparse import Namespace
 from dataclasses import asdict, replace
@@ -159,7 +159,7 @@ def _in_c(request: Request, costs: Costs) -> tuple[dict[str, Any] | None, list[s
 
 
 def _gauge_rows(sections: list[tuple[Gauge, dict[str, int]]]) -> list[tuple[str, ...]]:
-    """Each ends with an empty row."""
+    """Table rows for each total and its parts. Each section ends with an empty row."""
     rows: list[tuple[str, ...]] = []
     for gauge, parts in sections:
         rows.append((gauge.name, show(gauge.used, gauge.units), _what_is_left(gauge)))
@@ -180,7 +180,7 @@ def _what_is_left(gauge: Gauge) -> str:
 
 
 def _task_notes(costs: Costs) -> list[str]:
-    """The MACs that do not follow the number of images, and so are not in the table."""
+    """Sentences on the MACs that are spent per task or class, which the table leaves out."""
     recipe, notes = costs.recipe, []
     if costs.condensation:
         where = ", in the base phase" if costs.capacity else ""

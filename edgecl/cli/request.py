@@ -1,4 +1,7 @@
-"""From the limit and recipe options to a fitted recipe. Nothing here loads torch, so refusals are quick."""
+"""Turns the limit and recipe options into a fitted recipe.
+
+Nothing here loads torch, so refusals are quick.
+"""
 
 from argparse import Namespace
 from contextlib import suppress
@@ -33,7 +36,10 @@ from edgecl.support.files import blamed_on
 
 @dataclass(frozen=True)
 class Request:
-    """The limit fields are the options as they were given; `limits` is what they come to."""
+    """The recipe and limits that a command line asks for.
+
+    The limit fields are the options as given, and `limits` is what they come to.
+    """
 
     settings: Settings
     shape: Shape
@@ -60,7 +66,10 @@ class Request:
 
     @cached_property
     def buffer_in_ram(self) -> int:
-        """What the buffer takes from a device's RAM. `--ram` is the RAM beside the buffer already."""
+        """The bytes that the buffer takes from a device's RAM.
+
+        It is 0 with `--ram`, which excludes the buffer.
+        """
         recipe = complete(self.settings, self.shape, METHODS)
         if self.ram is not None or not self.device or self.device.buffer_in != "ram" or not recipe.rehearses:
             return 0
@@ -73,7 +82,10 @@ class Request:
 
     @cached_property
     def frozen_in_flash(self) -> int:
-        """What a device reads in place. A learner counts it as RAM, so its limit is raised by as much."""
+        """The bytes of frozen weights that a device reads from flash.
+
+        A learner counts them as RAM, so its limit is raised by as much.
+        """
         if self.ram is not None or not self.device or self.device.frozen_in != "flash":
             return 0
         recipe = complete(self.settings, self.shape, METHODS)
@@ -98,7 +110,7 @@ class Request:
         return replace(self, settings={**self.settings, **settings})
 
     def settled(self) -> "Request":
-        """With `auto`'s network chosen already, where the RAM limit depends on its frozen weights."""
+        """This request with `auto`'s network chosen, if the RAM limit depends on its frozen weights."""
         if self.settings.get("model") != AUTO or not self.frozen_in_flash:
             return self
         options = [self.with_settings(**network) for network in auto.networks(self.settings)]
@@ -127,7 +139,7 @@ class Request:
             raise
         if self._flash_holds(costs):
             return costs
-        if costs.recipe.average and "average" not in self.settings:  # the one rung that saves flash
+        if costs.recipe.average and "average" not in self.settings:  # the only fallback that saves flash
             return self.with_settings(average=0).fit()
         assert self.device
         raise too_little_flash(self._flash_bytes(costs), self.device)
@@ -158,7 +170,10 @@ def make_request(
 
 
 def request_for_saved(options: Namespace, learner: Learner, classes: int) -> Request:
-    """To run it in C. Its limits stay, but for the RAM if the options give that or a device."""
+    """The request to run a saved learner in C.
+
+    Its limits stay, but for the RAM if the options give that or a device.
+    """
     own = learner.view.limits.arguments()
     if options.ram is not None or options.device is not None:
         own["ram"] = options.ram
@@ -176,7 +191,7 @@ def chosen_shape(options: Namespace) -> Shape:
 
 
 def data_name(options: Namespace) -> str:
-    """For reports, which hold no local path."""
+    """The data set's name for reports, which hold no local path."""
     return options.data.resolve().name if options.data else "the embedded sample of Fashion-MNIST"
 
 
@@ -190,7 +205,7 @@ def read_data(options: Namespace, shape: Shape, seed: int) -> Dataset:
 
 
 def read_data_for(shape: Shape, state: Path, path: Path | None, seed: int) -> Dataset:
-    """For the learner in the file `state`, which takes images of `shape`."""
+    """Reads a data set for the learner in the file `state`, and refuses images that are not of `shape`."""
     data = read_dataset(path, shape, seed, progress=True)
     if data.shape != shape:
         raise InputError(

@@ -1,4 +1,4 @@
-"""`edgecl run`"""
+"""`edgecl run`: learns a data set as a stream, scores it, and writes a report."""
 
 from argparse import Namespace
 

@@ -69,7 +69,7 @@ def _weights_in(path: str) -> bytes:
 
 
 def chosen_scenario(options: Namespace, data: Dataset, kind: str) -> tuple[Scenario, dict[str, Any]]:
-    """With what the report records of it."""
+    """The scenario that the options ask for, and what the report records of it."""
     arguments = _stream_arguments(options, data, kind)
     scenario, order = make_scenario(data, **arguments), arguments["order"]
     stream = {name: arguments[name] for name in ("base_classes", "per_class", "test_per_class", "camera")}
@@ -85,7 +85,10 @@ def chosen_scenario(options: Namespace, data: Dataset, kind: str) -> tuple[Scena
 
 
 def fitted(request: Request, scenario: Scenario) -> Costs:
-    """What depends on the tasks is checked first, so that a refusal names a value that will do for them."""
+    """Fits the recipe, and checks it against every task of the scenario.
+
+    What depends on the tasks is checked first, so that a refusal names a value that will do for them.
+    """
     recipe, limits = complete(request.settings, request.shape, METHODS), request.limits
     if recipe.traits.grows_with_tasks and "max_tasks" not in request.settings:
         request = request.with_settings(max_tasks=FIELDS["max_tasks"].parse("max_tasks", len(scenario.tasks)))

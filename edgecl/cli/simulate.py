@@ -1,4 +1,4 @@
-"""`edgecl simulate`"""
+"""`edgecl simulate`: as `run`, with the exported C learning on a simulated board."""
 
 import sys
 from argparse import Namespace
@@ -63,7 +63,7 @@ def main(options: Namespace) -> Result:
 
     if (
         not scenario.base
-    ):  # so that it has the firmware's outputs, and a refusal comes before any progress bar
+    ):  # export now, so that it has the firmware's outputs, and a refusal comes before any progress bar
         learner = export(learner.view.state()).learner
     simulated = on_board(learner, Simulation(export, toolchain, interval, cuts))
     try:

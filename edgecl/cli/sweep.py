@@ -1,4 +1,4 @@
-"""`edgecl sweep`"""
+"""`edgecl sweep`: runs a grid of recipes and seeds, and resumes where it stopped."""
 
 import hashlib
 import json
@@ -87,7 +87,7 @@ def main(options: Namespace) -> Result:
 
 
 def _run_options(given: dict[str, Any], folder: Path) -> Namespace:
-    """As `edgecl run` would parse them. Paths are from the sweep's file."""
+    """Parses one run's settings as `edgecl run` would. Paths are relative to the sweep's file."""
     arguments, data = ["run", "--out=."], []
     fields = METHODS.fields(str(given.get("method", "")).strip().lower())
     for name, value in given.items():
@@ -114,7 +114,7 @@ def _run_options(given: dict[str, Any], folder: Path) -> Namespace:
 
 
 def _is_path(name: str, value: str, folder: Path) -> bool:
-    """And not the name of a public data set, a device or a published network."""
+    """Whether a value is a path, and not the name of a public data set, a device or a published network."""
     if name == "pretrained":
         return is_weights_file(value)
     return name == "config" or (folder / value).exists() or Path(value).stem != value

@@ -7,6 +7,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Result:
+    """What a command returns, for `main` to print."""
+
     data: Any  # printed with --json
     lines: list[str]  # printed without
     refusal: Exception | None = None  # raised after printing
@@ -23,7 +25,7 @@ def some_of(names: Sequence[object], most: int = 10) -> str:
 
 
 def table(rows: Sequence[Sequence[str]], align: str) -> list[str]:
-    """`align` has a "<" or a ">" for each column. An empty row is an empty line."""
+    """Lays rows out in columns. `align` has a "<" or a ">" for each, and an empty row is an empty line."""
     widths = [
         max(len(row[column]) for row in rows if column < len(row)) for column in range(max(map(len, rows)))
     ]

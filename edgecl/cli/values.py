@@ -1,4 +1,4 @@
-"""The kinds of value that options take."""
+"""Parsers for the options' values: integers, rates, shapes, shares and durations."""
 
 import argparse
 import re

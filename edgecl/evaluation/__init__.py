@@ -1,1 +1,1 @@
-"""Playing a stream, the metrics, and the reports."""
+"""The run loop, the metrics, and the reports."""

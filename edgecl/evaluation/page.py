@@ -86,7 +86,7 @@ def _stored_row(report: Report, output: int, memory: Memory) -> dict[str, Any]:
 
 
 def _components(composites: Composites | None, output: int) -> list[np.ndarray[Any, Any]]:
-    """(h, w, C) each. They have no range of their own, so each is stretched from black to white."""
+    """A class's components as pictures (h, w, C), each stretched from black to white."""
     if not composites or not composites.composition.weighted or not composites.members(output):
         return []
     values, _ = composites.factors(int(composites.store.members(output)[0]))

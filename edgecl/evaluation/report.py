@@ -17,7 +17,7 @@ from edgecl.version import __version__
 
 Report = dict[str, Any]
 
-EPSILON = 1.0  # CE's scale; figures compare only at equal epsilon
+EPSILON = 1.0  # the scale of Computational Efficiency (CE); figures compare only at equal epsilon
 
 
 def make_report(
@@ -28,7 +28,7 @@ def make_report(
     stream: dict[str, Any],
     before: Usage | None = None,
 ) -> Report:
-    """`max_classes` and `stream` are recorded. `before` is for a learner that had learned already."""
+    """Builds the report of a run. `before` is the usage of a learner that had learned already."""
     view, usage = learner.view, stages[-1].usage
     costs, memory = view.costs, view.memory
     spent = [used.macs_total + used.base_macs if used else 0 for used in (before, *(s.usage for s in stages))]
@@ -89,7 +89,7 @@ def make_report(
 def all_metrics(
     matrix: metrics.Matrix, tasks: list[dict[str, Any]], dataset_bits: int, epsilon: float
 ) -> dict[str, float | None]:
-    """From the report's own entries, and nothing else."""
+    """Computes every metric from the report's own entries."""
     each = {key: [task[key] for task in tasks] for key in tasks[0]}
     return {
         "final_accuracy": metrics.pooled_accuracy(matrix[-1], each["test_images"]),

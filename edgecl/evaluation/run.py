@@ -22,7 +22,7 @@ IMAGES_PER_CALL = 50  # how often the bar moves; the result does not depend on i
 
 @dataclass(frozen=True)
 class Stage:
-    """Where things stand after one task."""
+    """The scores and the usage after one task."""
 
     accuracies: list[float | None]  # on each task; None for those to come, whose classes have no output yet
     confusion: Confusion

@@ -13,6 +13,8 @@ from edgecl.recipe.fields import Recipe
 
 @dataclass(frozen=True)
 class Gauge:
+    """How much of one limit is used."""
+
     name: str
     used: float
     limit: int | None
@@ -25,7 +27,7 @@ class Gauge:
 
 
 def limits_in_force(recipe: Recipe, limits: Limits) -> Limits:
-    """`joint` is the upper bound that keeps every image, so no limit on the buffer holds for it."""
+    """The limits that apply. A method that keeps every image, as an upper bound, has no buffer limit."""
     if recipe.traits.unlimited_buffer:
         limits = copy(limits)
         limits.buffer_bytes = limits.buffer_examples = None
@@ -89,7 +91,7 @@ def recipe_in_words(recipe: Recipe) -> str:
 
 
 def firmware_in_words(report: dict[str, Any]) -> list[tuple[str, str]]:
-    """Nothing, unless the report is a simulation's."""
+    """The summary's rows on a simulation; empty for any other report."""
     if "firmware" not in report:
         return []
     firmware, flash, power, timing = (report[part] for part in ("firmware", "flash", "power", "timing"))

@@ -1,4 +1,4 @@
-"""Taking a class out of a learner's state."""
+"""Removes a class from a learner's state."""
 
 from typing import Any
 

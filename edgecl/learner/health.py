@@ -1,4 +1,4 @@
-"""Signs that a learner has gone wrong, from the images that it keeps and any that it is shown."""
+"""Detects a learner that has diverged or collapsed, from its stored examples and any other images."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def collapse(pairs: Counter[tuple[Label, Label]]) -> list[str]:
 
 
 def warnings_about(view: View, images: Any = (), labels: Sequence[Label] = ()) -> list[str]:
-    """Warnings from the answers for stored examples and these images. With tasks, they are of the last."""
+    """Lists warnings from the answers for stored examples and these images; with tasks, for the last."""
     starts, memory = view.task_starts, view.memory
     task = len(starts) - 1 if view.recipe.scenario == "task" and starts else None
     first = 0 if task is None else starts[task]

@@ -1,4 +1,4 @@
-"""The learner, as its user sees it."""
+"""The public `Learner` class, and loading one from a file."""
 
 import os
 import struct
@@ -100,7 +100,7 @@ class Learner:
 
     @property
     def view(self) -> View:
-        """What the rest of the package may read of it. This is not public."""
+        """A read-only view of the learner, for the rest of the package. This is not public."""
         return View(self._engine, self._plan, self._limits, self._seed, self._names, self._device_labels)
 
     @property
@@ -133,7 +133,7 @@ class Learner:
                 self._engine.learn(image, self._output_for(name))
 
     def flush(self) -> None:
-        """Learns from the images that still wait for a full step."""
+        """Learns from the pending images, which do not yet fill a batch."""
         self.view.precheck.check_ram()
         with interrupts_held():
             self._engine.flush()
@@ -214,7 +214,7 @@ class Learner:
         return [label if sure >= min_confidence else None for label, sure in self.view.answers(images, task)]
 
     def warnings(self) -> list[str]:
-        """Says in sentences if it has diverged, or answers one class for nearly all stored examples."""
+        """Lists warnings: that it has diverged, or answers one class for nearly all stored examples."""
         return warnings_about(self.view)
 
     def rename_class(self, label: Label, new: Label) -> None:
@@ -276,7 +276,7 @@ def learner_from(state: State, engine: str | OpenEngine = PYTORCH) -> Learner:
 
 
 def load(path: str | os.PathLike[str], engine: str = PYTORCH) -> Learner:
-    """The learner in a `.ecl` file. On the same engine it goes on exactly as if it had never been saved."""
+    """Loads a `.ecl` file. On the same engine, the learner goes on exactly as if it had never been saved."""
     open_engine, (version, state) = engine_named(engine), read_state(Path(path))
     with blamed_on(os.fspath(path)):
         try:

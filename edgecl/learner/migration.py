@@ -1,4 +1,4 @@
-"""From each earlier version of the state file to the next. tests/states/ has files of every version."""
+"""Upgrades a state from each earlier version to the next. tests/states/ has files of every version."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ from edgecl.support.generator import Generator
 
 
 def _with_tasks(state: dict[str, dict[str, Any]]) -> None:
-    """Version 1 knew only streams. The new fields that a stream reads are switched off."""
+    """Upgrades version 1, which knew only streams. The new fields that a stream reads are switched off."""
     own = state["learner"]
     off = {"momentum": 0.0, "keep_per_class": 0, "scenario": "class", "offline": False}
     state["recipe"] = complete(off | state["recipe"], own["input_shape"], METHODS).as_dict()
@@ -19,7 +19,7 @@ def _with_tasks(state: dict[str, dict[str, Any]]) -> None:
 
 
 def _with_frozen_blocks(state: dict[str, dict[str, Any]]) -> None:
-    """All that version 3 added is switched off, so that the stream goes on as it would have."""
+    """Upgrades version 2. All that version 3 added is switched off, so the stream goes on as before."""
     state["recipe"] |= {"tables": "standard", "jitter": 0.0, "whiten": False}
     state["recipe"] |= {"pretrained": "", "frozen": 0, "blocks": 0, "enlarge": 1}
     state["plan"] |= {"images_at_once": 0, "relu_masks": False, "saved_bits": 32, "in_c": False}

@@ -1,4 +1,4 @@
-"""What reports, exports and commands may read of a learner. Nothing here changes it."""
+"""A read-only view of a learner, for reports, exports and commands."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
@@ -119,7 +119,7 @@ class View:
             raise InputError(DIVERGED)
 
     def state(self) -> State:
-        """All that makes this learner again. Its arrays may be the engine's own, and must not be written."""
+        """The learner's whole state. Its arrays may be the engine's own, and must not be written."""
         state = self.engine.state()
         state |= {
             "recipe": self.recipe.as_dict(),

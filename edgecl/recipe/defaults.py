@@ -1,4 +1,4 @@
-"""From the few fields that a user sets to a whole recipe that makes sense."""
+"""Completes the few fields that a user sets to a whole, checked recipe."""
 
 from math import ceil, prod
 from typing import Any

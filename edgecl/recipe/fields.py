@@ -1,4 +1,4 @@
-"""What is learned: the network, the memory, the replay, the loss and the update, as plain typed data."""
+"""The recipe's fields, as typed data: the network, the buffer, the replay, the loss and the update."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -57,7 +57,7 @@ class Recipe:
     select: str = option("which images stay in the buffer", among=BUFFER_SELECTIONS)
     batch: int = option("new images in a step", within=(1, 1024))
     replay: int = option("stored images in a step", within=(0, 1024))
-    replay_by: str = option("draw a class first, or examples directly", among=("class", "example"))
+    replay_by: str = option("sample a class first, or examples directly", among=("class", "example"))
     steps: int = option("steps on each batch of new images", within=(1, 100))
     train_share: float = option("the share of batches that MACs are set aside for", within=(0.01, 1))
     crop: int = option("shift each image by up to this many pixels; 0 is off", within=(0, 128))
@@ -94,9 +94,9 @@ class Recipe:
     distill: float = option("the weight of the teacher, where a method has one", within=(0, 100))
     count_prior: bool = option("take a task's prior from counts, as the thesis' code does, not from shares")
 
-    bits: int = option("of each value in a composite or a latent: 32, 16, 8 or 4", within=(4, 32))
+    bits: int = option("bits of each value in a composite or a latent: 32, 16, 8 or 4", within=(4, 32))
     component_size: float = option("a component's side over the image's; 0 follows the budget", within=(0, 1))
-    examples_per_component: int = option("composed from a class's components", within=(1, 64))
+    examples_per_component: int = option("examples composed for each of a class's components", within=(1, 64))
     start: str = option("what condensation starts from", among=("real", "random"))
     restarts: int = option("proxy networks for each class", within=(0, 10_000))
     proxy_steps: int = option("real batches for each proxy", within=(1, 1000))

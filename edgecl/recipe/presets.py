@@ -1,4 +1,8 @@
-"""Named recipes, and how a preset, a file and flags combine."""
+"""The presets, and how a preset, a file and flags combine.
+
+ESS is Entropy-based Sample Selection, CCMCL is Condensed Composite Memory Continual Learning, and DPNCL is
+Dirichlet Prior Networks for Continual Learning. The tables are the thesis'.
+"""
 
 import os
 from collections.abc import Iterator

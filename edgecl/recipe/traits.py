@@ -1,4 +1,4 @@
-"""All that the core may ask about a method or a selection. It never asks for their names."""
+"""Traits: the facts that the core may ask about a method or a selection. It never asks for their names."""
 
 from dataclasses import dataclass
 

@@ -13,7 +13,7 @@ MOST_INTERVALS = 32  # of one step, when they are doubled; each costs two gradie
 
 @dataclass(frozen=True)
 class Point:
-    """A loss at one place."""
+    """A loss and its gradients, at one set of weights."""
 
     weights: Weights  # with BatchNorm's statistics
     loss: float

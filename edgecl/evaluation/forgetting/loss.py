@@ -22,14 +22,17 @@ CHUNK_BYTES = 16 * 2**20  # of activations, so that memory does not grow with th
 
 
 def masked(logits: Tensor, outputs: list[int]) -> Tensor:
-    """(N, classes), with only `outputs` left to compete. The others get a gradient of exactly 0."""
+    """Masks the logits (N, classes) so that only `outputs` compete.
+
+    The others get a gradient of exactly 0.
+    """
     hidden = torch.ones(logits.shape[1], dtype=torch.bool)
     hidden[outputs] = False
     return logits.masked_fill(hidden, -inf)
 
 
 def training_gradient(logits: Tensor, labels: NDArray[np.intp], outputs: list[int]) -> Tensor:
-    """Of the batch's mean loss, by its logits (N, classes)."""
+    """The gradient of the batch's mean loss at its logits (N, classes)."""
     gradient = masked(logits, outputs).softmax(dim=1)
     gradient[torch.arange(len(labels)), torch.from_numpy(labels)] -= 1
     return gradient / len(labels)
@@ -50,7 +53,7 @@ class TaskLoss:
     outputs: list[int]
 
     def score(self, weights: Weights) -> Score:
-        """By the schedule that a learner predicts with, which makes it a check on `at`."""
+        """The loss and accuracy, computed as a learner predicts, which makes it a check on `at`."""
         schedule, loss, right = prediction_schedule(self.layers), 0.0, 0
         for pixels, labels in self._chunks():
             logits = masked(torch.from_numpy(step.infer(schedule, weights, pixels)), self.outputs)
@@ -59,7 +62,10 @@ class TaskLoss:
         return Score(loss / len(self.test), right / len(self.test))
 
     def at(self, weights: Weights) -> Point:
-        """By autograd, since the kernels' own backward is for a batch's statistics, not the running ones."""
+        """The loss and its gradients at these weights.
+
+        It uses autograd, since the kernels' own backward is for a batch's statistics, not the running ones.
+        """
         names = [name for layer in self.layers for name in layer.trained]
         leaves, loss = {name: weights[name].detach().requires_grad_() for name in names}, 0.0
         for pixels, labels in self._chunks():
@@ -71,7 +77,7 @@ class TaskLoss:
         return Point(weights, loss, gradients)
 
     def _logits(self, weights: Weights, pixels: NDArray[np.uint8]) -> Tensor:
-        """`pixels` (N, H, W, C) -> (N, classes)."""
+        """Runs the network under autograd: `pixels` (N, H, W, C) -> (N, classes)."""
         values = {IMAGES: step.as_floats(pixels).permute(0, 3, 1, 2)}
         for layer in self.layers:
             inputs = [values[name] for name in layer.inputs]

@@ -9,7 +9,7 @@ from edgecl.evaluation.templates import render
 
 @dataclass(frozen=True)
 class Bar:
-    """Places are shares of the chart's width."""
+    """One bar of a chart. Its positions are shares of the chart's width."""
 
     name: str
     value: float
@@ -18,7 +18,7 @@ class Bar:
 
 
 def bars(values: dict[str, float]) -> list[Bar]:
-    """On one scale that has room for both signs."""
+    """The bars for these values, on one scale that has room for both signs."""
     lowest = min(0, *values.values())
     span = max(0, *values.values()) - lowest or 1
     return [Bar(name, value, -lowest / span, (value - lowest) / span) for name, value in values.items()]

@@ -18,7 +18,7 @@ STATISTICS = "BatchNorm statistics"  # its name among the layers
 
 
 def make_report(study: Study, findings: Findings, classes: list[Label], recorded: dict[str, Any]) -> Report:
-    """`recorded` has the settings that the study does not know."""
+    """Builds the report of a study. `recorded` has the settings that the study does not know."""
     tensors = {name: float(share.sum()) for name, share in findings.shares.items()}
     trained = [layer for layer in study.layers if layer.trained]
     layers = {layer.name: sum(tensors[name] for name in layer.trained) for layer in trained}

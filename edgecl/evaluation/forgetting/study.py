@@ -31,6 +31,8 @@ RELATIVE_TOLERANCE = 0.02
 
 @dataclass(frozen=True)
 class Protocol:
+    """The settings of a study."""
+
     scenario: str
     all_outputs: bool
     first_steps: int
@@ -64,13 +66,13 @@ class Findings:
 
 
 def learning_rate(layers: tuple[Layer, ...], batch: int) -> float:
-    """The thesis' 0.1 needs BatchNorm, and a batch that is not tiny."""
+    """The study's learning rate: the thesis' 0.1, lowered without BatchNorm or for a tiny batch."""
     rate = 0.1 if any(layer.statistics for layer in layers) else min(0.01, 10 / prod(layers[0].input_shape))
     return float(f"{rate * min(1, batch / 32):.2g}")
 
 
 class Study:
-    """Output i of the network is class i of the data, in every scenario."""
+    """Trains on two tasks, and tracks the first one's loss. Output i is class i, in every scenario."""
 
     def __init__(self, layers: tuple[Layer, ...], scenario: Scenario, protocol: Protocol) -> None:
         self.layers, self.tasks, self.protocol = layers, scenario.tasks, protocol
@@ -112,7 +114,7 @@ class Study:
             bar.update(self.protocol.batch)
 
     def steps(self, task: int, weights: Weights) -> Iterator[None]:
-        """Moves `weights` in place, and pauses after each step."""
+        """Trains `weights` on a task in place, and yields after each step."""
         protocol, train = self.protocol, self.tasks[task].train
         schedule = training_schedule(self.layers, StepPlan(update_during_backward=True))
         # Old momentum or weight decay would move the head of task 1 while task 2 is learned.
