@@ -7,7 +7,7 @@ from edgecl.data.labels import Label
 from edgecl.engines.c.checkpoint import Found, decode_checkpoint, unchanging_parts
 from edgecl.engines.c.labels import named
 from edgecl.errors import InputError
-from edgecl.learner.learner import Learner, learner_from
+from edgecl.learner.learner import Learner, learner_from, network_view
 from edgecl.models.networks import MOST_CLASSES
 
 
@@ -15,7 +15,7 @@ def learned_on_device(
     exported: Learner, found: Found, names: Sequence[Label] | Mapping[int, Label] = ()
 ) -> Learner:
     """The learner in a checkpoint. `names` are for its new classes: by label, or from the lowest free one."""
-    view, known, outputs = exported.view, exported.classes, found.head.outputs
+    view, known, outputs = network_view(exported), exported.classes, found.head.outputs
     try:
         if not view.costs.outputs <= outputs <= MOST_CLASSES:
             raise ValueError(f"{outputs} outputs")
@@ -36,9 +36,9 @@ def learned_on_device(
             outputs > view.costs.outputs
         )  # PyTorch may have no room for the added outputs
         learner = learner_from(state, view.engine.name)
-        if max([*learner.view.memory.classes(), *state["learner"]["waiting_outputs"]], default=-1) >= len(
-            labels
-        ):
+        if max(
+            [*network_view(learner).memory.classes(), *state["learner"]["waiting_outputs"]], default=-1
+        ) >= len(labels):
             raise ValueError("an example has no class")
     except InputError:
         raise

@@ -21,7 +21,7 @@ from edgecl.export.graph import LOGITS
 from edgecl.export.onnx_file import float_model, short
 from edgecl.export.rounding import round_weights
 from edgecl.export.runtime import feeds, open_session, run_onnx, runtime
-from edgecl.learner.learner import Learner
+from edgecl.learner.learner import Learner, network_view
 from edgecl.models.layers import IMAGES
 
 MOST_IMAGES = 512  # to calibrate on, and as many to compare on
@@ -45,7 +45,7 @@ class Comparison:
 
 def stored_images(learner: Learner) -> NDArray[np.uint8]:
     """Calibration images (N, H, W, C), taken evenly from the whole buffer."""
-    memory = learner.view.memory
+    memory = network_view(learner).memory
     if (stored := len(memory) * memory.has_images) < FEWEST_IMAGES:
         raise InputError(
             f"int8 needs at least {FEWEST_IMAGES} images to calibrate on, and the buffer has {stored}"

@@ -12,11 +12,14 @@ import onnx
 from edgecl.data.preprocessing import make_test_png, preprocessing
 from edgecl.engines.base import Network
 from edgecl.errors import InputError, checked_integer
+from edgecl.export import backbone_graph
 from edgecl.export.folding import fold_norms
 from edgecl.export.graph import INT8_VERSIONS, VERSIONS, build_model
+from edgecl.export.head_onnx import head_model
 from edgecl.export.joined import joined
 from edgecl.export.probes import checked_difference, probe_images
 from edgecl.export.runtime import run_onnx
+from edgecl.learner.backbone_view import BackboneView
 from edgecl.learner.learner import Learner
 from edgecl.support.files import check_writable, write_files
 
@@ -32,6 +35,12 @@ def export_onnx(
     """
     check_writable(Path(path))
     write_files({Path(path): checked_onnx(learner, batch, task)[0]})
+
+
+def why_no_onnx(learner: Learner) -> str:
+    """Why the learner can have no ONNX file; empty if it can."""
+    network = learner.view.plan.backbone.network if isinstance(learner.view, BackboneView) else None
+    return backbone_graph.why_no_onnx(network) if network else ""
 
 
 def checked_onnx(learner: Learner, batch: int | None = None, task: int | None = None) -> tuple[bytes, float]:
@@ -55,12 +64,15 @@ def float_model(
     learner: Learner, batch: int | None, task: int | None, for_int8: bool = False
 ) -> onnx.ModelProto:
     view = learner.view
-    metadata: dict[str, Any] = {
-        "classes": learner.view.classes_of(task),
-        "preprocessing": preprocessing(learner.input_shape),
-        "test_photo": base64.b64encode(make_test_png(learner.input_shape)).decode(),
-        "test_logits": short(learner.view.test_logits(task)),
-    }
+    metadata: dict[str, Any] = {"classes": view.classes_of(task)}
+    if view.takes_images:
+        metadata |= {
+            "preprocessing": preprocessing(learner.input_shape),
+            "test_photo": base64.b64encode(make_test_png(learner.input_shape)).decode(),
+            "test_logits": short(view.test_logits(task)),
+        }
+    if isinstance(view, BackboneView):
+        return head_model(view, metadata, batch)
     if view.recipe.scenario == "task" and task is None:
         metadata["task_starts"] = view.task_starts
 

@@ -1,20 +1,31 @@
 """The check that every export passes before it is written: it answers a few images as the learner does."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
+from edgecl.data.preprocessing import make_test_image
 from edgecl.errors import ExportMismatch
 from edgecl.learner.learner import Learner
+from edgecl.learner.network_view import NetworkView
 
 PROBES = 8  # stored examples, and as many images of noise
 TOLERANCE = 1e-3  # of the largest logit, or of 1 if that is more
 
 
-def probe_images(learner: Learner) -> NDArray[np.uint8]:
+def probe_images(learner: Learner) -> NDArray[Any]:
+    """Noise and stored examples, (N, H, W, C); or vectors (N, features), for a learner that takes those."""
+    view, generator = learner.view, np.random.default_rng(0)
+    if not view.takes_images:
+        return generator.standard_normal((PROBES, *view.input_shape), np.float32)
     channels, height, width = learner.input_shape
-    images = list(np.random.default_rng(0).integers(0, 256, (PROBES, height, width, channels), np.uint8))
-    memory = learner.view.memory
-    images += [memory.example(slot)[0] for slot in range(min(len(memory), PROBES) * memory.has_images)]
+    images = list(generator.integers(0, 256, (PROBES, height, width, channels), np.uint8))
+    if isinstance(view, NetworkView):
+        memory = view.memory
+        images += [memory.example(slot)[0] for slot in range(min(len(memory), PROBES) * memory.has_images)]
+    else:
+        images.append(make_test_image(view.input_shape))
     return np.stack(images)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgecl.models.backbones.files.opaque import FEATURES
 from edgecl.models.layers import IMAGES
 
 
@@ -31,7 +32,8 @@ def as_input(images: NDArray[np.uint8]) -> NDArray[np.float32]:
 def feeds(images: NDArray[np.uint8], batch: int) -> Iterator[dict[str, NDArray[np.float32]]]:
     """A model's inputs, in batches of exactly `batch`. The last is filled up with the first images."""
     for start in range(0, len(images), batch):
-        yield {IMAGES: as_input(images.take(range(start, start + batch), axis=0, mode="wrap"))}
+        some: NDArray[Any] = images.take(range(start, start + batch), axis=0, mode="wrap")
+        yield {FEATURES: some} if some.ndim == 2 else {IMAGES: as_input(some)}
 
 
 def run_onnx(content: bytes, images: NDArray[np.uint8], batch: int) -> NDArray[np.float32]:

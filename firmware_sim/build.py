@@ -4,12 +4,14 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgecl.budget.arena import STACK_BYTES
 from edgecl.budget.cores import Core
 from edgecl.budget.units import BINARY, show
-from edgecl.engines.c.toolchain import FLAGS, INSTALL, LIBRARY, Toolchain, library_objects
+from edgecl.engines.c.toolchain import FLAGS, INCLUDES, INSTALL, MODEL_SOURCE, Toolchain, library_objects
 from edgecl.errors import InputError
-from edgecl.export.c_project import MODEL_SOURCE, CProject
+from edgecl.export.c_project import CProject
+from edgecl.export.head_project import HeadProject
+
+Project = CProject | HeadProject
 
 SOURCES = Path(__file__).parent / "c"
 ARM_COMPILER, QEMU = "arm-none-eabi-gcc", "qemu-system-arm"
@@ -31,19 +33,22 @@ def arm_toolchain(core: Core) -> Toolchain:
     return toolchain
 
 
-def link(project: CProject, toolchain: Toolchain, folder: Path, *more: str | Path) -> Path:
+def link(project: Project, toolchain: Toolchain, folder: Path, *more: str | Path) -> Path:
     """Links a program from the library, the model and `more`, which has sources and flags."""
     for name, content in project.generated().items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
-    includes = [f"-I{path}" for path in (folder / "include", LIBRARY / "include", LIBRARY / "src")]
+    includes, objects = (
+        [f"-I{folder / 'include'}", *INCLUDES],
+        library_objects(toolchain, project.with_backbone),
+    )
     toolchain.run(*includes, "-c", folder / MODEL_SOURCE, "-o", folder / "model.o")
     program = folder / "firmware"
-    toolchain.run(*includes, *more, folder / "model.o", *library_objects(toolchain), "-lm", "-o", program)
+    toolchain.run(*includes, *more, folder / "model.o", *objects, "-lm", "-o", program)
     return program
 
 
-def build(project: CProject, toolchain: Toolchain, folder: Path) -> Sequence[str | Path]:
+def build(project: Project, toolchain: Toolchain, folder: Path) -> Sequence[str | Path]:
     """Builds the simulated firmware, and returns the command that starts it."""
     driver, core = (SOURCES / "driver.c", SOURCES / "nor.c"), toolchain.core
     if not core:
@@ -54,23 +59,18 @@ def build(project: CProject, toolchain: Toolchain, folder: Path) -> Sequence[str
     return [QEMU, "-M", core.machine, *QEMU_OPTIONS, "-kernel", program]
 
 
-def _board_options(project: CProject, core: Core) -> list[str]:
-    arena = project.arena
-    taken = arena.size + STACK_BYTES
-    constants = project.flash["exported state"] + arena.costs.frozen_bytes
-    if (needed := taken + constants + DRIVER_BYTES) > core.ram_bytes:
+def _board_options(project: Project, core: Core) -> list[str]:
+    taken = project.arena_bytes + project.stack_bytes
+    if (needed := taken + project.constant_bytes + DRIVER_BYTES) > core.ram_bytes:
         raise InputError(
             f"the emulated {core.title} has {show(core.ram_bytes, BINARY)} for RAM and constants together, "
             f"and this needs {show(needed, BINARY, round_up=True)}; use --core m55, or a lower --ram"
         )
-    # The limit counts frozen weights and leaves out the buffer.
-    ram = project.learner.view.limits.ram_bytes
-    limit = taken if ram is None else ram - arena.costs.frozen_bytes + arena.buffer_ram
     symbols = {
         "CODE_AT": core.code_at,
         "RAM_AT": core.ram_at,
         "RAM_BYTES": core.ram_bytes,
-        "LEARNER_BYTES": limit,
+        "LEARNER_BYTES": project.allowed_bytes or taken,
     }
     return [
         f"-DSIM_TICKS_PER_MICROSECOND={core.ticks_per_microsecond}",

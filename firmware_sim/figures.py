@@ -4,9 +4,13 @@ from math import ceil
 from statistics import fmean
 from typing import Any
 
-from edgecl.budget.devices import CHECKPOINTS, ENDURANCE, Device, built_in_devices
+from edgecl.budget.devices import ENDURANCE, Device, built_in_devices
+from edgecl.budget.flash import CHECKPOINTS
 from edgecl.engines.c.checkpoint import CheckpointCounters
 from edgecl.firmware_sim.firmware import BoardEngine
+from edgecl.firmware_sim.head_board import BoardHeadEngine
+
+Firmware = BoardEngine | BoardHeadEngine
 
 SECONDS_A_DAY = 86_400
 WANTED_LIFE_DAYS = 3652
@@ -20,22 +24,22 @@ def lasting_interval(device: Device | None, images_per_second: float) -> int:
     return ceil(images / (CHECKPOINTS * (device.endurance if device else ENDURANCE)))
 
 
-def device_figures(firmware: BoardEngine, images_per_second: float) -> dict[str, Any]:
-    project, supply, core = firmware.project, firmware.supply, firmware.simulation.toolchain.core
+def device_figures(firmware: Firmware, images_per_second: float) -> dict[str, Any]:
+    project, supply, core = firmware.project, firmware.supply, firmware.toolchain.core
     lost = supply.lost_images
     return {
         "firmware": {
             "ran_on": f"{core.title} under QEMU" if core else "the host",
             "device": project.device and project.device.name,
             "unverified": project.device.unverified if project.device else (),
-            "arena_bytes": project.arena.size,
+            "arena_bytes": project.arena_bytes,
             "stack_bytes": supply.stack_bytes,
-            "buffer_in": "flash" if project.arena.buffer_in_flash else "ram",
-            "ram": project.arena.ram,
+            "buffer_in": "flash" if project.buffer_in_flash else "ram",
+            "ram": project.ram,
         },
         "flash": _flash(firmware, images_per_second),
         "power": {
-            "cuts": firmware.simulation.cuts.total(),
+            "cuts": firmware.cuts.total(),
             "recovered": len(lost),
             "most_images_lost": max(lost, default=0),
             "mean_images_lost": fmean(lost) if lost else 0,
@@ -44,17 +48,22 @@ def device_figures(firmware: BoardEngine, images_per_second: float) -> dict[str,
     }
 
 
-def _flash(firmware: BoardEngine, images_per_second: float) -> dict[str, Any]:
+def _flash(firmware: Firmware, images_per_second: float) -> dict[str, Any]:
     project, device, erases = firmware.project, firmware.project.device, firmware.flash.erases()
     endurance, programmed = device.endurance if device else ENDURANCE, firmware.flash.programmed_bytes()
-    period = min(firmware.simulation.interval, _journal_images(firmware) or firmware.simulation.interval)
-    life = CHECKPOINTS * endurance * period  # the areas take turns, and a turn erases a sector once
+    if isinstance(firmware, BoardEngine):
+        period = min(firmware.simulation.interval, _journal_images(firmware) or firmware.simulation.interval)
+        life = CHECKPOINTS * endurance * period  # the areas take turns, and a turn erases a sector once
+        checkpoint_bytes = firmware.project.arena.checkpoint_bytes
+    else:  # each photo is written at once, to a log that goes round the region
+        period, checkpoint_bytes = 1, ceil(programmed / firmware.streamed)
+        life = endurance * project.region_bytes // checkpoint_bytes
     return {
         "bytes": project.flash,
         "limit_bytes": device and device.flash,
         "sector_bytes": project.sector,
         "endurance": endurance,
-        "checkpoint_bytes": project.arena.checkpoint_bytes,
+        "checkpoint_bytes": checkpoint_bytes,
         "checkpoints": firmware.supply.latest.checkpoints,
         "images_between_checkpoints": period,
         "programmed_bytes_per_image": programmed / firmware.streamed,
@@ -82,9 +91,12 @@ def _journal_images(firmware: BoardEngine) -> int:
     return max(supply.journal_images or least, supply.images_at_risk, arena.costs.recipe.batch)
 
 
-def _timing(firmware: BoardEngine) -> dict[str, Any]:
-    supply, core, device = firmware.supply, firmware.simulation.toolchain.core, firmware.project.device
-    macs = supply.latest.macs - firmware.project.learner.usage().macs_total
+def _timing(firmware: Firmware) -> dict[str, Any]:
+    supply, core, device = firmware.supply, firmware.toolchain.core, firmware.project.device
+    if isinstance(firmware, BoardEngine):
+        macs = supply.latest.macs - firmware.project.learner.usage().macs_total
+    else:
+        macs = firmware.supply.macs
     timing: dict[str, Any] = {"learn_seconds": supply.seconds}
     reference = built_in_devices()[REFERENCE_DEVICE]
     if core:

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from edgecl.budget.arena import STACK_BYTES, Arena
 from edgecl.budget.cost import Costs
-from edgecl.budget.devices import CHECKPOINTS
 from edgecl.budget.limits import Limits
 from edgecl.budget.method_costs import TaskSize
 from edgecl.budget.usage import Usage
@@ -38,7 +37,7 @@ from edgecl.firmware_sim.board import Board, Call, Command
 from edgecl.firmware_sim.build import build
 from edgecl.firmware_sim.flash_file import FlashFile
 from edgecl.firmware_sim.power import Supply
-from edgecl.learner.learner import Learner, learner_from
+from edgecl.learner.learner import Learner, learner_from, network_view
 from edgecl.models.weights import Arrays
 from edgecl.support.state import State
 
@@ -51,7 +50,7 @@ def switched_on(project: CProject, toolchain: Toolchain) -> Iterator[tuple[Suppl
     with tempfile.TemporaryDirectory() as name:
         folder, sector = Path(name), project.sector
         command = build(project, toolchain, folder)
-        flash = FlashFile(folder, CHECKPOINTS * project.arena.area_bytes(sector), sector)
+        flash = FlashFile(folder, project.region_bytes, sector)
         flash.blank()
         supply = Supply(lambda: Board(command, folder))
         try:
@@ -93,7 +92,7 @@ class BoardEngine(CEngine):
         super().__init__(Arena(costs), limits, state)
         self.simulation, self._exported, self._random = simulation, state, Random(seed)
         self._resources = ExitStack()
-        self.streamed = 0
+        self.streamed, self.toolchain, self.cuts = 0, simulation.toolchain, simulation.cuts
 
     @cached_property
     def project(self) -> CProject:
@@ -171,7 +170,7 @@ class BoardEngine(CEngine):
     def state(self) -> State:
         if "_running" not in vars(self):
             return {part: dict(entries) for part, entries in self._exported.items()}
-        return self.learned().view.engine.state()
+        return network_view(self.learned()).engine.state()
 
     def learned(self) -> Learner:
         """What the board has learned, read back in the way that a real device's state is."""

@@ -6,6 +6,7 @@ from itertools import accumulate
 from math import ceil, prod
 
 from edgecl.budget.cost import Costs
+from edgecl.budget.devices import PAGE_BYTES as PAGE_BYTES
 from edgecl.budget.limits import Limits
 from edgecl.budget.placement import Program, aligned, place
 from edgecl.budget.plans import c_plans
@@ -19,7 +20,7 @@ MODELS = ("reduced-resnet18", "resnet18", "compact", "compact-max", "mlp")
 STACK_BYTES = 4096  # a bound for any call, which `simulate` checks
 CODE_BYTES = 65_536  # a bound for the library's instructions and tables, which the tests check
 LARGEST_ARENA_BYTES = 2_000_000_000
-LEARNER_BYTES = PAGE_BYTES = 256
+LEARNER_BYTES = 256
 COUNTER_BYTES = 96
 RECORD_HEAD_BYTES = 8  # the longest head of a record; this many bytes are always read
 

@@ -1,4 +1,4 @@
-"""Device profiles, built in or from a TOML file, and the flash that a learner needs."""
+"""Device profiles, built in or from a TOML file."""
 
 import tomllib
 from dataclasses import dataclass, fields
@@ -6,17 +6,14 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from edgecl.budget.arena import PAGE_BYTES, Arena
 from edgecl.budget.cores import CORES
-from edgecl.budget.cost import Costs
-from edgecl.budget.units import BINARY, parse_bytes, parse_count, show
-from edgecl.errors import DoesNotFit, InputError
+from edgecl.budget.units import parse_bytes, parse_count
+from edgecl.errors import InputError
 from edgecl.support.files import blamed_on, field_name, read_toml
 
 FIGURES = ("ram", "flash", "macs_per_second", "clock", "sector", "endurance")
+PAGE_BYTES = 256  # the unit in which the C library programs flash
 SECTOR_BYTES, ENDURANCE = 4096, 100_000  # of common serial NOR flash
-CHECKPOINTS = 2  # one stays whole while the other is written
-LOG_FACTOR = 3  # a buffer in flash is in both checkpoints, each with a journal of half its size
 
 
 @dataclass(frozen=True)
@@ -98,32 +95,3 @@ def _place(table: dict[str, Any], name: str) -> str:
     if place not in ("ram", "flash"):
         raise InputError(f"{name} must be ram or flash, not {place!r}")
     return place
-
-
-def arena_on(costs: Costs, device: Device | None) -> Arena:
-    return Arena(costs, bool(costs.capacity and device and device.buffer_in == "flash"))
-
-
-def flash_needed(costs: Costs, device: Device | None, filled: int = 0) -> dict[str, int]:
-    """The flash needed to survive a power cut, in bytes by purpose, without the firmware's own code.
-
-    For the C library it is exact, with `filled` bytes of the buffer in use in the exported state.
-    """
-    if costs.plan.in_c:
-        return arena_on(costs, device).flash(device.sector if device else SECTOR_BYTES, filled)
-    flash = {"frozen weights": costs.frozen_bytes} if costs.frozen_bytes else {}
-    changing = costs.model_bytes - costs.frozen_bytes + costs.momentum_bytes
-    flash["model, in two checkpoints"] = CHECKPOINTS * changing
-    if costs.buffer_bytes and device and device.buffer_in == "flash":
-        flash["buffer, as a log"] = LOG_FACTOR * costs.buffer_bytes
-    elif costs.buffer_bytes:
-        flash["buffer, in two checkpoints"] = CHECKPOINTS * costs.buffer_bytes
-    return flash
-
-
-def too_little_flash(needed: int, device: Device) -> DoesNotFit:
-    return DoesNotFit(
-        f"the checkpoints and the buffer need at least {show(needed, BINARY, round_up=True)} of flash "
-        f"({needed:,} bytes), and {device.name} has {show(device.flash or 0, BINARY)}",
-        {"flash": needed},
-    )

@@ -1,21 +1,24 @@
 """The three limits, and the budget that keeps the one on MACs."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import asdict, dataclass
 from typing import Any
 
+from edgecl.budget.devices import Device, find_device
 from edgecl.budget.units import parse_bytes, parse_count
-from edgecl.errors import MacsOverspent, checked_integer
+from edgecl.errors import InputError, MacsOverspent, checked_integer
 
 DEFAULT_BUFFER_BYTES = 300_000
 
 
-@dataclass(init=False)
+@dataclass(init=False, eq=False)
 class Limits:
     """What a learner may use. Each holds at every moment, or the work is refused before it starts.
 
     `ram` and `buffer` are bytes, and `macs` is per incoming image: numbers, or text such as "32MiB",
     "300KB" and "330M". RAM and MACs have no limit unless given. The buffer has 300KB, unless
-    `buffer_examples` limits it by count instead.
+    `buffer_examples` limits it by count instead. `program_flash` is the bytes for a backbone's weights and
+    the code. `device` is a profile's name or TOML file, and supplies what the others leave out.
     """
 
     ram_bytes: int | None
@@ -30,7 +33,18 @@ class Limits:
         buffer: float | str | None = None,
         macs: float | str | None = None,
         buffer_examples: int | None = None,
+        program_flash: float | str | None = None,
+        device: str | os.PathLike[str] | Device | None = None,
     ) -> None:
+        if not isinstance(device, str | os.PathLike | Device | None):
+            raise InputError(f"device must be a profile's name or the path of a TOML file, not {device!r}")
+        self.device = device if isinstance(device, Device | None) else find_device(os.fspath(device))
+        self.program_flash_bytes = (
+            None if program_flash is None else parse_bytes("program_flash", program_flash)
+        )
+        self._left_to_device = [name for name, size in (("ram", ram), ("buffer", buffer)) if size is None]
+        if ram is None and self.device:
+            ram = self.device.ram
         if buffer_examples is not None:
             buffer_examples = checked_integer("buffer_examples", buffer_examples, 0, 10**7)
         elif buffer is None:
@@ -42,12 +56,25 @@ class Limits:
 
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments that rebuild these limits: `Limits(**limits.arguments())`."""
-        return {
+        arguments: dict[str, Any] = {
             "ram": self.ram_bytes,
             "buffer": self.buffer_bytes,
             "macs": self.macs_per_image,
             "buffer_examples": self.buffer_examples,
         }
+        if self.program_flash_bytes is not None:
+            arguments["program_flash"] = self.program_flash_bytes
+        if self.device:
+            arguments |= dict.fromkeys(self._left_to_device) | {"device": self.device}
+        return arguments
+
+    def as_dict(self) -> dict[str, int | None]:
+        """The limits as reports have them."""
+        flash = self.program_flash_bytes
+        return asdict(self) | ({} if flash is None else {"program_flash_bytes": flash})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Limits) and self.arguments() == other.arguments()
 
 
 @dataclass

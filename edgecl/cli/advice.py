@@ -8,19 +8,27 @@ from collections.abc import Iterator
 from dataclasses import replace
 from decimal import ROUND_FLOOR, Context
 
+from edgecl.budget.allowance import Allowance
 from edgecl.budget.arena import planned_ram
 from edgecl.budget.cost import Costs
-from edgecl.budget.devices import flash_needed
 from edgecl.budget.fit import candidates
+from edgecl.budget.flash import flash_needed
 from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
-from edgecl.cli.request import Request
 from edgecl.errors import DoesNotFit, InputError
+from edgecl.learner.request import Request
 from edgecl.methods.registry import METHODS
 from edgecl.recipe.defaults import complete
 from edgecl.recipe.fields import AUTO, DEFAULT_WIDTHS
 
 SMALLER_BUFFERS = (3_000_000, 1_000_000, 300_000, 200_000, 100_000, 50_000, 20_000)
+FLAG_UNITS = {
+    "ram": BINARY,
+    "buffer": DECIMAL,
+    "buffer_examples": COUNTS,
+    "macs": COUNTS,
+    "program_flash": BINARY,
+}
 FALLBACK_FIELDS = ("batch", "replay", "average", "select", "train_share")
 
 
@@ -50,13 +58,13 @@ def _raised(request: Request, name: str, needed: int) -> Request:
     return replace(request, buffer=needed) if name == "buffer" else replace(request, buffer_examples=needed)
 
 
-def _in_words(old: Request, new: Request) -> str:
+def limits_in_words(old: Allowance, new: Allowance) -> str:
     """Describes how the limits differ between two requests.
 
     A device's own figures are never offered as flags, which would only hide that it is too small.
     """
     flags, device = [], []
-    for name, units in (("ram", BINARY), ("buffer", DECIMAL), ("buffer_examples", COUNTS), ("macs", COUNTS)):
+    for name, units in FLAG_UNITS.items():
         if (value := getattr(new, name)) == getattr(old, name):
             continue
         if name == "macs" and old.macs is None and old.device and old.device.macs_per_second:
@@ -81,7 +89,7 @@ def _try(request: Request) -> Costs | None:
 def _changes(request: Request, refusal: DoesNotFit) -> Iterator[tuple[str, Request]]:
     for name in refusal.needed:
         raised = raised_to_fit(request, first=name)
-        yield _in_words(request, raised), raised
+        yield limits_in_words(request, raised), raised
 
     if pinned := [name for name in FALLBACK_FIELDS if name in request.settings]:
         freed = {name: value for name, value in request.settings.items() if name not in pinned}

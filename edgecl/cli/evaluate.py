@@ -3,6 +3,7 @@
 import json
 from argparse import Namespace
 
+from edgecl.cli.request import fits_arrays
 from edgecl.cli.text import Result, printable, table
 from edgecl.evaluation.labelled import read_labelled
 from edgecl.evaluation.scores import GOOD_ENOUGH, Scores, score
@@ -19,7 +20,7 @@ def main(options: Namespace) -> Result:
         check_writable(path)
         check_is_not(path, options.state, "the learner")
     learner = load(options.state, options.engine)
-    data = read_labelled(options.data, learner.input_shape)
+    data = read_labelled(options.data, learner.input_shape, fits_arrays(learner))
     scores = score(learner, data, options.task)
     rows = _summary(scores)
     if paths:

@@ -16,7 +16,7 @@ from edgecl.support.files import check_is_not, check_writable, write_files
 FORMATS_OF = {
     "calibrate": ["onnx-int8"],
     **{name: ["onnx", "onnx-int8"] for name in ("batch", "task")},
-    **{name: ["c"] for name in ("device", "ram", "reserve", "max_classes")},
+    **{name: ["c"] for name in ("device", "ram", "reserve", "program_flash", "max_classes")},
 }
 
 Findings = tuple[dict[str, Any], list[tuple[str, str]]]  # for --json, and for the terminal
@@ -32,6 +32,10 @@ def main(options: Namespace) -> Result:
     learner = load(options.state, options.engine)
     check_is_not(options.out, options.state, "the state file")
     check_is_not(options.out, options.calibrate, "the calibration data")
+    if options.to == "onnx-int8" and "backbone" in learner.recipe:
+        raise InputError(
+            "a backbone is exported as it is, and the shipped one is int8 already: use --to onnx"
+        )
     content, difference = checked_onnx(learner, options.batch, options.task)
     found: dict[str, Any] = {"largest_difference": difference}
     rows = [("logits", f"in ONNX Runtime, within {difference:.0e} of the learner's")]
@@ -48,7 +52,7 @@ def _int8(learner: Learner, plain: bytes, options: Namespace) -> tuple[bytes, Fi
     from edgecl.export.int8 import checked_int8, stored_images  # its rounding loads torch
 
     if options.calibrate:
-        images = read_data_for(learner.input_shape, options.state, options.calibrate, seed=0).train.images
+        images = read_data_for(learner, options.state, options.calibrate, seed=0).train.images
     else:
         images = stored_images(learner)
     content, seen = checked_int8(learner, plain, images, options.batch, options.task)

@@ -4,14 +4,17 @@ import hashlib
 from argparse import Namespace
 from pathlib import Path
 
-from edgecl.budget.arena import STACK_BYTES
 from edgecl.budget.units import BINARY, DECIMAL, show
-from edgecl.cli.request import request_for_saved
+from edgecl.cli.request import backbone_request_for_saved, request_for_saved
 from edgecl.cli.text import Result, some_of, table
-from edgecl.engines.c.toolchain import host_toolchain
+from edgecl.engines.c.toolchain import MODEL_HEADER, host_toolchain
 from edgecl.errors import InputError
-from edgecl.export.c_project import MODEL_HEADER, CProject, plan_project
+from edgecl.export.c_project import plan_project
+from edgecl.export.head_project import HeadProject, fitted_for_export, head_project
+from edgecl.firmware_sim.build import Project
 from edgecl.firmware_sim.firmware import checked_logits
+from edgecl.firmware_sim.head_board import checked_head_logits
+from edgecl.learner.backbone_view import BackboneView
 from edgecl.learner.learner import Learner
 from edgecl.support.files import check_writable, write_files
 
@@ -19,8 +22,7 @@ STATE_COPY = "learner.ecl"
 
 
 def export_c(options: Namespace, learner: Learner) -> Result:
-    request = request_for_saved(options, learner, options.max_classes or learner.view.costs.outputs)
-    project = plan_project(learner, request.limits.ram_bytes, request.device, request.classes)
+    project, learner, exported = _planned(options, learner)
     files = {options.out / name: content for name, content in project.files().items()}
     files[options.out / STATE_COPY] = learner.view.encoded()
     for path in files:
@@ -28,20 +30,20 @@ def export_c(options: Namespace, learner: Learner) -> Result:
         if path.exists() and not (options.out / MODEL_HEADER).exists():
             raise InputError(f"--out: {path} would be lost; export into a folder of its own")
     earlier = _earlier_state(options.out, files[options.out / STATE_COPY])
-    difference, checked = _checked(project)
+    difference, checked = _checked(project, exported)
     write_files(earlier | files)
 
-    arena, classes = project.arena, learner.classes
-    buffer = f", {show(arena.buffer_ram, DECIMAL)} of them the buffer" if arena.buffer_ram else ""
-    buffer += "; the buffer is in flash" * arena.buffer_in_flash
-    numbers, free = project.labels, request.classes - len(classes)
+    classes = learner.classes
+    buffer = f", {show(project.buffer_ram, DECIMAL)} of them the buffer" if project.buffer_ram else ""
+    buffer += "; the buffer is in flash" * project.buffer_in_flash
+    numbers, free = project.labels, project.max_classes - len(classes)
     pairs = sorted(zip(numbers, classes, strict=True))
     labels = [some_of([f"{label} {name}" for label, name in pairs])] * bool(classes)
     labels += [f"{free} more for new classes" if free else "none for new classes (see --max-classes)"]
     rows = [
         ("wrote", f"{options.out}: start with its README.md"),
-        ("arena", f"{arena.size:,} bytes{buffer}"),
-        ("stack", f"at most {STACK_BYTES:,} bytes"),
+        ("arena", f"{project.arena_bytes:,} bytes{buffer}"),
+        ("stack", f"at most {project.stack_bytes:,} bytes"),
         ("flash", ", ".join(f"{purpose} {show(size, BINARY)}" for purpose, size in project.flash.items())),
         ("labels", "; ".join(labels)),
         ("logits", checked),
@@ -51,14 +53,27 @@ def export_c(options: Namespace, learner: Learner) -> Result:
         "path": str(options.out),
         "classes": classes,
         "labels": numbers,
-        "max_classes": request.classes,
-        "arena_bytes": arena.size,
-        "stack_bytes": STACK_BYTES,
-        "ram_bytes": arena.ram_bytes,
+        "max_classes": project.max_classes,
+        "arena_bytes": project.arena_bytes,
+        "stack_bytes": project.stack_bytes,
+        "ram_bytes": sum(project.ram.values()),
         "flash": project.flash,
         "largest_difference": difference,
     }
     return Result(result, table(rows, "<<"))
+
+
+def _planned(options: Namespace, learner: Learner) -> tuple[Project, Learner, Learner]:
+    """The export, the learner that `import` will need, and the one whose logits the C must give."""
+    view = learner.view
+    classes = options.max_classes or view.max_classes
+    if isinstance(view, BackboneView):
+        limits = backbone_request_for_saved(options, learner, classes)
+        exported = fitted_for_export(view, limits)
+        return head_project(exported, limits.device), exported, exported
+    request = request_for_saved(options, learner, classes)
+    project = plan_project(learner, request.limits.ram_bytes, request.device, request.classes)
+    return project, learner, project.learner
 
 
 def _earlier_state(folder: Path, state: bytes) -> dict[Path, bytes]:
@@ -67,11 +82,15 @@ def _earlier_state(folder: Path, state: bytes) -> dict[Path, bytes]:
     return {} if old == state else {folder / "earlier" / f"{hashlib.sha256(old).hexdigest()[:8]}.ecl": old}
 
 
-def _checked(project: CProject) -> tuple[float | None, str]:
+def _checked(project: Project, learner: Learner) -> tuple[float | None, str]:
     try:
         toolchain = host_toolchain()
     except InputError as missing:
         return None, f"not compared: {missing}"
-    if (difference := checked_logits(project, toolchain)) is None:
+    if isinstance(project, HeadProject):
+        difference = checked_head_logits(project, toolchain, learner)
+    else:
+        difference = checked_logits(project, toolchain)
+    if difference is None:
         return None, "none yet; it was built here, and it starts"
     return difference, f"built and run here, within {difference:.0e} of the learner's"

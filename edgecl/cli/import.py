@@ -7,6 +7,8 @@ from edgecl.data.labels import typed_like
 from edgecl.engines.c.checkpoint import newest_checkpoint
 from edgecl.errors import InputError
 from edgecl.export.device_state import learned_on_device
+from edgecl.export.head_project import export_of, learned_with_backbone
+from edgecl.learner.backbone_view import BackboneView
 from edgecl.learner.learner import load
 from edgecl.support.files import blamed_on, check_is_not, check_writable
 
@@ -22,24 +24,37 @@ def main(options: Namespace) -> Result:
     with blamed_on(options.dump):
         if not options.dump.is_file() or options.dump.stat().st_size > LARGEST_DUMP_BYTES:
             raise InputError(f"must be a file of at most {LARGEST_DUMP_BYTES:,} bytes")
-        found = newest_checkpoint(options.dump.read_bytes(), exported.view.state())
-        learner = learned_on_device(exported, found, names)
+        if isinstance(view := exported.view, BackboneView):
+            learned = export_of(view).read(options.dump.read_bytes())
+            learner, sequence, damaged = (
+                learned_with_backbone(view, learned, names),
+                None,
+                int(learned.damaged),
+            )
+            source = ("log", "some of it was damaged, and this is what was left" if damaged else "whole")
+        else:
+            found = newest_checkpoint(options.dump.read_bytes(), view.state())
+            learner, sequence, damaged = (
+                learned_on_device(exported, found, names),
+                found.head.sequence,
+                found.passed_over,
+            )
+            source = ("checkpoint", f"number {sequence}" + f"; {damaged} newer were damaged" * bool(damaged))
     learner.save(options.out)
 
     images, added = (
         learner.view.counters.images_received - exported.view.counters.images_received,
-        learner.classes[len(exported.classes) :],
+        [name for name in learner.classes if name not in exported.classes],
     )
-    damaged = f"; {found.passed_over} newer were damaged" if found.passed_over else ""
     rows = [
-        ("checkpoint", f"number {found.head.sequence}{damaged}"),
+        source,
         ("learned", f"{images:,} images since the export"),
         ("classes", str(len(learner.classes)) + (f"; new: {some_of(added)}" if added else "")),
         ("wrote", str(options.out)),
     ]
     result = {
-        "checkpoint": found.head.sequence,
-        "damaged": found.passed_over,
+        "checkpoint": sequence,
+        "damaged": damaged,
         "images": images,
         "classes": learner.classes,
         "new_classes": added,

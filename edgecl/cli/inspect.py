@@ -10,28 +10,29 @@ from edgecl.data.images import show_shape
 from edgecl.data.preprocessing import preprocessing
 from edgecl.evaluation.summary import learner_gauges, recipe_in_words
 from edgecl.learner.learner import load
+from edgecl.learner.network_view import NetworkView
 
 
 def main(options: Namespace) -> Result:
     learner = load(options.state, options.engine)
-    view, usage, photos = learner.view, learner.usage(), preprocessing(learner.input_shape)
-    stored = [view.memory.class_size(output) for output in range(len(learner.classes))]
-    room = "" if view.limits.ram_bytes is None else f" of at most {view.costs.outputs}"
+    view, usage, stored = learner.view, learner.usage(), learner.view.class_sizes
+    photos = preprocessing(learner.input_shape) if view.takes_images else {}
+    fitting = f", {photos['colour']}; cropped {photos['crop']}; {photos['resize']}" if photos else " features"
+    room = "" if view.limits.ram_bytes is None else f" of at most {view.max_classes}"
     tasks = f", in {len(view.task_starts)} tasks" if view.task_starts else ""
-    if view.recipe.traits.grows_with_tasks and view.limits.ram_bytes is not None:
-        tasks += f" of at most {view.recipe.max_tasks}" * bool(tasks)
     notes = [f"{count:,} stored" for count in stored]
-    if view.recipe.scenario == "task" or view.recipe.traits.task_networks:
-        notes = [
-            f"task {bisect_right(view.task_starts, output) - 1}; {note}" for output, note in enumerate(notes)
-        ]
+    if isinstance(view, NetworkView):
+        if view.recipe.traits.grows_with_tasks and view.limits.ram_bytes is not None:
+            tasks += f" of at most {view.recipe.max_tasks}" * bool(tasks)
+        if view.recipe.scenario == "task" or view.recipe.traits.task_networks:
+            notes = [
+                f"task {bisect_right(view.task_starts, at) - 1}; {note}" for at, note in enumerate(notes)
+            ]
+    else:
+        tasks = f"; the last {view.head_state['undoable']:,} can be undone"
     pending = view.counters.pending
     rows = [
-        (
-            "input",
-            f"{show_shape(learner.input_shape)}, {photos['colour']}; "
-            f"cropped {photos['crop']}; {photos['resize']}",
-        ),
+        ("input", show_shape(learner.input_shape) + fitting),
         ("recipe", recipe_in_words(view.recipe)),
         (
             "learned",
@@ -51,7 +52,7 @@ def main(options: Namespace) -> Result:
         "input_shape": learner.input_shape,
         "preprocessing": photos,
         "config": learner.recipe,
-        "limits": asdict(view.limits),
+        "limits": view.limits.as_dict(),
         "usage": asdict(usage),
         "warnings": (warnings := learner.warnings()),
     }

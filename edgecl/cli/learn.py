@@ -1,19 +1,32 @@
 """`edgecl learn`: creates a learner, or teaches a saved one more."""
 
+import unicodedata
 from argparse import Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from edgecl.cli.request import chosen_settings, chosen_shape, make_request, read_data, read_data_for
+from edgecl.budget.backbone_request import BackboneRequest
+from edgecl.cli.request import (
+    chosen_settings,
+    make_request,
+    read_data_for,
+    source_of,
+    stated_limits,
+)
+from edgecl.cli.starting import backbone_learner, notes_on, read_and_request
 from edgecl.cli.text import Result, some_of, table
 from edgecl.data.dataset import Dataset
-from edgecl.data.labels import checked_labels
+from edgecl.data.folders import PHOTO_ENDINGS, Classes, photos_at
+from edgecl.data.images import show_shape
+from edgecl.data.labels import checked_labels, typed_like
 from edgecl.errors import InputError
 from edgecl.evaluation.run import stream
 from edgecl.evaluation.summary import learner_gauges, recipe_in_words
 from edgecl.learner.engines import check_accelerator
 from edgecl.learner.health import warnings_about
 from edgecl.learner.learner import Learner, load
+from edgecl.learner.network_view import NetworkView
+from edgecl.recipe.backbone import backbone_name, backbone_recipe
 from edgecl.recipe.fields import AUTO
 from edgecl.support.files import blamed_on, held_for_change, weights_name
 from edgecl.support.progress import progress_bar
@@ -24,6 +37,7 @@ SPARE_CLASSES = 10
 
 def main(options: Namespace) -> Result:
     check_accelerator(options.accelerator)
+    options.data, options.labelled = options.paths[0], _labelled(options)
     with held_for_change(options.state):
         before = _version_of(options.state)
         try:
@@ -33,40 +47,54 @@ def main(options: Namespace) -> Result:
             raise KeyboardInterrupt(f"{options.state}: interrupted; {left}") from None
 
 
+def _labelled(options: Namespace) -> Classes | None:
+    """With `--label`, its photos by their class."""
+    if options.label is None:
+        if PHOTO_ENDINGS.fullmatch(options.data.suffix) or options.paths[1:]:
+            raise InputError(
+                "DATA is one data set; to teach single photos, name their class with --label NAME"
+            )
+        return None
+    if not (name := options.label.strip()):
+        raise InputError("--label: a class needs a name")
+    return {unicodedata.normalize("NFC", name): photos_at(options.paths)}
+
+
 def _version_of(path: Path) -> int | None:
     """The file's inode, which changes with each save; None if there is no file."""
     return path.stat().st_ino if path.exists() else None
 
 
 def _learn(options: Namespace) -> Result:
-    learner, data = _resume(options) if options.state.exists() else _create(options)
-    known, trained = len(learner.classes), learner.view.counters.images_trained
-    recipe, unfinished = learner.view.recipe, options.state.with_name(f"{options.state.name}.unfinished")
+    is_new = not options.state.exists()
+    learner, data = _create(options) if is_new else _resume(options)
+    view, unfinished = learner.view, options.state.with_name(f"{options.state.name}.unfinished")
+    known, trained = len(learner.classes), view.counters.images_trained
     with blamed_on(options.data):
         labels = checked_labels(data.classes, len(data.classes), learner.classes)
-    if options.base or recipe.needs_tasks:
+    if options.base or view.needs_tasks:
         how = {"base": options.base, "resume": unfinished, "accelerator": options.accelerator}
         learner.learn_task(data.train.images, data.names(data.train.labels), progress=True, **how)
     else:
-        learner.view.precheck.check_stream(labels)
+        if isinstance(view, NetworkView):
+            view.precheck.check_stream(labels)
+        else:
+            view.plan.with_room_for(len({*learner.classes, *labels}))
         with progress_bar(len(data.train), shown=True) as bar:
             stream(learner, data, data.train, bar)
             learner.flush()
     if options.rehearse:
         learner.rehearse()
     learner.save(options.state)
-    if recipe.condenses:
+    if isinstance(view, NetworkView) and view.recipe.condenses:
         forget(unfinished)
 
     usage, added = learner.usage(), learner.classes[known:]
-    room = "" if learner.view.limits.ram_bytes is None else f" of at most {learner.view.costs.outputs}"
+    room = "" if learner.view.limits.ram_bytes is None else f" of at most {learner.view.max_classes}"
     rows = [
-        (
-            "learned",
-            f"{len(data.train):,} images; trained on {learner.view.counters.images_trained - trained:,}",
-        ),
+        ("learned", f"{len(data.train):,} images{_what_is_kept(learner, trained)}"),
         ("classes", f"{len(learner.classes)}{room}" + (f"; new: {some_of(added)}" if added else "")),
-        ("recipe", recipe_in_words(recipe)),
+        ("recipe", recipe_in_words(view.recipe)),
         *((gauge.name, gauge.text) for gauge in learner_gauges(learner)),
         ("wrote", str(options.state)),
     ]
@@ -76,16 +104,24 @@ def _learn(options: Namespace) -> Result:
         "new_classes": added,
         "usage": asdict(usage),
     }
-    warnings = warnings_about(learner.view, data.train.images, data.names(data.train.labels))
-    return Result(result | {"warnings": warnings}, table(rows, "<<"), warnings=warnings)
+    view, warnings = learner.view, []
+    if isinstance(view, NetworkView):
+        warnings = warnings_about(view, data.train.images, data.names(data.train.labels))
+    notes = notes_on(learner, source_of(options), len(data.train)) if is_new else []
+    return Result(result | {"warnings": warnings}, table(rows, "<<"), warnings=warnings, notes=notes)
+
+
+def _what_is_kept(learner: Learner, trained_before: int) -> str:
+    if isinstance(view := learner.view, NetworkView):
+        return f"; trained on {view.counters.images_trained - trained_before:,}"
+    return f" at {show_shape(view.input_shape)}; it holds {view.counters.examples:,} of at most {view.plan.head.slots:,}"
 
 
 def _create(options: Namespace) -> tuple[Learner, Dataset]:
-    seed, settings = options.seed or 0, chosen_settings(options)
-    data = read_data(options, chosen_shape(options), seed)
-    request = make_request(
-        options, settings, data.shape, options.max_classes or len(data.classes) + SPARE_CLASSES
-    )
+    seed = options.seed or 0
+    data, request = read_and_request(options, chosen_settings(options), SPARE_CLASSES)
+    if isinstance(request, BackboneRequest):
+        return backbone_learner(request.fit(), seed, options.engine, data.train.images), data
     recipe = request.fit().recipe.as_dict()
     return Learner(
         data.shape, request.classes, seed, limits=request.limits, recipe=recipe, engine=options.engine
@@ -96,18 +132,25 @@ def _resume(options: Namespace) -> tuple[Learner, Dataset]:
     learner = load(options.state, options.engine)
     _refuse_changes(options, learner)
     seed = learner.view.seed + learner.view.counters.images_received
-    return learner, read_data_for(learner.input_shape, options.state, options.data, seed)
+    data = read_data_for(learner, options.state, source_of(options), seed)
+    if options.labelled:
+        data = replace(data, classes=typed_like([*options.labelled], learner.classes))
+    return learner, data
 
 
 def _refuse_changes(options: Namespace, learner: Learner) -> None:
     """Refuses options that differ from those the learner was made with, since they would be ignored."""
     settings, outputs, limits = (
         dict(chosen_settings(options)),
-        learner.view.costs.outputs,
+        learner.view.max_classes,
         learner.view.limits,
     )
     if settings.get("model") == AUTO:
         del settings["model"]
+    if str(settings.get("backbone")).lower() == AUTO and "backbone" in learner.recipe:
+        del settings["backbone"]
+    if "backbone" in settings:
+        settings["backbone"] = backbone_name(backbone_recipe(settings).backbone)
     if "pretrained" in settings:
         settings["pretrained"] = weights_name(settings["pretrained"])
     if "method" in settings:
@@ -129,9 +172,13 @@ def _refuse_changes(options: Namespace, learner: Learner) -> None:
     again = Namespace(**vars(options))
     if options.buffer is None and options.buffer_examples is None:
         again.buffer, again.buffer_examples = limits.buffer_bytes, limits.buffer_examples
-    asked |= asdict(make_request(again, learner.recipe, learner.input_shape, outputs).limits)
-    stored |= asdict(limits)
+    if isinstance(view := learner.view, NetworkView):
+        asked |= make_request(again, learner.recipe, learner.input_shape, outputs).limits.as_dict()
+    else:
+        request = BackboneRequest(learner.recipe, learner.input_shape, outputs, **stated_limits(again))
+        asked |= request.limits_for(view.plan.head, request.buffer).as_dict()
+    stored |= limits.as_dict()
     for name, value in asked.items():
-        if value is not None and value != stored[name]:
-            has = "none" if stored[name] is None else stored[name]
+        if value is not None and value != stored.get(name):
+            has = "none" if stored.get(name) is None else stored[name]
             raise InputError(f"{options.state}: its {name} is {has}, and cannot be changed to {value}")

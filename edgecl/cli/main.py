@@ -22,6 +22,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         result: Result = import_module(f"edgecl.cli.{options.command}").main(options)
         print(json.dumps(result.data, indent=2) if options.json else "\n".join(map(printable, result.lines)))
         sys.stdout.flush()
+        for note in result.notes:
+            print(f"edgecl: note: {printable(note)}", file=sys.stderr)
         for warning in result.warnings:
             print(f"edgecl: warning: {printable(warning)}", file=sys.stderr)
         if result.refusal:

@@ -14,7 +14,7 @@ from edgecl.recipe.fields import DEFAULT_WIDTHS, SCENARIOS
 from edgecl.recipe.presets import PRESETS
 from edgecl.version import __version__
 
-RECIPE_FLAGS = ("model", "width", "pretrained", "method", "select", "store", "scenario", "epochs")
+RECIPE_FLAGS = ("backbone", "model", "width", "pretrained", "method", "select", "store", "scenario", "epochs")
 FIELDS = METHODS.fields()
 DATA_HELP = (
     "a folder with a subfolder for each class, a CSV of paths and labels, an .npz, or a public data set"
@@ -45,6 +45,7 @@ def add_limits(parser: argparse.ArgumentParser) -> None:
         help="take the limits from a profile (see `edgecl devices`) or a TOML file",
     )
     add("--reserve", metavar="SIZE", help="RAM to keep back for the firmware")
+    add("--program-flash", metavar="SIZE", help="flash for a backbone's weights and the code, such as 512KiB")
     add("--images-per-second", type=rate, metavar="RATE", help="turns the device's MAC rate into a limit")
 
 
@@ -70,7 +71,12 @@ def add_recipe(parser: argparse.ArgumentParser, *class_flags: str, classes: str)
         metavar="KEY=VALUE",
         help=f"any other field: {others}",
     )
-    add("--input", type=shape, metavar="CxHxW", help="what photos are fitted to (default: 3x32x32)")
+    add(
+        "--input",
+        type=shape,
+        metavar="CxHxW",
+        help="what photos are fitted to (default: 3x32x32, or the backbone's size); N for N features",
+    )
     add(*class_flags, dest="max_classes", type=whole(1), metavar="N", help=f"classes to plan for ({classes})")
 
 
@@ -127,6 +133,7 @@ def add_export(parser: argparse.ArgumentParser) -> None:
     add("--device", metavar="NAME", help="fit its RAM and flash, and keep the buffer where it does")
     add("--ram", metavar="SIZE", help="the arena and the stack, without the buffer")
     add("--reserve", metavar="SIZE", help="RAM to keep back for the firmware")
+    add("--program-flash", metavar="SIZE", help="flash for a backbone's weights, the code and the photos")
     add("--max-classes", type=whole(1), metavar="N", help="outputs, with those for classes still to come")
 
 
@@ -217,7 +224,12 @@ def make_parser() -> Parser:
 
     learn = command("learn", "create a learner, or teach a saved one more")
     learn.add_argument("state", type=Path, metavar="STATE", help=f"{STATE_HELP}; created if it is not there")
-    learn.add_argument("data", type=Path, metavar="DATA", help=DATA_HELP)
+    learn.add_argument(
+        "paths", nargs="+", type=Path, metavar="DATA", help=f"{DATA_HELP}; with --label, photos"
+    )
+    learn.add_argument(
+        "--label", metavar="NAME", help="the class of all the photos, or folders of them, in DATA"
+    )
     add_limits(learn)
     add_recipe(learn, "--max-classes", classes="default: 10 more than the data's")
 
@@ -249,7 +261,9 @@ def make_parser() -> Parser:
 
     predict = command("predict", "label images")
     predict.add_argument("state", type=Path, metavar="STATE", help=STATE_HELP)
-    predict.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="photos, or folders of them")
+    predict.add_argument(
+        "paths", nargs="+", type=Path, metavar="PATH", help="photos or folders; for features, .npy files"
+    )
     predict.add_argument("--task", type=whole(0), metavar="N", help=TASK_HELP)
 
     predict.add_argument(
@@ -258,6 +272,10 @@ def make_parser() -> Parser:
         default=0,
         metavar="P",
         help="below this, such as 0.6 or 60%%, say unknown",
+    )
+
+    predict.add_argument(
+        "--reject-unknown", action="store_true", help="say unknown for a photo like none that was taught"
     )
 
     evaluate = command("evaluate", "score a learner on labelled images, and show its mistakes")
@@ -269,9 +287,12 @@ def make_parser() -> Parser:
     inspect = command(
         "inspect", "show a learner's classes, recipe and use of its limits, and what is wrong with it"
     )
-    classes = command("classes", "remove or rename a learner's classes")
+    classes = command("classes", "remove or rename a learner's classes, or undo its last photos")
     for saved in (inspect, classes):
         saved.add_argument("state", type=Path, metavar="STATE", help=STATE_HELP)
+    classes.add_argument(
+        "--undo", type=whole(1), metavar="N", help="first forget the last N photos; with a backbone"
+    )
     classes.add_argument(
         "--remove", action="append", default=[], metavar="NAME", help="with its stored images"
     )

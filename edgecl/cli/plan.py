@@ -4,24 +4,39 @@ import json
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from edgecl.budget.arena import planned_ram
+from edgecl.budget.backbone import BackbonePlan
+from edgecl.budget.backbone_request import BackboneRequest
 from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
 from edgecl.cli import running
-from edgecl.cli.request import Request, chosen_settings, chosen_shape, data_name, make_request, read_data
+from edgecl.cli.request import (
+    chosen_settings,
+    chosen_shape,
+    data_name,
+    make_request,
+    read_data,
+    stated_limits,
+)
+from edgecl.cli.starting import read_for_backbone
 from edgecl.cli.text import Result, table
+from edgecl.data.dataset import Dataset
 from edgecl.data.streams import HELD_OUT_SHARE
+from edgecl.engines import C
 from edgecl.errors import DoesNotFit, InputError
 from edgecl.evaluation.summary import recipe_in_words
 from edgecl.evaluation.templates import render
+from edgecl.learner.request import Request
 from edgecl.planning.recipe_file import recipe_toml
 from edgecl.planning.search import Candidate, search
+from edgecl.recipe.backbone import BackboneRecipe, backbone_name, is_backbone_path, uses_backbone
 from edgecl.recipe.fields import AUTO, Recipe, Settings
 from edgecl.support.files import check_writable, is_weights_file, write_files
 
@@ -41,37 +56,36 @@ def main(options: Namespace) -> Result:
     started, seed, settings = time.monotonic(), options.seed or 0, chosen_settings(options)
     for name in FILES:
         check_writable(options.out / name)
-    whole = read_data(options, chosen_shape(options), seed)
+    read = cache(partial(read_data, options, seed=seed))
+    whole = (
+        read_for_backbone(options, settings, read)[0]
+        if uses_backbone(settings)
+        else read(chosen_shape(options))
+    )
     data = whole.hold_out(HELD_OUT_SHARE, seed)  # so its test set is never used
     options.test_per_class = options.test_per_class or max(MOST_SCORED // len(data.classes), 1)
     scenario, _ = running.chosen_scenario(options, data, settings.get("scenario", "class"))
-    as_in_run = running.chosen_scenario(options, whole, scenario.kind)[0]
-    request = make_request(options, settings, data.shape, options.max_classes or len(data.classes))
+    classes, refusals = options.max_classes or len(data.classes), list[Exception]()
+    trained = [] if uses_backbone(settings) else _trained_candidates(options, settings, whole, data, refusals)
+    # The backbones come early, so that a search which runs out of time has tried one.
+    tried = [*trained[:1], *_backbone_candidates(options, settings, read, refusals), *trained[1:]]
+    if not tried:
+        raise refusals[0]
 
-    candidates: dict[object, Candidate] = {}
-    refusal = None
-    for why, variant in _variants(request):
-        try:
-            settled = variant.settled()
-            costs = running.fitted(settled, as_in_run)
-        except (InputError, DoesNotFit) as error:
-            refusal = refusal or error
-            continue
-        trial = running.as_trial(options, settled, costs, data)
-        if costs.recipe.costs_by_the_task:  # it fits the whole tasks, and a round's shorter ones earn less
-            trial = replace(trial, limits=Limits(**trial.limits.arguments() | {"macs": None}))
-        candidates.setdefault((costs.recipe, costs.buffer_bytes), Candidate(why, costs, trial))
-    if refusal and not candidates:
-        raise refusal
-
-    seconds, tried = options.time - (time.monotonic() - started), [*candidates.values()]
+    seconds = options.time - (time.monotonic() - started)
     sizes = search(tried, data, seconds, lambda text: print(text, file=sys.stderr))
     ranked = sorted(tried, key=Candidate.rank, reverse=True)
     if ranked[0].failure and not ranked[0].rounds:
         raise InputError(f"no recipe could be tried: {ranked[0].failure}")
+    if isinstance(best := ranked[0].costs, BackbonePlan):
+        asked = BackboneRequest(settings, None, classes, **stated_limits(options))
+        limits = asked.limits_for(best.head, best.limits.buffer_bytes)
+    else:
+        limits = make_request(options, settings, data.shape, classes).limits
+    advice = _limits(limits, classes, options.engine)
     plan = {
         "data": data_name(options),
-        "limits": asdict(request.limits),
+        "limits": limits.as_dict(),
         "validation_images": sum(len(task.test) for task in scenario.tasks),
         "images_a_class": sizes,
         "candidates": [_described(each) for each in ranked],
@@ -80,10 +94,10 @@ def main(options: Namespace) -> Result:
     contents = (
         recipe_toml(
             _fields(ranked[0].costs.recipe, settings),
-            [f"From edgecl plan: {verdict}.", f"Use it with --config, and {_limits(request)}."],
+            [f"From edgecl plan: {verdict}.", f"Use it with --config, and {advice}."],
         ),
         json.dumps(plan, indent=2),
-        render("plan.html", plan=plan, verdict=verdict, limits=_limits(request)),
+        render("plan.html", plan=plan, verdict=verdict, limits=advice),
     )
     write_files({options.out / name: text.encode() for name, text in zip(FILES, contents, strict=True)})
     rows = [
@@ -97,6 +111,50 @@ def main(options: Namespace) -> Result:
         ("wrote", f"{options.out}: {', '.join(FILES)}"),
     ]
     return Result(plan, table(rows, "<<"))
+
+
+def _trained_candidates(
+    options: Namespace, settings: Settings, whole: Dataset, data: Dataset, refusals: list[Exception]
+) -> list[Candidate]:
+    """The recipes without a backbone that fit. `data` is `whole` with its validation images held out."""
+    as_in_run = running.chosen_scenario(options, whole, settings.get("scenario", "class"))[0]
+    request = make_request(options, settings, data.shape, options.max_classes or len(data.classes))
+    candidates: dict[object, Candidate] = {}
+    for why, variant in _variants(request):
+        try:
+            settled = variant.settled()
+            costs = running.fitted(settled, as_in_run)
+        except (InputError, DoesNotFit) as error:
+            refusals.append(error)
+            continue
+        trial = running.as_trial(options, settled, costs, data)
+        if costs.recipe.costs_by_the_task:  # it fits the whole tasks, and a round's shorter ones earn less
+            trial = replace(trial, limits=Limits(**trial.limits.arguments() | {"macs": None}))
+        candidates.setdefault((costs.recipe, costs.buffer_bytes), Candidate(why, costs, trial))
+    return [*candidates.values()]
+
+
+def _backbone_candidates(
+    options: Namespace, settings: Settings, read: Callable[[Any], Dataset], refusals: list[Exception]
+) -> list[Candidate]:
+    """The named backbone or `auto`, and cheaper ones. There are none if the settings are for a trained network."""
+    settings, candidates, macs = {"backbone": AUTO, **settings}, dict[object, Candidate](), options.macs
+    for why in (
+        f"--backbone {backbone_name(settings['backbone'])}",
+        "a cheaper backbone",
+        "a yet cheaper backbone",
+    ):
+        try:
+            whole, request = read_for_backbone(Namespace(**vars(options) | {"macs": macs}), settings, read)
+            data = whole.hold_out(HELD_OUT_SHARE, options.seed or 0)
+            trial = running.backbone_trial(options, request, data)
+        except (InputError, DoesNotFit) as error:
+            refusals.append(error)
+            break
+        assert trial.backbone
+        candidates.setdefault(trial.backbone.recipe, Candidate(why, trial.backbone, trial, data))
+        macs = trial.backbone.head.least_macs // 2
+    return [*candidates.values()]
 
 
 def _variants(request: Request) -> Iterator[tuple[str, Request]]:
@@ -129,15 +187,17 @@ def _variants(request: Request) -> Iterator[tuple[str, Request]]:
 
 def _described(candidate: Candidate) -> dict[str, Any]:
     costs = candidate.costs
+    if isinstance(costs, BackbonePlan):
+        ram, buffer, macs = costs.ram_bytes, costs.head.buffer_bytes, costs.head.least_macs
+    else:
+        ram, buffer, macs = planned_ram(costs), costs.buffer_bytes, costs.macs_per_image
     return {
         "why": candidate.why,
         "recipe": recipe_in_words(costs.recipe),
         "accuracies": [figures["final_accuracy"] for figures in candidate.rounds],
-        "ram_bytes": planned_ram(costs),
-        "buffer_bytes": costs.buffer_bytes,
-        "macs_per_image": candidate.rounds[-1]["macs_per_image"]
-        if candidate.rounds
-        else costs.macs_per_image,
+        "ram_bytes": ram,
+        "buffer_bytes": buffer,
+        "macs_per_image": candidate.rounds[-1]["macs_per_image"] if candidate.rounds else macs,
         "failure": candidate.failure,
     }
 
@@ -149,8 +209,7 @@ def _verdict(best: Candidate, plan: dict[str, Any]) -> str:
     return f"{accuracy:.1%} on {plan['validation_images']:,} validation images, after {size:,} images a class"
 
 
-def _limits(request: Request) -> str:
-    limits = request.limits
+def _limits(limits: Limits, classes: int, engine: str) -> str:
     named = (
         ("RAM", limits.ram_bytes, BINARY),
         ("buffer", limits.buffer_bytes, DECIMAL),
@@ -159,12 +218,12 @@ def _limits(request: Request) -> str:
     return (
         "the same limits: "
         + ", ".join(f"{name} {'any' if size is None else show(size, units)}" for name, size, units in named)
-        + f", and --max-classes {request.classes}"
-        + " --engine c" * request.in_c
+        + f", and --max-classes {classes}"
+        + " --engine c" * (engine == C)
     )
 
 
-def _fields(recipe: Recipe, settings: Settings) -> dict[str, Any]:
+def _fields(recipe: Recipe | BackboneRecipe, settings: Settings) -> dict[str, Any]:
     """The fields to write to recipe.toml: all, so that later defaults do not change it.
 
     `max_tasks` is left out unless it was set, as another stream may have more tasks.
@@ -172,6 +231,9 @@ def _fields(recipe: Recipe, settings: Settings) -> dict[str, Any]:
     fields = {
         name: value for name, value in recipe.as_dict().items() if name != "max_tasks" or name in settings
     }
-    if is_weights_file(recipe.pretrained):  # in a file, a path is read from that file's folder
+    # In a file, a path is read from that file's folder.
+    if is_backbone_path(source := settings.get("backbone", "")):
+        fields["backbone"] = str(Path(source).expanduser().resolve())
+    if isinstance(recipe, Recipe) and is_weights_file(recipe.pretrained):
         fields["pretrained"] = str(Path(recipe.pretrained).resolve())
     return fields

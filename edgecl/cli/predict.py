@@ -1,42 +1,46 @@
 """`edgecl predict`: labels photos with a saved learner."""
 
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from edgecl.cli.text import Result, table
-from edgecl.data.folders import photos_in
+from edgecl.data.folders import photos_at
 from edgecl.data.images import read_photo
-from edgecl.errors import InputError
+from edgecl.data.vectors import read_vectors
 from edgecl.learner.learner import load
 
 PHOTOS_PER_CALL = 64
 
 
 def main(options: Namespace) -> Result:
-    paths: list[Path] = []
-    for path in options.paths:
-        if not (found := photos_in(path) if path.is_dir() else [path]):
-            raise InputError(f"{path}: there are no photos in this folder")
-        paths += found
+    paths = photos_at(options.paths)
     learner, answers = load(options.state, options.engine), list[dict[str, Any]]()
     learner.view.chosen_task(options.task)
     with tqdm(total=len(paths), unit=" photos", delay=2, leave=False) as bar:
-        for start in range(0, len(paths), PHOTOS_PER_CALL):
-            some = paths[start : start + PHOTOS_PER_CALL]
-            photos = [read_photo(path, learner.input_shape) for path in some]
-            for path, (label, confidence) in zip(
-                some, learner.view.answers(photos, options.task), strict=True
-            ):
-                sure = confidence >= options.min_confidence
-                answers.append(
-                    {"path": str(path), "label": label if sure else None, "confidence": confidence}
-                )
-            bar.update(len(some))
+        for names, inputs in _inputs(paths, learner.input_shape):
+            judged = learner.view.judged_answers(inputs, options.task, options.reject_unknown)
+            for name, (label, confidence, is_known) in zip(names, judged, strict=True):
+                sure = is_known and confidence >= options.min_confidence
+                answers.append({"path": name, "label": label if sure else None, "confidence": confidence})
+            bar.update(len(names))
     rows = [
         (path, "(unknown)" if label is None else str(label), f"{confidence:.0%}")
         for path, label, confidence in (answer.values() for answer in answers)
     ]
     return Result(answers, table(rows, "<<>"))
+
+
+def _inputs(paths: list[Path], shape: Any) -> Iterator[tuple[list[str], Any]]:
+    """Yields a few photos at a time with their paths, or each file's vectors with their rows."""
+    if len(shape) == 1:
+        for path in paths:
+            vectors = read_vectors(path, shape[0])
+            yield [f"{path}[{row}]" for row in range(len(vectors))], vectors
+        return
+    for start in range(0, len(paths), PHOTOS_PER_CALL):
+        some = paths[start : start + PHOTOS_PER_CALL]
+        yield [*map(str, some)], [read_photo(path, shape) for path in some]

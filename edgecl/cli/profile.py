@@ -6,32 +6,44 @@ from itertools import groupby
 from typing import Any
 
 from edgecl.budget.arena import Arena, planned_ram, why_not_in_c
+from edgecl.budget.backbone_request import BackboneRequest
 from edgecl.budget.cost import Costs
-from edgecl.budget.devices import arena_on, flash_needed
+from edgecl.budget.flash import arena_on, flash_needed
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
 from edgecl.cli.advice import raised_to_fit, ways_to_fit, what_was_lowered
-from edgecl.cli.request import Request, chosen_settings, chosen_shape, make_request
+from edgecl.cli.gauges import gauge_rows, target_lines, targets_from
+from edgecl.cli.profile_backbone import profile_backbone
+from edgecl.cli.request import chosen_settings, chosen_shape, make_request, stated_limits
 from edgecl.cli.text import Result, table
 from edgecl.data.images import show_shape
+from edgecl.engines import C
 from edgecl.errors import DoesNotFit
 from edgecl.evaluation.summary import Gauge, composition_in_words, recipe_in_words
+from edgecl.learner.request import Request
+from edgecl.models.backbones.resnet18 import check_weights_exist
 from edgecl.models.layers import Layer, pass_macs
+from edgecl.recipe.backbone import uses_backbone
 
 DEFAULT_CLASSES = 10
-BAR_WIDTH = 24
 
 
 def main(options: Namespace) -> Result:
-    classes = options.max_classes or DEFAULT_CLASSES
-    request, refusal = make_request(options, chosen_settings(options), chosen_shape(options), classes), None
+    classes, settings = options.max_classes or DEFAULT_CLASSES, chosen_settings(options)
+    if uses_backbone(settings):
+        asked = BackboneRequest(settings, options.input, classes, **stated_limits(options))
+        return profile_backbone(asked, options.engine == C)
+    request, refusal = make_request(options, settings, chosen_shape(options), classes), None
     try:
         costs = request.fit()
         advice = what_was_lowered(request, costs)
     except DoesNotFit as error:
         refusal, costs, advice = error, raised_to_fit(request).fit(), ways_to_fit(request, error)
     in_c, c_lines = _in_c(request, costs)
+    warnings = check_weights_exist(costs.recipe.pretrained) if costs.recipe.pretrained else []
+    targets = targets_from({"c": why_not_in_c(costs.recipe)})
     data = _figures(request, costs) | {
         "c": in_c,
+        "targets": targets,
         "fits": not refusal,
         "needed": refusal.needed if refusal else {},
         "advice": advice,
@@ -40,6 +52,8 @@ def main(options: Namespace) -> Result:
     unchecked = costs.recipe.costs_by_the_task and request.limits.macs_per_image is not None
     proviso = ", if the tasks are large enough for the MAC limit" if unchecked else ""
     caveat = ["  That is in PyTorch. In C it does not."] * bool(not refusal and in_c and not in_c["fits"])
+    if not refusal and not in_c:
+        caveat = ["  That is in PyTorch. The C library cannot run it, so it cannot go on a microcontroller."]
     lines = [
         f"{show_shape(request.shape)} images, {classes} classes, {data['parameters']:,} parameters",
         f"{'nearest miss' if refusal else 'recipe'}: {recipe_in_words(costs.recipe)}",
@@ -52,11 +66,13 @@ def main(options: Namespace) -> Result:
         *([] if request.in_c else c_lines),
         *_notes(request, costs),
         "",
+        *target_lines(targets),
+        "",
         ("DOES NOT FIT." + (" Any one of these would:" if advice else "")) if refusal else f"FITS{proviso}.",
         *caveat,
         *(f"  {line}" for line in advice),
     ]
-    return Result(data, lines, refusal)
+    return Result(data, lines, refusal, warnings)
 
 
 def _figures(request: Request, costs: Costs) -> dict[str, Any]:
@@ -84,7 +100,7 @@ def _figures(request: Request, costs: Costs) -> dict[str, Any]:
         ],
         "config": costs.recipe.as_dict(),
         "plan": asdict(costs.plan),
-        "limits": asdict(request.limits),
+        "limits": request.limits.as_dict(),
     }
 
 
@@ -116,7 +132,7 @@ def _by_purpose(request: Request, costs: Costs) -> list[str]:
     ]
     if costs.recipe.costs_by_the_task:
         del sections[1]
-    rows = _gauge_rows(sections)
+    rows = gauge_rows(sections)
     if costs.composition:
         rows.append(("buffer", show(costs.buffer_bytes, DECIMAL), composition_in_words(costs.composition)))
     elif capacity and not capacity.unlimited:
@@ -155,28 +171,7 @@ def _in_c(request: Request, costs: Costs) -> tuple[dict[str, Any] | None, list[s
     ]
     recipe = "the same recipe" if own.recipe == costs.recipe else recipe_in_words(own.recipe)
     verdict = "it fits with" if fits else "it does not fit; the nearest miss is"
-    return figures, [*table(_gauge_rows(sections), "<><"), f"In C, with --engine c, {verdict} {recipe}."]
-
-
-def _gauge_rows(sections: list[tuple[Gauge, dict[str, int]]]) -> list[tuple[str, ...]]:
-    """Table rows for each total and its parts. Each section ends with an empty row."""
-    rows: list[tuple[str, ...]] = []
-    for gauge, parts in sections:
-        rows.append((gauge.name, show(gauge.used, gauge.units), _what_is_left(gauge)))
-        for purpose, amount in parts.items():
-            rows.append(
-                (f"  {purpose}", show(amount, gauge.units), "#" * round(BAR_WIDTH * amount / gauge.used))
-            )
-        rows.append(())
-    return rows
-
-
-def _what_is_left(gauge: Gauge) -> str:
-    if gauge.limit is None:
-        return "no limit"
-    left = gauge.limit - gauge.used
-    verdict = "left" if left >= 0 else "OVER"
-    return f"of {show(gauge.limit, gauge.units)}: {show(abs(left), gauge.units)} {verdict}"
+    return figures, [*table(gauge_rows(sections), "<><"), f"In C, with --engine c, {verdict} {recipe}."]
 
 
 def _task_notes(costs: Costs) -> list[str]:

@@ -2,8 +2,10 @@
 
 from argparse import Namespace
 
+from edgecl.budget.backbone_request import BackboneRequest
 from edgecl.cli import running
-from edgecl.cli.request import chosen_settings, chosen_shape, make_request, read_data
+from edgecl.cli.request import chosen_settings
+from edgecl.cli.starting import backbone_learner, read_and_request
 from edgecl.cli.text import Result
 from edgecl.evaluation.report import make_report
 from edgecl.evaluation.run import run_tasks
@@ -14,20 +16,17 @@ from edgecl.learner.learner import Learner
 def main(options: Namespace) -> Result:
     seed, settings = options.seed or 0, chosen_settings(options)
     running.check_results_writable(options)
-    data = read_data(options, chosen_shape(options), seed)
+    data, request = read_and_request(options, settings)
     scenario, stream = running.chosen_scenario(options, data, settings.get("scenario", "class"))
-    request = make_request(options, settings, data.shape, options.max_classes or len(data.classes))
-    costs = running.fitted(request, scenario)
-
-    check_accelerator(options.accelerator)
-    learner = Learner(
-        data.shape,
-        request.classes,
-        seed,
-        limits=request.limits,
-        recipe=costs.recipe.as_dict(),
-        engine=options.engine,
-    )
+    if isinstance(request, BackboneRequest):
+        plan = request.fit().with_room_for(len(data.classes))
+        learner = backbone_learner(plan, seed, options.engine, scenario.tasks[0].train.images)
+    else:
+        recipe = running.fitted(request, scenario).recipe.as_dict()
+        check_accelerator(options.accelerator)
+        learner = Learner(
+            data.shape, request.classes, seed, limits=request.limits, recipe=recipe, engine=options.engine
+        )
     stages = run_tasks(
         learner,
         scenario,

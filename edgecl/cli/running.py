@@ -7,18 +7,22 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from edgecl.budget.backbone_request import BackboneRequest
 from edgecl.budget.buffers import plan_buffer
 from edgecl.budget.cost import Costs
 from edgecl.budget.fit import LARGEST_MODEL_BYTES
 from edgecl.budget.precheck import Precheck
 from edgecl.budget.units import COUNTS, show
-from edgecl.cli.request import Request, data_name
+from edgecl.cli.request import data_name
+from edgecl.cli.starting import notes_on
 from edgecl.cli.text import Result, table
 from edgecl.data.dataset import Dataset
 from edgecl.data.streams import Scenario, make_scenario, parse_order
 from edgecl.errors import InputError
 from edgecl.evaluation.summary import composition_in_words, firmware_in_words, recipe_in_words
 from edgecl.learner.learner import Learner
+from edgecl.learner.network_view import NetworkView
+from edgecl.learner.request import Request
 from edgecl.methods.registry import METHODS
 from edgecl.planning.trial import Trial
 from edgecl.recipe.defaults import complete
@@ -59,6 +63,15 @@ def as_trial(options: Namespace, request: Request, costs: Costs, data: Dataset) 
         options.engine,
         weights,
     )
+
+
+def backbone_trial(options: Namespace, request: BackboneRequest, data: Dataset) -> Trial:
+    """One run with a backbone. It holds the network, which another process may have no way to read."""
+    plan = request.fit().with_room_for(len(data.classes))
+    stream = _stream_arguments(options, data, plan.recipe.scenario)
+    plan = plan.calibrated(make_scenario(data, **stream).tasks[0].train.images)
+    described = plan.recipe.as_dict() | plan.state()["plan"] | {"checksum": plan.backbone.checksum}
+    return Trial(described, plan.limits, request.classes, stream, False, options.engine, backbone=plan)
 
 
 @lru_cache(maxsize=1)
@@ -105,15 +118,19 @@ def fitted(request: Request, scenario: Scenario) -> Costs:
 
 def write_results(options: Namespace, learner: Learner, report: dict[str, Any]) -> None:
     from edgecl.evaluation.page import make_page
-    from edgecl.export.onnx_file import checked_onnx
+    from edgecl.export.onnx_file import checked_onnx, why_no_onnx
 
-    contents = (
+    report["onnx"] = {"written": not why_no_onnx(learner), "reason": why_no_onnx(learner)}
+    contents = [
         json.dumps(report, indent=2).encode(),
         make_page(report, learner).encode(),
         learner.view.encoded(),
-        checked_onnx(learner)[0],
-    )
-    write_files({options.out / name: content for name, content in zip(FILES, contents, strict=True)})
+    ]
+    if report["onnx"]["written"]:
+        contents.append(checked_onnx(learner)[0])
+    write_files({options.out / name: content for name, content in zip(FILES, contents, strict=False)})
+    for stale in FILES[len(contents) :]:  # an earlier run's model must not pass for this one's
+        (options.out / stale).unlink(missing_ok=True)
     if report["composites"]:
         forget(options.out / UNFINISHED)
 
@@ -121,7 +138,8 @@ def write_results(options: Namespace, learner: Learner, report: dict[str, Any]) 
 def summary(options: Namespace, learner: Learner, report: dict[str, Any], scenario: Scenario) -> Result:
     from edgecl.evaluation.page import report_gauges
 
-    metrics, seconds, costs = report["metrics"], report["timing"]["learn_seconds"], learner.view.costs
+    metrics, seconds, view = report["metrics"], report["timing"]["learn_seconds"], learner.view
+    no_onnx = report["onnx"]["reason"]
     tested, trained = sum(len(task.test) for task in scenario.tasks), report["used"]["images_trained"]
     scored = f"{tested:,} {'held-out' if scenario.held_out else 'test'} images"
     rows = [
@@ -130,15 +148,16 @@ def summary(options: Namespace, learner: Learner, report: dict[str, Any], scenar
             f"{metrics['final_accuracy']:.1%} on {scored} of {len(scenario.data.classes)} classes",
         ),
         ("learned", f"{scenario.images:,} images in {seconds:.0f} s; trained on {trained:,}"),
-        ("recipe", recipe_in_words(costs.recipe)),
+        ("recipe", recipe_in_words(view.recipe)),
         *((gauge.name, gauge.text) for gauge in report_gauges(report, learner)),
         *firmware_in_words(report),
         ("efficiency", ", ".join(f"{name} {metrics[name]:.3f}" for name in ("SSS", "CE", "MS"))),
-        ("wrote", f"{options.out}: {', '.join(FILES)}"),
+        ("wrote", f"{options.out}: {', '.join(FILES[:-1] if no_onnx else FILES)}"),
     ]
     if base := report["base"]:
         cost = f"{show(base['macs'], COUNTS)} MACs in {base['learn_seconds']:.0f} s"
         rows.insert(2, ("base phase", f"{base['images']:,} of those images; {cost}, outside the limits"))
-    if costs.composition:
-        rows.insert(-2, ("composites", composition_in_words(costs.composition)))
-    return Result(report, table(rows, "<<"), warnings=report["warnings"])
+    if isinstance(view, NetworkView) and view.costs.composition:
+        rows.insert(-2, ("composites", composition_in_words(view.costs.composition)))
+    notes = notes_on(learner, options.data, scenario.images) + [no_onnx] * bool(no_onnx)
+    return Result(report, table(rows, "<<"), warnings=report["warnings"], notes=notes)

@@ -3,23 +3,24 @@
 import sys
 from argparse import Namespace
 from collections import Counter
+from functools import partial
 from random import Random
 from typing import Any
 
+from edgecl.budget.backbone_request import BackboneRequest
 from edgecl.budget.cores import CORES
-from edgecl.budget.devices import Device
+from edgecl.budget.devices import Device, find_device
 from edgecl.budget.units import COUNTS, show
 from edgecl.cli import running
 from edgecl.cli.parser import RECIPE_FLAGS
 from edgecl.cli.request import (
-    Request,
+    AnyRequest,
+    backbone_request_for_saved,
     chosen_settings,
-    chosen_shape,
-    make_request,
-    read_data,
     read_data_for,
     request_for_saved,
 )
+from edgecl.cli.starting import backbone_learner, read_and_request
 from edgecl.cli.text import Result
 from edgecl.data.labels import checked_labels
 from edgecl.data.streams import Scenario
@@ -29,11 +30,15 @@ from edgecl.errors import DoesNotFit, InputError
 from edgecl.evaluation.report import make_report
 from edgecl.evaluation.run import run_tasks
 from edgecl.export.c_project import CProject, plan_project
+from edgecl.export.head_project import fitted_for_export
 from edgecl.firmware_sim.build import arm_toolchain
 from edgecl.firmware_sim.figures import USUAL_IMAGES_PER_SECOND, device_figures, lasting_interval
-from edgecl.firmware_sim.firmware import Simulation, board_of, on_board
+from edgecl.firmware_sim.firmware import BoardEngine, Simulation, on_board
+from edgecl.firmware_sim.head_board import BoardHeadEngine, on_head_board
+from edgecl.learner.backbone_view import BackboneView
 from edgecl.learner.engines import check_accelerator
 from edgecl.learner.learner import Learner, learner_from, load, planned_learner
+from edgecl.learner.request import Request
 from edgecl.support.files import blamed_on, check_is_not
 from edgecl.support.state import State
 
@@ -41,7 +46,7 @@ FIXED_BY_STATE = (*RECIPE_FLAGS, "preset", "config", "set", "input", "buffer", "
 USUAL_CORE = "m7"
 EMULATED_MACS_PER_SECOND = 50e6  # roughly, and only to warn of a long wait
 
-Start = tuple[Learner, Request, Scenario, dict[str, Any]]
+Start = tuple[Learner, AnyRequest, Scenario, dict[str, Any]]
 
 
 def main(options: Namespace) -> Result:
@@ -53,27 +58,26 @@ def main(options: Namespace) -> Result:
     if toolchain.core:
         _warn_if_slow(learner, scenario, images)
     rate = options.images_per_second or USUAL_IMAGES_PER_SECOND
-    interval = options.checkpoint_every or lasting_interval(request.device, rate)
     cuts = Counter(Random(options.seed or 0).choices(range(1, images + 1), k=options.power_cuts))
     before, trained = learner.usage(), learner.view.counters.images_trained
-
-    def export(state: State) -> CProject:
-        exported = learner_from(state, options.engine)
-        return plan_project(exported, request.limits.ram_bytes, request.device, request.classes)
-
-    if (
-        not scenario.base
-    ):  # export now, so that it has the firmware's outputs, and a refusal comes before any progress bar
-        learner = export(learner.view.state()).learner
-    simulated = on_board(learner, Simulation(export, toolchain, interval, cuts))
+    if isinstance(request, BackboneRequest):
+        simulated = on_head_board(learner, request.device, toolchain, cuts)
+    else:
+        interval = options.checkpoint_every or lasting_interval(request.device, rate)
+        export = partial(_exported, request, options.engine)
+        if not scenario.base:  # export now, so that it has the firmware's outputs
+            learner = export(learner.view.state()).learner
+        simulated = on_board(learner, Simulation(export, toolchain, interval, cuts))
     try:
         if not scenario.base:
-            simulated.usage()  # builds it
+            simulated.usage()  # builds it, so that a refusal comes before any progress bar
         how = {"resume": options.out / running.UNFINISHED, "accelerator": options.accelerator}
         stages = run_tasks(simulated, scenario, progress=True, rehearse=options.rehearse, **how)
-        learner, figures = board_of(simulated).learned(), device_figures(board_of(simulated), rate)
+        figures = device_figures(board := _board_of(simulated), rate)
+        on_host = board.learned() if isinstance(board, BoardEngine) else None
+        learner = on_host or learner_from(simulated.view.state(), options.engine)
     finally:
-        board_of(simulated).close()
+        _board_of(simulated).close()
     report = make_report(learner, scenario, stages, request.classes, stream, before) | figures
     report["config"]["engine"] = C
     report["used"]["images_trained"] -= trained
@@ -81,18 +85,29 @@ def main(options: Namespace) -> Result:
     return running.summary(options, learner, report, scenario)
 
 
+def _exported(request: Request, engine: str, state: State) -> CProject:
+    return plan_project(
+        learner_from(state, engine), request.limits.ram_bytes, request.device, request.classes
+    )
+
+
+def _board_of(learner: Learner) -> BoardEngine | BoardHeadEngine:
+    """The engine of a simulated learner. A base phase replaces it, so ask again after one."""
+    assert isinstance(engine := learner.view.engine, BoardEngine | BoardHeadEngine)
+    return engine
+
+
 def _new(options: Namespace) -> Start:
     seed, settings = options.seed or 0, chosen_settings(options)
-    data = read_data(options, chosen_shape(options), seed)
+    data, request = read_and_request(options, settings, in_c=True)
     _check_classes(options, len(data.classes))
     scenario, stream = running.chosen_scenario(options, data, settings.get("scenario", "class"))
-    request = make_request(options, settings, data.shape, options.max_classes or len(data.classes), in_c=True)
-    return (
-        planned_learner(running.fitted(request, scenario), request.limits, seed, options.engine),
-        request,
-        scenario,
-        stream,
-    )
+    if isinstance(request, BackboneRequest):
+        (plan := request.fit()).backbone.check_runs_in_c()
+        learner = backbone_learner(plan, seed, options.engine, scenario.tasks[0].train.images)
+    else:
+        learner = planned_learner(running.fitted(request, scenario), request.limits, seed, options.engine)
+    return learner, request, scenario, stream
 
 
 def _saved(options: Namespace) -> Start:
@@ -102,16 +117,17 @@ def _saved(options: Namespace) -> Start:
         )
     learner = load(options.state, options.engine)
     check_is_not(options.out / "learner.ecl", options.state, "the state file")
-    data = read_data_for(learner.input_shape, options.state, options.data, options.seed or 0)
+    data = read_data_for(learner, options.state, options.data, options.seed or 0)
     with blamed_on(options.data or "the embedded sample"):
         classes = len({*learner.classes, *checked_labels(data.classes, len(data.classes), learner.classes)})
     _check_classes(options, classes)
     scenario, stream = running.chosen_scenario(options, data, learner.recipe["scenario"])
-    request = request_for_saved(
-        options, learner, options.max_classes or max(classes, learner.view.costs.outputs)
-    )
-    _check_rate(learner, request.device, options.images_per_second)
-    return learner, request, scenario, stream
+    _check_rate(learner, options.device and find_device(options.device), options.images_per_second)
+    outputs = options.max_classes or max(classes, learner.view.max_classes)
+    if isinstance(view := learner.view, BackboneView):
+        request = backbone_request_for_saved(options, learner, outputs)
+        return fitted_for_export(view, request), request, scenario, stream
+    return learner, request_for_saved(options, learner, outputs), scenario, stream
 
 
 def _check_classes(options: Namespace, classes: int) -> None:
@@ -125,7 +141,7 @@ def _check_classes(options: Namespace, classes: int) -> None:
 def _check_rate(learner: Learner, device: Device | None, images_per_second: float | None) -> None:
     if not (device and device.macs_per_second and images_per_second):
         return
-    needed, limit = learner.view.costs.macs_per_image, device.macs_per_second / images_per_second
+    needed, limit = learner.view.macs_per_image, device.macs_per_second / images_per_second
     if needed > limit:
         raise DoesNotFit(
             f"this learner needs {show(needed, COUNTS, round_up=True)} MACs an image, and at that rate "
@@ -146,9 +162,9 @@ def _toolchain(options: Namespace, device: Device | None) -> Toolchain:
 
 
 def _warn_if_slow(learner: Learner, scenario: Scenario, images: int) -> None:
-    costs, tasks = learner.view.costs, scenario.tasks
+    view, tasks = learner.view, scenario.tasks
     scored = sum(len(task.test) * (len(tasks) - index) for index, task in enumerate(tasks))
-    macs = images * costs.macs_per_image + scored * sum(layer.forward_macs for layer in costs.layers)
+    macs = images * view.macs_per_image + scored * view.pass_macs // 3
     if (minutes := macs / EMULATED_MACS_PER_SECOND / 60) >= 5:
         print(
             f"Under QEMU this takes roughly {minutes:,.0f} minutes; see --per-class and --test-per-class.",

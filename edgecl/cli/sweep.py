@@ -5,14 +5,17 @@ import json
 import os
 import sys
 from argparse import Namespace
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+from edgecl.budget.backbone_request import BackboneRequest
 from edgecl.budget.units import BINARY, COUNTS, show
 from edgecl.cli import running
 from edgecl.cli.parser import make_parser
 from edgecl.cli.request import chosen_settings, chosen_shape, make_request
+from edgecl.cli.starting import read_for_backbone
 from edgecl.cli.text import Result, table
 from edgecl.data.dataset import Dataset
 from edgecl.data.read import read_dataset
@@ -21,7 +24,7 @@ from edgecl.methods.registry import METHODS
 from edgecl.planning import workers
 from edgecl.planning.grid import as_csv, read_grid, summarised
 from edgecl.planning.trial import Figures, Trial
-from edgecl.recipe.fields import Shape
+from edgecl.recipe.backbone import is_backbone_path, uses_backbone
 from edgecl.support.files import blamed_on, check_writable, is_weights_file, write_files
 
 FILES = ("sweep.json", "sweep.csv")
@@ -31,7 +34,7 @@ NOT_OF_A_RUN = ("out", "json", "threads", "help", "set", "accelerator")
 def main(options: Namespace) -> Result:
     grid, out = read_grid(options.file), options.out
     check_writable(out / "runs" / FILES[0])
-    cells, read = grid.cells(), cache(_read)
+    cells, read = grid.cells(), cache(partial(read_dataset, progress=True))
     with blamed_on(options.file):
         runs = [
             _run_options({"engine": options.engine} | grid.shared | cell, options.file.parent)
@@ -43,10 +46,10 @@ def main(options: Namespace) -> Result:
     outcomes: dict[str, Figures | BaseException] = {}
     jobs: dict[str, tuple[Trial, Dataset]] = {}
     for place, run in enumerate(runs):
-        data, digest = read(run.data, chosen_shape(run))
+        data, digest, request = _data_for(run, read)
         for seed in grid.seeds:
             try:
-                trial = _trial(Namespace(**vars(run) | {"seed": seed}), data)
+                trial = _trial(Namespace(**vars(run) | {"seed": seed}), data, request)
             except (InputError, DoesNotFit) as error:
                 keys[place, seed] = key = f"{place} {seed}"
                 outcomes[key] = error
@@ -92,7 +95,9 @@ def _run_options(given: dict[str, Any], folder: Path) -> Namespace:
     fields = METHODS.fields(str(given.get("method", "")).strip().lower())
     for name, value in given.items():
         flag = f"--{name.replace('_', '-')}"
-        if name in ("data", "config", "device", "pretrained") and _is_path(name, str(value), folder):
+        if name in ("data", "config", "device", "pretrained", "backbone") and _is_path(
+            name, str(value), folder
+        ):
             value = folder / Path(str(value).replace("\\", "/")).expanduser()
         if name in NOT_OF_A_RUN or isinstance(value, dict):
             raise InputError(f"{name} cannot be set in a sweep; it takes run's options and recipe fields")
@@ -115,24 +120,37 @@ def _run_options(given: dict[str, Any], folder: Path) -> Namespace:
 
 def _is_path(name: str, value: str, folder: Path) -> bool:
     """Whether a value is a path, and not the name of a public data set, a device or a published network."""
+    if name == "backbone":
+        return is_backbone_path(value)
     if name == "pretrained":
         return is_weights_file(value)
     return name == "config" or (folder / value).exists() or Path(value).stem != value
 
 
-def _read(path: Path | None, shape: Shape) -> tuple[Dataset, str]:
-    data, digest = read_dataset(path, shape, progress=True), hashlib.sha256()
+def _data_for(run: Namespace, read: Callable[..., Dataset]) -> tuple[Dataset, str, BackboneRequest | None]:
+    """One cell's data and its digest. With a backbone, which decides the photos' size, also its request."""
+    if uses_backbone(settings := chosen_settings(run)):
+        data, request = read_for_backbone(run, settings, partial(read, run.data))
+        return data, _digest(data), request
+    return (data := read(run.data, chosen_shape(run))), _digest(data), None
+
+
+@lru_cache(maxsize=1)
+def _digest(data: Dataset) -> str:
+    digest = hashlib.sha256()
     for split in filter(None, (data.train, data.test)):
         for part in (repr((data.classes, split.images.shape)).encode(), split.labels.tobytes()):
             digest.update(part)
         for image in split.images:
             digest.update(image.tobytes())
-    return data, digest.hexdigest()
+    return digest.hexdigest()
 
 
-def _trial(run: Namespace, data: Dataset) -> Trial:
+def _trial(run: Namespace, data: Dataset, with_backbone: BackboneRequest | None) -> Trial:
     settings = chosen_settings(run)
     scenario, _ = running.chosen_scenario(run, data, settings.get("scenario", "class"))
+    if with_backbone:
+        return running.backbone_trial(run, with_backbone, data)
     request = make_request(run, settings, data.shape, run.max_classes or len(data.classes))
     return running.as_trial(run, request, running.fitted(request, scenario), data)
 

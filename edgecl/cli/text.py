@@ -13,6 +13,7 @@ class Result:
     lines: list[str]  # printed without
     refusal: Exception | None = None  # raised after printing
     warnings: Sequence[str] = ()  # printed last, on standard error
+    notes: Sequence[str] = ()  # printed there too: hints, where nothing is wrong
 
 
 def printable(text: str) -> str:

@@ -26,6 +26,8 @@ def rate(text: str) -> float:
 
 
 def shape(text: str) -> tuple[int, ...]:
+    if re.fullmatch(r"\s*[0-9]{1,9}\s*", text):  # the length of a vector of features
+        return (int(text),)
     if not (match := re.fullmatch(r"([13])[x,](\d{1,9})[x,](\d{1,9})", text.lower().replace(" ", ""))):
         raise argparse.ArgumentTypeError(
             f"must be channels (1 or 3) x height x width, as in 3x32x32, not {text!r}"

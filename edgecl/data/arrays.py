@@ -21,7 +21,7 @@ IDX_NAME = re.compile(r"(train|t10k|test)[-_](images|labels)[-_.]idx[13][-_]ubyt
 IDX_UNSIGNED_BYTES = b"\x00\x00\x08"
 
 
-def read_npz(path: Path) -> Dataset:
+def read_npz(path: Path, vectors: bool = False) -> Dataset:
     with blamed_on(path):
         arrays = _npz_arrays(path)
         parts = {}
@@ -33,7 +33,9 @@ def read_npz(path: Path) -> Dataset:
                 raise InputError(
                     f"has no {missing[0]}; it needs x_train and y_train, and may have x_test and y_test"
                 )
-        return make_dataset(parts, arrays["classes"].ravel().tolist() if "classes" in arrays else None)
+        return make_dataset(
+            parts, arrays["classes"].ravel().tolist() if "classes" in arrays else None, vectors
+        )
 
 
 def _npz_arrays(path: Path) -> dict[str, NDArray[Any]]:

@@ -5,19 +5,22 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
-from edgecl.data.images import show_shape, why_not_bytes
+from edgecl.data.images import fit_photo, show_shape, why_not_bytes
 from edgecl.data.labels import Label, checked_labels
-from edgecl.data.spool import Spool
+from edgecl.data.spool import Spool, room_for
+from edgecl.data.vectors import checked_vectors
 from edgecl.errors import InputError
 from edgecl.recipe.fields import Shape
+from edgecl.support.files import blamed_on
 
 LARGEST_DATA_BYTES = 4_000_000_000
 
 
 @dataclass(frozen=True)
 class Split:
-    images: NDArray[np.uint8]  # (N, H, W, C); for many photos, a Spool
+    images: NDArray[np.uint8]  # (N, H, W, C); for many photos, a Spool; or float vectors (N, features)
     labels: NDArray[np.intp]  # (N,): places in `Dataset.classes`
 
     def __len__(self) -> int:
@@ -29,16 +32,32 @@ class Split:
         return Split(images, self.labels[rows])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Dataset:
     classes: list[Label]  # each has training images
     train: Split
     test: Split | None
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> Any:
+        """(channels, height, width), or (features,) for vectors."""
+        if self.train.images.ndim == 2:
+            return self.train.images.shape[1:]
         _, height, width, channels = self.train.images.shape
         return channels, height, width
+
+    def fitted(self, shape: Shape) -> "Dataset":
+        """The data set with each image cropped and resized as a photo is."""
+
+        def fit(split: Split) -> Split:
+            images = room_for((len(split), *shape[1:], shape[0]))
+            for row, image in enumerate(split.images):
+                images[row] = fit_photo(
+                    Image.fromarray(image.squeeze(2) if image.shape[2] == 1 else image), shape
+                )
+            return Split(images, split.labels)
+
+        return replace(self, train=fit(self.train), test=self.test and fit(self.test))
 
     def names(self, labels: NDArray[np.intp]) -> list[Label]:
         return [self.classes[label] for label in labels]
@@ -59,10 +78,10 @@ def check_size(size: int) -> None:
 
 
 def make_dataset(
-    parts: dict[str, tuple[NDArray[Any], NDArray[Any]]], names: list[Any] | None = None
+    parts: dict[str, tuple[NDArray[Any], NDArray[Any]]], names: list[Any] | None = None, vectors: bool = False
 ) -> Dataset:
     """`parts` has images and labels for "train", and perhaps "test". Labels index `names`, if given."""
-    images = {part: _checked_images(part, array) for part, (array, _) in parts.items()}
+    images = {part: _checked_inputs(part, array, vectors) for part, (array, _) in parts.items()}
     labels = {part: _checked_labels(part, array, len(images[part])) for part, (_, array) in parts.items()}
     if not labels["train"]:
         raise InputError("there are no training images")
@@ -81,7 +100,10 @@ def make_dataset(
     return Dataset(values if names is None else _named(values, names), splits["train"], splits.get("test"))
 
 
-def _checked_images(part: str, images: NDArray[Any]) -> NDArray[np.uint8]:
+def _checked_inputs(part: str, images: NDArray[Any], vectors: bool) -> NDArray[Any]:
+    if vectors:
+        with blamed_on(f"x_{part}"):
+            return checked_vectors(images)
     if images.dtype != np.uint8:
         raise InputError(f"the {part} images must be {why_not_bytes(images)}")
     if images.ndim == 3:

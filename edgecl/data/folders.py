@@ -55,6 +55,16 @@ def photos_in(folder: Path) -> list[Path]:
     return list(_walk(folder))
 
 
+def photos_at(paths: list[Path]) -> list[Path]:
+    """The files that are named, and the photos in the folders that are."""
+    photos: list[Path] = []
+    for path in paths:
+        if not (found := photos_in(path) if path.is_dir() else [path]):
+            raise InputError(f"{path}: there are no photos in this folder")
+        photos += found
+    return photos
+
+
 def _subfolders(folder: Path) -> list[Path]:
     """Those with photos."""
     return [path for path in _entries(folder) if path.is_dir() and any(_walk(path))]
@@ -144,7 +154,9 @@ def read_folders(folder: Path, shape: Shape, seed: int, progress: bool) -> Datas
     return read_photos(folder, find_photos(folder, shape), shape, seed, progress)
 
 
-def read_photos(source: Path, found: dict[str, Classes], shape: Shape, seed: int, progress: bool) -> Dataset:
+def read_photos(
+    source: Path, found: dict[str, Classes], shape: Shape, seed: int | None, progress: bool
+) -> Dataset:
     """They are shuffled: one class after another, each in one piece, is the hardest stream there is."""
     count = sum(len(photos) for classes in found.values() for photos in classes.values())
     _check_count(source, count, shape)
@@ -155,7 +167,8 @@ def read_photos(source: Path, found: dict[str, Classes], shape: Shape, seed: int
             listed = [(path, places[name]) for name, photos in classes.items() for path in photos]
             images = room_for((len(listed), shape[1], shape[2], shape[0]))
             labels = np.empty(len(listed), np.intp)
-            for row, (path, place) in zip(generator.permutation(len(listed)), listed, strict=True):
+            rows = range(len(listed)) if seed is None else generator.permutation(len(listed))
+            for row, (path, place) in zip(rows, listed, strict=True):
                 images[row], labels[row] = read_photo(path, shape), place
                 bar.update()
             parts[part] = images, labels

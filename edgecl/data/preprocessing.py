@@ -43,6 +43,11 @@ def make_test_png(shape: Shape) -> bytes:
     return file.getvalue()
 
 
+def make_test_ppm(shape: Shape) -> bytes:
+    make_test_photo(shape).save(file := io.BytesIO(), "PPM")
+    return file.getvalue()
+
+
 def make_test_image(shape: Shape) -> NDArray[np.uint8]:
     """(H, W, C): what the photo comes to."""
     return fit_photo(make_test_photo(shape), shape)

@@ -4,18 +4,20 @@ import os
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 from edgecl.data.arrays import IDX_NAME, read_idx, read_npz
 from edgecl.data.cifar import CIFAR_10, CIFAR_100
 from edgecl.data.dataset import Dataset
 from edgecl.data.downloads import PUBLIC_SETS, cached_copy
-from edgecl.data.folders import read_folders
+from edgecl.data.folders import Classes, read_folders, read_photos
 from edgecl.data.listing import LIST_ENDINGS, read_listing
 from edgecl.data.svhn import SVHN_NAME, read_svhn
 from edgecl.errors import InputError
-from edgecl.recipe.fields import DEFAULT_SHAPE, Shape
+from edgecl.recipe.fields import DEFAULT_SHAPE
 from edgecl.support.files import blamed_on
 
+ANY_VECTORS = (0,)
 LAYOUTS = {
     "IDX": (IDX_NAME, read_idx),
     "CIFAR-10": (CIFAR_10.files, CIFAR_10.read),
@@ -28,13 +30,21 @@ CIFAR_PICKLES = ({"data_batch_1"}, {"train", "meta"})
 
 
 def read_dataset(
-    path: Path | None, photo_shape: Shape = DEFAULT_SHAPE, seed: int = 0, progress: bool = False
+    path: Path | Classes | None, photo_shape: Any = DEFAULT_SHAPE, seed: int = 0, progress: bool = False
 ) -> Dataset:
     """Arrays keep their size and order. Photos are fitted to `photo_shape` and shuffled by `seed`.
 
     Without a path, it is the embedded cut of Fashion-MNIST. A public set's name, where no such path exists,
     is downloaded once.
+    `path` may also be the photos of each class. A shape of one length asks for feature vectors, from an .npz.
     """
+    if len(photo_shape) == 1:
+        if not isinstance(path, Path) or path.suffix.lower() != ".npz":
+            raise InputError("the backbone `features` takes an .npz file, whose x_train is N x features")
+        return read_npz(path, vectors=True)
+    if isinstance(path, dict):
+        # Photos that are named one by one keep their order, so that an undo takes the last.
+        return read_photos(next(iter(path.values()))[0], {"train": path}, photo_shape, None, progress)
     if path is None:
         with resources.as_file(resources.files("edgecl.data.sample") / "fashion.npz") as sample:
             return read_npz(sample)
@@ -55,7 +65,15 @@ def read_dataset(
     return read_npz(path)
 
 
-def read_published(path: Path) -> Dataset | None:
+def holds_photos(path: Path | Classes | None) -> bool:
+    """Whether a data set is photos, which are fitted to any size, and not arrays."""
+    if not isinstance(path, Path):
+        return path is not None
+    return not _published_layouts(path)[0] if path.is_dir() else path.suffix.lower() in LIST_ENDINGS
+
+
+def _published_layouts(path: Path) -> tuple[dict[str, Path], Path | None]:
+    """The folder of each public data set in `path`, and any with CIFAR's pickles."""
     found: dict[str, Path] = {}
     pickled = None
     for folder in filter(Path.is_dir, (path / name for name in NESTED)):
@@ -66,6 +84,11 @@ def read_published(path: Path) -> Dataset | None:
                 found.setdefault(layout, folder)
         if any(pickles <= names for pickles in CIFAR_PICKLES):
             pickled = folder
+    return found, pickled
+
+
+def read_published(path: Path) -> Dataset | None:
+    found, pickled = _published_layouts(path)
     if len(found) > 1:
         raise InputError(f"{path}: holds {' and '.join(found)} files; name a folder with one data set")
     for layout, folder in found.items():

@@ -36,14 +36,18 @@ class Labelled:
         return self.arrays[row]  # type: ignore[no-any-return]
 
 
-def read_labelled(path: Path, shape: Any) -> Labelled:
+def read_labelled(path: Path, shape: Any, fit_arrays: bool = False) -> Labelled:
     """Reads whatever `read_dataset` does, for a learner that takes inputs of `shape`."""
     if path.is_dir():
         data = read_published(path)
-        return _of_arrays(path, data, shape) if data else _of_photos(path, find_photos(path, shape), shape)
+        return (
+            _of_arrays(path, data, shape, fit_arrays)
+            if data
+            else _of_photos(path, find_photos(path, shape), shape)
+        )
     if path.suffix.lower() in LIST_ENDINGS:
         return _of_photos(path, listed_photos(path), shape)
-    return _of_arrays(path, read_dataset(path), shape)
+    return _of_arrays(path, read_dataset(path, shape), shape, fit_arrays)
 
 
 def _of_photos(source: Path, found: dict[str, Classes], shape: tuple[int, ...]) -> Labelled:
@@ -58,7 +62,8 @@ def _of_photos(source: Path, found: dict[str, Classes], shape: tuple[int, ...]) 
     return Labelled([name for name, photos in classes.items() for _ in photos], part, paths=paths)
 
 
-def _of_arrays(source: Path, data: Dataset, shape: tuple[int, ...]) -> Labelled:
+def _of_arrays(source: Path, data: Dataset, shape: Any, fit: bool) -> Labelled:
+    data = data.fitted(shape) if fit and data.shape != shape else data
     if data.shape != shape:
         raise InputError(
             f"{source}: its inputs are {show_shape(data.shape)}, and the learner takes {show_shape(shape)}"

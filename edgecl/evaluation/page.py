@@ -9,12 +9,19 @@ import numpy as np
 from PIL import Image
 
 from edgecl.buffer.composites import Composites
-from edgecl.buffer.memory import Memory
 from edgecl.evaluation.metrics import pooled_accuracy
 from edgecl.evaluation.report import Report
-from edgecl.evaluation.summary import Gauge, composition_in_words, firmware_in_words, gauges, recipe_in_words
+from edgecl.evaluation.summary import (
+    Gauge,
+    composition_in_words,
+    firmware_in_words,
+    gauges,
+    program_gauges,
+    recipe_in_words,
+)
 from edgecl.evaluation.templates import render
 from edgecl.learner.learner import Learner
+from edgecl.learner.network_view import NetworkView
 
 PICTURES_PER_CLASS = 16
 PICTURE_SIDE = 96  # larger images are shrunk to this
@@ -31,7 +38,7 @@ def report_gauges(report: Report, learner: Learner) -> list[Gauge]:
         used["buffer_bits"] // 8,
         used["buffer_examples"],
         used["macs_per_image"],
-    )
+    ) + program_gauges(learner)
 
 
 def make_page(report: Report, learner: Learner) -> str:
@@ -43,7 +50,7 @@ def make_page(report: Report, learner: Learner) -> str:
         "page.html",
         report=report,
         recipe=recipe_in_words(view.recipe),
-        plan=str(view.costs.plan),
+        plan=str(view.costs.plan) if isinstance(view, NetworkView) else "",
         gauges=report_gauges(report, learner),
         firmware=firmware_in_words(report),
         seen=list(accumulate(task["images"] for task in tasks)),
@@ -52,8 +59,10 @@ def make_page(report: Report, learner: Learner) -> str:
         ],
         classes=[_class_row(report, output, outputs) for output in outputs],
         show_confusion=len(outputs) <= LARGEST_CONFUSION_TABLE,
-        stored=[_stored_row(report, output, view.memory) for output in outputs] if view.memory else [],
-        composition=view.costs.composition and composition_in_words(view.costs.composition),
+        stored=[_stored_row(learner, output) for output in outputs] if view.counters.examples else [],
+        composition=isinstance(view, NetworkView)
+        and view.costs.composition
+        and composition_in_words(view.costs.composition),
     )
 
 
@@ -73,12 +82,21 @@ def _class_row(report: Report, output: int, outputs: list[int]) -> dict[str, Any
     }
 
 
-def _stored_row(report: Report, output: int, memory: Memory) -> dict[str, Any]:
+def _stored_row(learner: Learner, output: int) -> dict[str, Any]:
+    view = learner.view
+    if not isinstance(view, NetworkView):
+        return {
+            "name": view.classes[output],
+            "examples": view.class_sizes[output],
+            "pictures": [],
+            "components": [],
+        }
+    memory = view.memory
     most = PICTURES_PER_CLASS if output < CLASSES_WITH_PICTURES and memory.has_images else 0
     examples = memory.class_size(output)
     shown = [memory.member(output, index) for index in range(min(most, examples))]
     return {
-        "name": report["classes"][output],
+        "name": view.classes[output],
         "examples": examples,
         "pictures": [_png(memory.example(slot)[0]) for slot in shown],
         "components": [_png(picture) for picture in _components(memory.composites, output)[:most]],

@@ -12,7 +12,7 @@ from edgecl.evaluation.run import Stage
 from edgecl.evaluation.summary import limits_in_force
 from edgecl.learner.health import collapse
 from edgecl.learner.learner import Learner
-from edgecl.models.layers import pass_macs
+from edgecl.learner.network_view import NetworkView
 from edgecl.version import __version__
 
 Report = dict[str, Any]
@@ -30,9 +30,12 @@ def make_report(
 ) -> Report:
     """Builds the report of a run. `before` is the usage of a learner that had learned already."""
     view, usage = learner.view, stages[-1].usage
-    costs, memory = view.costs, view.memory
+    costs, (peak_bytes, peak_examples) = (
+        view.costs if isinstance(view, NetworkView) else None,
+        view.buffer_peak,
+    )
     spent = [used.macs_total + used.base_macs if used else 0 for used in (before, *(s.usage for s in stages))]
-    whole_pass = pass_macs(costs.unfrozen().layers)
+    whole_pass = view.pass_macs
     tasks = [
         {
             "classes": [scenario.data.classes[label] for label in task.classes],
@@ -47,7 +50,7 @@ def make_report(
         for task, stage, (start, end) in zip(scenario.tasks, stages, pairwise(spent), strict=True)
     ]
     matrix = [stage.accuracies for stage in stages]
-    dataset_bits = 8 * scenario.images * prod(learner.input_shape)
+    dataset_bits = 8 * scenario.data.train.images.dtype.itemsize * scenario.images * prod(learner.input_shape)
     base = {"images": tasks[0]["images"], "macs": usage.base_macs, "learn_seconds": stages[0].learn_seconds}
     return {
         "edgecl": __version__,
@@ -57,10 +60,11 @@ def make_report(
             "max_classes": max_classes,
             "seed": view.seed,
             "engine": view.engine.name,
-            "threads": view.engine.threads,
+            "threads": view.threads,
             "stream": stream | {"tasks": len(tasks) - scenario.base, "held_out": scenario.held_out},
         },
-        "plan": asdict(costs.plan),
+        "plan": view.state()["plan"] if costs is None else asdict(costs.plan),
+        "pretrained": costs is None or bool(costs.recipe.pretrained),
         "classes": learner.classes,
         "accuracy_matrix": matrix,
         "confusion": [
@@ -71,12 +75,12 @@ def make_report(
         "epsilon": EPSILON,
         "metrics": all_metrics(matrix, tasks, dataset_bits, EPSILON),
         "base": base if scenario.base else None,
-        "composites": costs.composition and asdict(costs.composition),
-        "limits": asdict(limits_in_force(view.recipe, view.limits)),
+        "composites": costs and costs.composition and asdict(costs.composition),
+        "limits": limits_in_force(view.recipe, view.limits).as_dict(),
         "used": {
             "ram_bytes": usage.ram_bytes,
-            "buffer_bits": 8 * memory.peak_bytes,
-            "buffer_examples": memory.peak_examples,
+            "buffer_bits": 8 * peak_bytes,
+            "buffer_examples": peak_examples,
             "macs_total": usage.macs_total,
             "macs_per_image": usage.macs_total / view.counters.images_received,
             "images_trained": view.counters.images_trained,

@@ -72,7 +72,7 @@ def run_tasks(
     The learner is told the tasks only if it needs them, and in a base phase. A stream is flushed before
     scoring, so each task's costs are its own.
     """
-    stages, data, by_task = [], scenario.data, learner.view.recipe.needs_tasks
+    stages, data, by_task = [], scenario.data, learner.view.needs_tasks
     for index, task in enumerate(scenario.tasks):
         deadline.check()
         started, base = time.perf_counter(), scenario.base and not index

@@ -7,7 +7,9 @@ from typing import Any
 from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
 from edgecl.buffer.composites import Composition
+from edgecl.learner.backbone_view import BackboneView
 from edgecl.learner.learner import Learner
+from edgecl.recipe.backbone import FEATURES, BackboneRecipe
 from edgecl.recipe.fields import Recipe
 
 
@@ -26,16 +28,21 @@ class Gauge:
         return f"{used}, no limit" if self.limit is None else f"{used} of {show(self.limit, self.units)}"
 
 
-def limits_in_force(recipe: Recipe, limits: Limits) -> Limits:
+def limits_in_force(recipe: Recipe | BackboneRecipe, limits: Limits) -> Limits:
     """The limits that apply. A method that keeps every image, as an upper bound, has no buffer limit."""
-    if recipe.traits.unlimited_buffer:
+    if isinstance(recipe, Recipe) and recipe.traits.unlimited_buffer:
         limits = copy(limits)
         limits.buffer_bytes = limits.buffer_examples = None
     return limits
 
 
 def gauges(
-    recipe: Recipe, limits: Limits, ram_bytes: int, buffer_bytes: int, examples: int, macs: float
+    recipe: Recipe | BackboneRecipe,
+    limits: Limits,
+    ram_bytes: int,
+    buffer_bytes: int,
+    examples: int,
+    macs: float,
 ) -> list[Gauge]:
     limits = limits_in_force(recipe, limits)
     shown = [
@@ -56,10 +63,12 @@ def learner_gauges(learner: Learner) -> list[Gauge]:
         learner.view.limits,
         *used,
         usage.macs_total / max(learner.view.counters.images_received, 1),
-    )
+    ) + program_gauges(learner)
 
 
-def recipe_in_words(recipe: Recipe) -> str:
+def recipe_in_words(recipe: Recipe | BackboneRecipe) -> str:
+    if isinstance(recipe, BackboneRecipe):
+        return _backbone_in_words(recipe)
     total, mixes = recipe.batch + recipe.replay, recipe.rehearses and not recipe.retrain
     parts = {
         f"{recipe.model} of width {recipe.width}": True,
@@ -88,6 +97,32 @@ def recipe_in_words(recipe: Recipe) -> str:
         f"trains on at least {recipe.train_share:.1%} of the stream": recipe.train_share < 1,
     }
     return ", ".join(text for text, used in parts.items() if used)
+
+
+def _backbone_in_words(recipe: BackboneRecipe) -> str:
+    parts = {
+        "your own features" if recipe.backbone == FEATURES else f"pretrained {recipe.backbone}, frozen": True,
+        f"cut at {recipe.backbone_cut}": recipe.backbone_cut,
+        f"images enlarged {recipe.enlarge} times": recipe.enlarge > 1,
+        "exact head": True,
+        recipe.select: True,
+        f"{recipe.scenario} scenario": recipe.scenario != "class",
+    }
+    return ", ".join(text for text, used in parts.items() if used)
+
+
+def program_gauges(learner: Learner) -> list[Gauge]:
+    """The flash that a backbone's weights and the code take; none for a learner without one."""
+    if not isinstance(view := learner.view, BackboneView):
+        return []
+    return [
+        Gauge(
+            "weights and code",
+            sum(view.plan.program_flash().values()),
+            view.limits.program_flash_bytes,
+            BINARY,
+        )
+    ]
 
 
 def firmware_in_words(report: dict[str, Any]) -> list[tuple[str, str]]:

@@ -6,12 +6,12 @@ import numpy as np
 
 from edgecl.buffer.store import PackedStore, record
 from edgecl.errors import InputError
-from edgecl.learner.view import View
+from edgecl.learner.network_view import NetworkView
 from edgecl.models.weights import HEAD
 from edgecl.support.state import State
 
 
-def remove_output(state: State, view: View, output: int) -> None:
+def remove_output(state: State, view: NetworkView, output: int) -> None:
     """Takes an output out of `state`, whose arrays it replaces. The later outputs move up."""
     own, starts = state["learner"], view.task_starts
     alone = output in starts and output + 1 in (*starts, len(view.classes))

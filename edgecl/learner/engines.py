@@ -3,10 +3,13 @@
 import os
 from importlib import import_module
 
+from edgecl.budget.backbone import BackbonePlan
 from edgecl.budget.cost import Costs
 from edgecl.budget.limits import Limits
 from edgecl.engines import ENGINES, PYTORCH, C
 from edgecl.engines.base import Engine, OpenEngine
+from edgecl.engines.head import HeadEngine, HeadState, OpenHeadEngine
+from edgecl.engines.numpy.engine import NumpyEngine
 from edgecl.errors import InputError
 from edgecl.methods.registry import METHODS
 from edgecl.support.state import State
@@ -16,6 +19,18 @@ def engine_named(name: object) -> OpenEngine:
     if name not in ENGINES:
         raise InputError(f"engine must be one of {', '.join(ENGINES)}, not {name!r}")
     return _open_c if name == C else _open_pytorch
+
+
+def head_engine_named(name: object) -> OpenHeadEngine:
+    """What opens the engine of a learner with a backbone."""
+    engine_named(name)
+    return _open_head_in_c if name == C else NumpyEngine
+
+
+def _open_head_in_c(plan: BackbonePlan, state: HeadState) -> HeadEngine:
+    from edgecl.engines.c.head_host import HostHeadEngine
+
+    return HostHeadEngine(plan, state)
 
 
 def _open_c(costs: Costs, limits: Limits, seed: int, state: State | None) -> Engine:

@@ -9,7 +9,7 @@ import numpy as np
 
 from edgecl.data.labels import Label
 from edgecl.errors import InputError
-from edgecl.learner.view import View
+from edgecl.learner.network_view import NetworkView
 
 MOST_IMAGES, IMAGES_AT_ONCE = 200, 16
 COLLAPSED_SHARE = 0.95
@@ -30,7 +30,7 @@ def collapse(pairs: Counter[tuple[Label, Label]]) -> list[str]:
     ]
 
 
-def warnings_about(view: View, images: Any = (), labels: Sequence[Label] = ()) -> list[str]:
+def warnings_about(view: NetworkView, images: Any = (), labels: Sequence[Label] = ()) -> list[str]:
     """Lists warnings from the answers for stored examples and these images; with tasks, for the last."""
     starts, memory = view.task_starts, view.memory
     task = len(starts) - 1 if view.recipe.scenario == "task" and starts else None

@@ -2,47 +2,49 @@
 
 import os
 import struct
-from dataclasses import replace
-from math import ceil
 from numbers import Real
 from pathlib import Path
 from typing import Any, overload
 
+import numpy as np
+from numpy.typing import NDArray
+
 from edgecl.budget.arena import check_runs_in_c
+from edgecl.budget.backbone_request import BackboneRequest
 from edgecl.budget.cost import Costs
 from edgecl.budget.fit import fit
 from edgecl.budget.limits import Limits
-from edgecl.budget.stored import stored_costs
 from edgecl.budget.usage import Usage
-from edgecl.data.images import Images
 from edgecl.data.labels import Label, checked_labels
 from edgecl.engines import PYTORCH, C
-from edgecl.engines.base import OpenEngine, TaskOptions
+from edgecl.engines.base import OpenEngine
 from edgecl.errors import InputError, checked_integer
-from edgecl.learner.editing import remove_output
-from edgecl.learner.engines import check_accelerator, engine_named
-from edgecl.learner.health import warnings_about
+from edgecl.learner.backbone import BackboneLearner
+from edgecl.learner.backbone_view import BackboneView
+from edgecl.learner.engines import engine_named, head_engine_named
 from edgecl.learner.migration import UPGRADES
-from edgecl.learner.rollback import undone_on_failure
-from edgecl.learner.view import View
+from edgecl.learner.network import NetworkLearner, check_method_is_known
+from edgecl.learner.network_view import NetworkView
+from edgecl.learner.request import Request
 from edgecl.methods.registry import METHODS
-from edgecl.models.classifier import backbone_of
 from edgecl.models.networks import checked_shape
+from edgecl.recipe.backbone import uses_backbone
 from edgecl.recipe.defaults import complete
-from edgecl.recipe.fields import DEFAULT_SHAPE, Settings, Shape
+from edgecl.recipe.fields import DEFAULT_SHAPE, Settings
 from edgecl.recipe.presets import gather_settings
-from edgecl.support.files import blamed_on, check_writable, write_files
-from edgecl.support.interrupts import interrupts_held
-from edgecl.support.state import VERSION, State, read_state
-
-REHEARSED_PASSES = 10
+from edgecl.support.files import blamed_on, write_files
+from edgecl.support.state import VERSION_WITHOUT_BACKBONE, State, read_state
 
 
 class Learner:
     """A classifier that learns new classes at any time, from a stream or a task at a time.
 
+    With a `backbone`, a frozen network gives each photo's features, and an exact head learns from them. That
+    suits a few photos a class. Without one, the network of `model` is trained.
+
     `preset` names a recipe to start from. `recipe` is a mapping of recipe fields, or the path of a TOML
-    file, and wins over the preset; `model` wins over both. Fields left unset are lowered to fit `limits`.
+    file, and wins over the preset; `model` and `backbone` win over both. Fields left unset are lowered to
+    fit `limits`. `input_shape` defaults to (3, 32, 32), or to the backbone's own.
     `engine` is "pytorch", or "c" for the library that goes on a device.
 
     >>> import numpy as np
@@ -55,7 +57,7 @@ class Learner:
 
     def __init__(
         self,
-        input_shape: Shape = DEFAULT_SHAPE,
+        input_shape: tuple[int, ...] | None = None,
         max_classes: int = 10,
         seed: int = 0,
         *,
@@ -64,54 +66,46 @@ class Learner:
         preset: str | None = None,
         recipe: Settings | str | os.PathLike[str] | None = None,
         engine: str = PYTORCH,
+        backbone: str | os.PathLike[str] | None = None,
     ) -> None:
         if not isinstance(limits, Limits | None):
             raise InputError(f"limits must be an edgecl.Limits, not {limits!r}")
         limits, open_engine = limits or Limits(), engine_named(engine)
-        settings = gather_settings(preset, recipe, {} if model is None else {"model": model}, METHODS)
-        seed, shape = checked_integer("seed", seed, 0, 2**32 - 1), checked_shape(input_shape)
+        named = {
+            name: value for name, value in (("model", model), ("backbone", backbone)) if value is not None
+        }
+        settings = gather_settings(preset, recipe, named, METHODS)
+        seed = checked_integer("seed", seed, 0, 2**32 - 1)
+        self._kind: NetworkLearner | BackboneLearner
+        if uses_backbone(settings):
+            plan = BackboneRequest(settings, input_shape, max_classes, **limits.arguments()).fit()
+            self._kind = BackboneLearner(plan, seed, head_engine_named(engine))
+            return
+        shape = checked_shape(DEFAULT_SHAPE if input_shape is None else input_shape)
         if engine == C:
             check_runs_in_c(complete(settings, shape, METHODS))
-        in_c = engine == C and limits.ram_bytes is not None  # only the RAM is counted differently
-        self._start(fit(settings, shape, max_classes, limits, METHODS, in_c=in_c), limits, seed, open_engine)
-
-    def _start(self, costs: Costs, limits: Limits, seed: int, open_engine: OpenEngine) -> None:
-        if backbone := backbone_of(costs.recipe):
-            arrays = backbone.arrays(costs.layers[0].input_shape)
-            costs = replace(costs, recipe=replace(costs.recipe, pretrained=backbone.name))
-        self._open(costs, limits, seed, open_engine, None)
-        if backbone:
-            self._engine.load_weights(arrays)
-
-    def _open(
-        self, costs: Costs, limits: Limits, seed: int, open_engine: OpenEngine, state: State | None
-    ) -> None:
-        self._engine, self._open_engine = open_engine(costs, limits, seed, state), open_engine
-        self._plan, self._limits, self._seed = costs.plan, limits, seed
-        own = state["learner"] if state else {}
-        self._names: list[Label] = list(own.get("classes", ()))
-        # In the task scenario several tasks may have a name, and the latest one's output stands here.
-        self._outputs = {name: output for output, name in enumerate(self._names)}
-        self._device_labels: list[int] = list(own.get("device_labels", ()))
-
-    def _restore(self, state: State, open_engine: OpenEngine | None = None) -> None:
-        limits, seed = Limits(**state["limits"]), state["learner"]["seed"]
-        self._open(stored_costs(state, METHODS), limits, seed, open_engine or self._open_engine, state)
+        if limits.device or limits.program_flash_bytes is not None:
+            request = Request(settings, shape, max_classes, engine == C, **limits.arguments()).settled()
+            costs, limits = request.fit(), request.limits
+        else:
+            in_c = engine == C and limits.ram_bytes is not None  # only the RAM is counted differently
+            costs = fit(settings, shape, max_classes, limits, METHODS, in_c=in_c)
+        self._kind = NetworkLearner(costs, limits, seed, open_engine)
 
     @property
-    def view(self) -> View:
+    def view(self) -> NetworkView | BackboneView:
         """A read-only view of the learner, for the rest of the package. This is not public."""
-        return View(self._engine, self._plan, self._limits, self._seed, self._names, self._device_labels)
+        return self._kind.view
 
     @property
-    def input_shape(self) -> Shape:
-        """The input's channels, height and width."""
+    def input_shape(self) -> Any:
+        """The input's (channels, height, width), or (N,) with the backbone `features`."""
         return self.view.input_shape
 
     @property
     def classes(self) -> list[Label]:
         """The labels so far, in the order of their arrival, which is that of the outputs."""
-        return list(self._names)
+        return list(self.view.classes)
 
     @property
     def recipe(self) -> dict[str, Any]:
@@ -122,32 +116,20 @@ class Learner:
         """Learns each image once. They are uint8 (N, H, W) or (N, H, W, C), or a list of PIL images.
 
         Images wait until a step is full, so the result does not depend on how the stream is cut into calls.
+        With a backbone none waits, and with the backbone `features` they are float vectors (N, features).
         """
-        checked = Images(images, self.input_shape)
-        names = checked_labels(labels, len(checked), self._names)
-        self.view.precheck.check_stream(names)
-        with interrupts_held() as interrupted:
-            for image, name in zip(checked, names, strict=True):
-                if interrupted:
-                    break
-                self._engine.learn(image, self._output_for(name))
+        self._kind.learn(images, labels)
 
     def flush(self) -> None:
-        """Learns from the pending images, which do not yet fill a batch."""
-        self.view.precheck.check_ram()
-        with interrupts_held():
-            self._engine.flush()
+        """Learns from the pending images. With a backbone, solves the exact head if the MAC limit allows."""
+        self._kind.flush()
 
     def rehearse(self, steps: int | None = None) -> int:
         """Trains on the buffer alone with the MACs that the stream has left, and gives the steps taken.
 
-        It takes at most `steps`, or by default those of a few passes over the buffer.
+        It takes at most `steps`, or by default those of a few passes over the buffer. A backbone takes none.
         """
-        self.view.precheck.check_ram()
-        if steps is None:
-            recipe, images = self.view.recipe, REHEARSED_PASSES * self.usage().buffer_examples
-            steps = recipe.steps * ceil(images / ((recipe.batch + recipe.replay) * recipe.steps))
-        return self._engine.rehearse(checked_integer("steps", steps, 0, 10**9))
+        return self._kind.rehearse(steps if steps is None else checked_integer("steps", steps, 0, 10**9))
 
     def learn_task(
         self,
@@ -165,45 +147,23 @@ class Learner:
         buffer's limit holds. Each condensed class is noted in the folder `resume`, and taken from there if
         the call is made again. `accelerator` condenses on CUDA.
         """
-        recipe = self.view.recipe
-        if base and self._engine.name != PYTORCH:
-            trained = learner_from(self.view.state(), PYTORCH)
-            trained.learn_task(
-                images, labels, base=True, resume=resume, accelerator=accelerator, progress=progress
-            )
-            self._restore(trained.view.state())
-            return
-        options = _task_options(accelerator, resume if recipe.condenses else None, progress)
-        checked, precheck = Images(images, self.input_shape), self.view.task_precheck
-        names = checked_labels(labels, len(checked), self._names)
-        size = precheck.check_task(names, base)
-        capacity = precheck.capacity_for(size)
-        with undone_on_failure(self.view.state, self._restore):
-            self._engine.begin_task(size, capacity)
-            if recipe.scenario == "task":
-                self._outputs = {}
-            self._engine.learn_task(checked, [self._output_for(name) for name in names], size, options)
-            self.view.check_finite()
-
-    def _output_for(self, name: Label) -> int:
-        if name not in self._outputs:
-            self._engine.add_class(name)
-            self._outputs[name] = len(self._names)
-            self._names.append(name)
-        return self._outputs[name]
+        self._kind.learn_task(images, labels, base, resume, accelerator, progress)
 
     @overload
     def predict(self, images: Any, task: int | None = None) -> list[Label]: ...
 
     @overload
     def predict(
-        self, images: Any, task: int | None = None, *, min_confidence: float
+        self, images: Any, task: int | None = None, *, min_confidence: float = 0, reject_unknown: bool = False
     ) -> list[Label | None]: ...
 
-    def predict(self, images: Any, task: int | None = None, *, min_confidence: float = 0) -> Any:
+    def predict(
+        self, images: Any, task: int | None = None, *, min_confidence: float = 0, reject_unknown: bool = False
+    ) -> Any:
         """The most likely label of each image, among those seen so far; None if it is less sure than asked.
 
-        In the task scenario it is among those of one `task`, counted from 0.
+        In the task scenario it is among those of one `task`, counted from 0. With a backbone,
+        `reject_unknown` also gives None for an image like none that was taught.
         """
         if (
             isinstance(min_confidence, bool)
@@ -211,79 +171,104 @@ class Learner:
             or not 0 <= min_confidence <= 1
         ):
             raise InputError(f"min_confidence must be a number from 0 to 1, not {min_confidence!r}")
-        return [label if sure >= min_confidence else None for label, sure in self.view.answers(images, task)]
+        answers = self.view.judged_answers(images, task, reject_unknown)
+        return [label if is_known and sure >= min_confidence else None for label, sure, is_known in answers]
+
+    def predict_proba(self, images: Any, task: int | None = None) -> NDArray[np.float32]:
+        """Each image's probability of each class: (N, classes), in the order of `classes` or of one task's."""
+        view = self.view
+        none = np.empty((0, len(view.classes_of(task := view.chosen_task(task)))), np.float32)
+        logits = np.concatenate([none, *view.logits(images, task)])
+        odds: NDArray[np.float32] = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return np.divide(odds, odds.sum(axis=1, keepdims=True), out=odds)
+
+    def embed(self, images: Any) -> NDArray[np.float32]:
+        """Each image's features, (N, features): the backbone's, or what the network's last layer reads."""
+        return self._kind.embed(images)
+
+    def undo(self, images: int = 1) -> None:
+        """Forgets the last images exactly, and a class with its last one. It needs a backbone.
+
+        An undo past an eviction from the full buffer, or past the removal of a class, is refused.
+        """
+        self._kind.undo(images)
 
     def warnings(self) -> list[str]:
         """Lists warnings: that it has diverged, or answers one class for nearly all stored examples."""
-        return warnings_about(self.view)
+        return self._kind.warnings()
 
     def rename_class(self, label: Label, new: Label) -> None:
         """Gives a class another name, which no class has yet."""
-        label, new = checked_labels([self._known(label), new], 2, self._names)
+        label, new = checked_labels([self._known(label), new], 2, self.classes)
         if not str(new).strip():
             raise InputError("a class needs a name")
-        if new != label and new in self._names:
+        if new != label and new in self.classes:
             raise InputError(f"there is a class {new!r} already")
-        self._names = [new if name == label else name for name in self._names]
-        self._outputs = {new if name == label else name: output for name, output in self._outputs.items()}
+        self._kind.rename_class(label, new)
 
     def remove_class(self, label: Label) -> None:
-        """Frees a class's output and its stored images. What it taught the other layers stays."""
-        label, edited = self._known(label), self
-        while label in edited._names:  # in the task scenario, several tasks may have it
-            remove_output(state := edited.view.state(), edited.view, edited._names.index(label))
-            edited = learner_from(state, self._open_engine)
-        vars(self).update(vars(edited))
+        """Frees a class's output and its stored images.
+
+        With a backbone, the learner is as if it had never seen them. In a trained network, what they taught
+        the other layers stays.
+        """
+        self._kind.remove_class(self._known(label))
 
     def _known(self, label: Label) -> Label:
         (label,) = checked_labels([label], 1, [])
-        if label not in self._names:
+        if label not in self.classes:
             raise InputError(
-                f"{label!r} is not a class; the classes are {', '.join(map(str, self._names[:20]))}"
+                f"{label!r} is not a class; the classes are {', '.join(map(str, self.classes[:20]))}"
             )
         return label
 
     def usage(self) -> Usage:
         """How much of the limits it has used."""
-        return self._engine.usage()
+        return self._kind.usage()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a `.ecl` file, pending images included. The old file stays whole until the new one is."""
         write_files({Path(path): self.view.encoded()})
 
 
-def _task_options(accelerator: bool, resume: str | os.PathLike[str] | None, progress: bool) -> TaskOptions:
-    if not isinstance(resume, str | os.PathLike | None):
-        raise InputError(f"resume must be the path of a folder, not {resume!r}")
-    if resume is not None:
-        check_writable(Path(resume, "class"))
-    check_accelerator(accelerator)
-    return TaskOptions(accelerator, None if resume is None else Path(resume), progress)
+def learner_around(kind: NetworkLearner | BackboneLearner) -> Learner:
+    """The public face of a learner that is made already."""
+    learner = Learner.__new__(Learner)
+    learner._kind = kind
+    return learner
 
 
 def planned_learner(costs: Costs, limits: Limits, seed: int, engine: str = PYTORCH) -> Learner:
     """A new learner, for costs that are fitted already."""
-    learner = Learner.__new__(Learner)
-    learner._start(costs, limits, seed, engine_named(engine))
-    return learner
+    return learner_around(NetworkLearner(costs, limits, seed, engine_named(engine)))
 
 
 def learner_from(state: State, engine: str | OpenEngine = PYTORCH) -> Learner:
     """The learner with this state, on an engine that is named or that a function opens."""
-    learner = Learner.__new__(Learner)
-    learner._restore(state, engine if callable(engine) else engine_named(engine))
-    return learner
+    if "backbone" in state:
+        return learner_around(BackboneLearner.from_state(state, head_engine_named(engine)))
+    return learner_around(
+        NetworkLearner.from_state(state, engine if callable(engine) else engine_named(engine))
+    )
+
+
+def network_view(learner: Learner) -> NetworkView:
+    """The view of a learner that is known to have no backbone."""
+    assert isinstance(view := learner.view, NetworkView)
+    return view
 
 
 def load(path: str | os.PathLike[str], engine: str = PYTORCH) -> Learner:
     """Loads a `.ecl` file. On the same engine, the learner goes on exactly as if it had never been saved."""
-    open_engine, (version, state) = engine_named(engine), read_state(Path(path))
+    engine_named(engine)
+    version, state = read_state(Path(path))
     with blamed_on(os.fspath(path)):
         try:
-            _check_method_is_known(state["recipe"])
-            for older in range(version, VERSION):
+            if "backbone" not in state:
+                check_method_is_known(state["recipe"])
+            for older in range(version, VERSION_WITHOUT_BACKBONE):
                 UPGRADES[older](state)
-            return learner_from(state, open_engine)
+            return learner_from(state, engine)
         except InputError:
             raise
         except (
@@ -296,14 +281,3 @@ def load(path: str | os.PathLike[str], engine: str = PYTORCH) -> Learner:
             struct.error,
         ) as error:
             raise InputError(f"the state file's parts do not belong together ({error!r})") from error
-
-
-def _check_method_is_known(recipe: Settings) -> None:
-    """Refuses a state whose method is missing here. The plain step would drop what that method had saved."""
-    if not METHODS.has(method := recipe["method"]):
-        raise InputError(
-            f"its method {method!r} is not built in or registered; install the package that has it, "
-            "or call edgecl.plugin.register_method before loading"
-        )
-    if recipe["select"] not in METHODS.fields()["select"].among:
-        raise InputError(f"its selection {recipe['select']!r} is not one that this edgecl has")

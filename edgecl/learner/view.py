@@ -1,73 +1,64 @@
-"""A read-only view of a learner, for reports, exports and commands."""
+"""A read-only view of a learner, for reports, exports and commands: what both kinds of learner share."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecl.budget.cost import Costs
 from edgecl.budget.limits import Limits
-from edgecl.budget.plans import StepPlan
-from edgecl.budget.precheck import Precheck
-from edgecl.buffer.memory import Memory
-from edgecl.data.images import Images
 from edgecl.data.labels import Label
 from edgecl.data.preprocessing import make_test_image, make_test_png, preprocessing
-from edgecl.engines import C
-from edgecl.engines.base import Counters, Engine
-from edgecl.errors import DIVERGED, InputError, checked_integer
-from edgecl.recipe.fields import Recipe, Shape
+from edgecl.errors import InputError
 from edgecl.support.state import State, encode_state
+
+NO_CLASSES = "the learner has seen no images yet, so it knows no labels"
+NO_TASKS = "task is for the task scenario; this learner answers among all of its classes"
 
 
 @dataclass(frozen=True)
-class View:
+class View(ABC):
     """A learner as it is now. After the learner has changed, ask it for a new view."""
 
-    engine: Engine
-    stored_plan: StepPlan  # the state file's; the C engine may run another, and leaves this one as it was
     limits: Limits
     seed: int
     classes: list[Label]
     used_labels: list[int]  # the numbers by which firmware knows the first classes, if it has learned in C
 
     @property
-    def costs(self) -> Costs:
-        return self.engine.costs
+    @abstractmethod
+    def input_shape(self) -> Any:
+        """(channels, height, width), or (features,) for a learner that is given vectors."""
 
     @property
-    def recipe(self) -> Recipe:
-        return self.costs.recipe
-
-    @property
-    def input_shape(self) -> Shape:
-        return self.costs.layers[0].input_shape
-
-    @property
-    def memory(self) -> Memory:
-        return self.engine.memory
-
-    @property
-    def counters(self) -> Counters:
-        return self.engine.counters()
-
-    @property
+    @abstractmethod
     def task_starts(self) -> list[int]:
-        return self.engine.task_starts
+        """The number of classes before each task."""
+
+    @abstractmethod
+    def chosen_task(self, task: int | None) -> int | None:
+        """Checks a caller's task."""
+
+    @abstractmethod
+    def batches(self, images: Any) -> Iterator[NDArray[Any]]:
+        """Checks a caller's images, and yields a few at a time."""
+
+    @abstractmethod
+    def batch_logits(self, batch: NDArray[Any], task: int | None) -> NDArray[np.float32]: ...
+
+    @abstractmethod
+    def check_finite(self) -> None:
+        """Raises InputError if the learner has diverged."""
+
+    @abstractmethod
+    def state(self) -> State:
+        """The learner's whole state. Its arrays may be the engine's own, and must not be written."""
 
     @property
-    def precheck(self) -> Precheck:
-        """The checks on a stream. Those on a task need the counters too: see `task_precheck`."""
-        return Precheck(self.costs, self.limits, self.classes, in_c=self.engine.name == C)
-
-    @property
-    def task_precheck(self) -> Precheck:
-        now, tasks = self.counters, len(self.task_starts)
-        return replace(
-            self.precheck, images=now.images_trained, stored=now.examples, balance=now.balance, tasks=tasks
-        )
+    def takes_images(self) -> bool:
+        return len(self.input_shape) == 3
 
     def classes_of(self, task: int | None) -> list[Label]:
         """The classes of one task, or all."""
@@ -75,70 +66,45 @@ class View:
             return list(self.classes)
         return self.classes[slice(*[*self.task_starts, len(self.classes)][task : task + 2])]
 
-    def chosen_task(self, task: int | None) -> int | None:
-        """Checks a caller's task. It is for the task scenario, and for tasks with networks of their own."""
-        starts, recipe = self.task_starts, self.recipe
-        if not starts or not (
-            recipe.scenario == "task" or (recipe.traits.task_networks and task is not None)
-        ):
-            if task is not None and self.classes:
-                raise InputError(
-                    "task is for the task scenario; this learner answers among all of its classes"
-                )
-            return None
-        if task is None and len(starts) > 1:
-            raise InputError(f"in the task scenario, say which task: 0 to {len(starts) - 1}")
-        return checked_integer("task", 0 if task is None else task, 0, len(starts) - 1)
-
     def logits(self, images: Any, task: int | None = None) -> Iterator[NDArray[np.float32]]:
         """Yields the logits of a few images at a time, as (images, the classes of one task or of all)."""
-        checked, at_once = Images(images, self.input_shape), self.costs.prediction_batch
         if not self.classes:
-            raise InputError("the learner has seen no images yet, so it knows no labels")
-        for done in range(0, len(checked), at_once):
-            logits = self.engine.logits(checked.take(range(len(checked))[done : done + at_once]), task)
-            if not np.isfinite(logits).all():
-                raise InputError(DIVERGED)
-            yield logits
+            next(self.batches(images), None)  # a fault of the images is named first
+            raise InputError(NO_CLASSES)
+        for batch in self.batches(images):
+            yield self.batch_logits(batch, task)
 
     def answers(self, images: Any, task: int | None) -> Iterator[tuple[Label, float]]:
         """Yields each image's predicted label and its softmax probability."""
         classes = self.classes_of(task := self.chosen_task(task))
         for logits in self.logits(images, task):
             for row in logits:
-                yield classes[row.argmax()], float(1 / np.exp(row - row.max()).sum())
+                yield best_of(row, classes)
+
+    def judged_answers(
+        self, images: Any, task: int | None, reject_unknown: bool
+    ) -> Iterator[tuple[Label, float, bool]]:
+        """Yields `answers`, each with whether the image is like those taught; all are, unless that is asked."""
+        if reject_unknown:
+            raise InputError("rejecting unknown images needs a backbone; without one, set a least confidence")
+        return ((label, confidence, True) for label, confidence in self.answers(images, task))
 
     def test_logits(self, task: int | None = None) -> NDArray[np.float32]:
         """The logits of the test image, with which a device can prove that it computes the same."""
-        if not self.classes:
+        if not self.classes or not self.takes_images:
             return np.empty(0, np.float32)
         return np.array(next(self.logits(make_test_image(self.input_shape)[None], task))[0])
-
-    def check_finite(self) -> None:
-        if not self.engine.is_finite():
-            raise InputError(DIVERGED)
-
-    def state(self) -> State:
-        """The learner's whole state. Its arrays may be the engine's own, and must not be written."""
-        state = self.engine.state()
-        state |= {
-            "recipe": self.recipe.as_dict(),
-            "plan": asdict(self.stored_plan),
-            "limits": self.limits.arguments(),
-        }
-        state["learner"] |= {
-            "input_shape": self.input_shape,
-            "outputs": self.costs.outputs,
-            "seed": self.seed,
-            "classes": list(self.classes),
-        }
-        if self.used_labels:
-            state["learner"]["device_labels"] = self.used_labels
-        return state
 
     def encoded(self) -> bytes:
         """The bytes of the `.ecl` file."""
         self.check_finite()  # a diverged learner must not replace the last good file
+        if not self.takes_images:
+            return encode_state(self.state())
         photo = np.frombuffer(make_test_png(self.input_shape), np.uint8)
         photos = preprocessing(self.input_shape) | {"test_photo": photo, "test_logits": self.test_logits()}
         return encode_state(self.state() | {"photos": photos})
+
+
+def best_of(logits: NDArray[np.float32], classes: list[Label]) -> tuple[Label, float]:
+    """The class with the highest of one image's logits, and its softmax probability."""
+    return classes[logits.argmax()], float(1 / np.exp(logits - logits.max()).sum())

@@ -5,6 +5,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from edgecl.errors import InputError
+from edgecl.recipe.backbone import BACKBONE_FIELDS
 from edgecl.recipe.fields import BUFFER_SELECTIONS, FIELDS, Recipe
 from edgecl.recipe.options import Option
 from edgecl.support.files import field_name
@@ -83,7 +84,11 @@ class Registry:
         if name in BUILT_IN:
             raise InputError(f"{name} is a built-in method; give yours another name")
         for key, option in options.items():
-            if not isinstance(option, Option) or key in (*FIELDS, "preset") or key != field_name(key):
+            if (
+                not isinstance(option, Option)
+                or key in (*FIELDS, *BACKBONE_FIELDS, "preset")
+                or key != field_name(key)
+            ):
                 raise InputError(
                     f"method {name}: {key!r} must be an Option, with a name in lower case and without "
                     "hyphens that no recipe field has"
@@ -129,7 +134,7 @@ class Registry:
             "method": replace(FIELDS["method"], among=(*BUILT_IN, *{method} - {"", *BUILT_IN})),
             "select": replace(FIELDS["select"], among=(*BUFFER_SELECTIONS, *SELECTIONS, "none")),
         }
-        return FIELDS | named | (self.options(method) if method else SHARED_OPTIONS)
+        return FIELDS | named | BACKBONE_FIELDS | (self.options(method) if method else SHARED_OPTIONS)
 
     def cost_classes(self, recipe: Recipe) -> "tuple[type[MethodCosts], ...]":
         """The costs of the recipe's method, and then of its selection if that runs the network."""

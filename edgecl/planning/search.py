@@ -7,6 +7,7 @@ from math import ceil, log2
 
 import numpy as np
 
+from edgecl.budget.backbone import BackbonePlan
 from edgecl.budget.cost import Costs
 from edgecl.data.dataset import Dataset
 from edgecl.errors import DoesNotFit, InputError
@@ -15,6 +16,7 @@ from edgecl.planning.trial import Figures, Trial, run_trial
 
 FEWEST_A_CLASS = 10
 IMAGE_MACS, STEP_MACS = 5e6, 20e6  # what each costs beside the network, as the MACs that take as long
+INT8_SLOWNESS = 8  # a backbone's MAC in NumPy, over a float one in PyTorch
 FIRST_MACS_PER_SECOND = 10e9  # until it has been timed
 MARGIN = 0.8  # of the time that is left
 
@@ -22,8 +24,9 @@ MARGIN = 0.8  # of the time that is left
 @dataclass
 class Candidate:
     why: str
-    costs: Costs
+    costs: Costs | BackbonePlan
     trial: Trial
+    data: Dataset | None = None  # where it takes photos of another size than the search's
     rounds: list[Figures] = field(default_factory=list)
     failure: str = ""
 
@@ -56,7 +59,12 @@ def search(
                 started = time.monotonic()
                 try:
                     results.append(
-                        (candidate, run_trial(replace(candidate.trial, stream=stream), data, deadline))
+                        (
+                            candidate,
+                            run_trial(
+                                replace(candidate.trial, stream=stream), candidate.data or data, deadline
+                            ),
+                        )
                     )
                 except (InputError, DoesNotFit) as error:
                     candidate.failure = str(error)
@@ -85,6 +93,8 @@ class _Pace:
 
     def _macs(self, candidate: Candidate, size: int) -> float:
         costs = candidate.costs
+        if isinstance(costs, BackbonePlan):
+            return (size * self.classes + self.scored) * (INT8_SLOWNESS * costs.backbone.macs + IMAGE_MACS)
         steps = costs.recipe.steps * costs.recipe.epochs * costs.recipe.train_share / costs.recipe.batch
         learning = (costs.macs_per_image + steps * STEP_MACS) * (
             10 if candidate.trial.rehearse else 1

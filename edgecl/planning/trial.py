@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from edgecl.budget.backbone import BackbonePlan
 from edgecl.budget.limits import Limits
 from edgecl.data.dataset import Dataset
 from edgecl.data.streams import make_scenario
 from edgecl.evaluation.report import make_report
 from edgecl.evaluation.run import NEVER, Deadline, run_tasks
-from edgecl.learner.learner import Learner
+from edgecl.learner.backbone import BackboneLearner
+from edgecl.learner.engines import head_engine_named
+from edgecl.learner.learner import Learner, learner_around
 from edgecl.support.files import weights_name
 
 Figures = dict[str, Any]
@@ -27,15 +30,20 @@ class Trial:
     pretrained: bytes = field(
         default=b"", repr=False
     )  # the file that the recipe names, for a process that cannot read it
+    backbone: BackbonePlan | None = field(default=None, repr=False)  # then `recipe` only describes it
 
 
-def run_trial(trial: Trial, data: Dataset, deadline: Deadline = NEVER) -> Figures:
-    scenario, recipe = make_scenario(data, **trial.stream), dict(trial.recipe)
+def _learner_for(trial: Trial, data: Dataset) -> Learner:
+    if trial.backbone:
+        return learner_around(
+            BackboneLearner(trial.backbone, trial.stream["seed"], head_engine_named(trial.engine))
+        )
+    recipe = dict(trial.recipe)
     with tempfile.TemporaryDirectory() as folder:
         if trial.pretrained:
             recipe["pretrained"] = Path(folder, weights_name(recipe["pretrained"]))
             recipe["pretrained"].write_bytes(trial.pretrained)
-        learner = Learner(
+        return Learner(
             data.shape,
             trial.classes,
             trial.stream["seed"],
@@ -43,6 +51,10 @@ def run_trial(trial: Trial, data: Dataset, deadline: Deadline = NEVER) -> Figure
             recipe=recipe,
             engine=trial.engine,
         )
+
+
+def run_trial(trial: Trial, data: Dataset, deadline: Deadline = NEVER) -> Figures:
+    scenario, learner = make_scenario(data, **trial.stream), _learner_for(trial, data)
     stages = run_tasks(learner, scenario, rehearse=trial.rehearse, deadline=deadline)
     report = make_report(learner, scenario, stages, trial.classes, {})
     used = report["used"]

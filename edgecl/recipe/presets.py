@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from edgecl.errors import InputError
+from edgecl.recipe.backbone import BACKBONE_FIELDS, is_backbone_path, uses_backbone
 from edgecl.recipe.defaults import DEFAULT_METHOD, traits_of
 from edgecl.recipe.fields import Settings
 from edgecl.recipe.options import parse_setting
@@ -108,6 +109,8 @@ def gather_settings(
             named, written = _parse(table, flagged_method, rules)
         if is_weights_file(written.get("pretrained", "")):
             written["pretrained"] = str(path.parent / Path(written["pretrained"]).expanduser())
+        if is_backbone_path(written.get("backbone", "")):
+            written["backbone"] = str(path.parent / Path(written["backbone"]).expanduser())
     elif recipe is None or hasattr(recipe, "items"):
         named, written = _parse(recipe or {}, flagged_method, rules)
     else:
@@ -118,6 +121,10 @@ def gather_settings(
         for name in [*_outdated(settings, layer, rules)]:
             settings.pop(name, None)
         settings |= layer
+    if uses_backbone(settings):
+        return settings
+    if stray := [name for name in BACKBONE_FIELDS if settings.pop(name, "")]:
+        raise InputError(f"{stray[0]} needs a backbone")
     return settings
 
 
@@ -137,6 +144,8 @@ def _outdated(settings: Settings, layer: Settings, rules: Rules) -> Iterator[str
         scenario = {"scenario": layer.get("scenario", settings.get("scenario", "class"))}
         if traits_of(old, scenario, rules).keeps_buffer != traits_of(new, scenario, rules).keeps_buffer:
             yield "replay"
+    if layer.get("backbone", settings.get("backbone")) != settings.get("backbone"):
+        yield from (*BACKBONE_FIELDS, "enlarge")
     if layer.get("store") == "composite":
         yield "select"
     if "epochs" in layer:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from edgecl.errors import InputError
+from edgecl.recipe.backbone import is_network_file
 from edgecl.recipe.fields import BLOCKS, Recipe, Settings, Shape
 from edgecl.recipe.rules import Rules
 from edgecl.recipe.traits import SelectionTraits, Traits
@@ -67,6 +68,8 @@ def _frozen_faults(recipe: Recipe, longer_side: int) -> Iterator[str]:
     model, blocks = recipe.model, recipe.blocks or BLOCKS[recipe.model]
     if recipe.whiten and model not in WHITENED:
         yield f"whiten is for {', '.join(WHITENED)}"
+    if is_network_file(recipe.pretrained):
+        yield "pretrained takes ResNet18 weights; give an .onnx or .tflite file as the backbone (--backbone)"
     if recipe.pretrained and (model, recipe.width) != ("resnet18", 64):
         yield "pretrained weights are for resnet18 of width 64; leave model and width unset"
     if recipe.blocks and "resnet" not in model:

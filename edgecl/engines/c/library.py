@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecl.budget.placement import ALIGNMENT
-from edgecl.engines.c.toolchain import LIBRARY, Toolchain, host_toolchain, library_objects
+from edgecl.engines.c.toolchain import INCLUDES, Toolchain, host_toolchain, library_objects
 from edgecl.errors import FirmwareFault
 from edgecl.support.files import blamed_on, cache_folder
 
@@ -26,15 +26,19 @@ Sink = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c
 class Library:
     """One copy of the library and its arena. `calls` has the C functions, which take `learner` first."""
 
-    def __init__(self, model_source: str, constants: Mapping[str, bytes], arena_bytes: int) -> None:
+    def __init__(
+        self, model_source: str, constants: Mapping[str, bytes], arena_bytes: int, with_backbone: bool = False
+    ) -> None:
         """`constants` fill the arrays that the source leaves empty, by their names."""
         toolchain = _shared_library_toolchain(host_toolchain())
-        self.calls = _linked(model_source, toolchain)
+        objects = [*library_objects(toolchain, with_backbone), *([] if with_backbone else [HOST_CALLS])]
+        self.calls = _loaded(toolchain, model_source, *INCLUDES, *objects, "-lm")
         weakref.finalize(self, _unload, self.calls).atexit = False
         for name, content in constants.items():
             ctypes.memmove((ctypes.c_char * len(content)).in_dll(self.calls, name), content, len(content))
-        self.threads = _wanted_threads() if THREAD_FLAGS[0] in toolchain.command else 1
-        ctypes.c_int.in_dll(self.calls, "ecl_threads").value = self.threads
+        self.threads = _wanted_threads() if THREAD_FLAGS[0] in toolchain.command and not with_backbone else 1
+        if not with_backbone:
+            ctypes.c_int.in_dll(self.calls, "ecl_threads").value = self.threads
 
         block = np.zeros(arena_bytes + ALIGNMENT, np.uint8)
         self.arena: NDArray[np.uint8] = block[-block.ctypes.data % ALIGNMENT :][:arena_bytes]
@@ -67,11 +71,6 @@ def _shared_library_toolchain(host: Toolchain) -> Toolchain:
     except (FirmwareFault, OSError):
         return plain
     return threaded
-
-
-def _linked(model_source: str, toolchain: Toolchain) -> ctypes.CDLL:
-    includes = (f"-I{LIBRARY / folder}" for folder in ("include", "src"))
-    return _loaded(toolchain, model_source, *includes, HOST_CALLS, *library_objects(toolchain), "-lm")
 
 
 def _loaded(toolchain: Toolchain, source: str, *more: str | Path) -> ctypes.CDLL:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -17,6 +18,9 @@ from edgecl.errors import FirmwareFault, InputError
 from edgecl.support.files import blamed_on, cache_folder
 
 LIBRARY = Path(str(resources.files("edgecl.export") / "c"))
+INCLUDES = tuple(f"-I{LIBRARY / folder}" for folder in ("include", "src", "backbone"))
+MODEL_HEADER, MODEL_SOURCE = "include/edgecl_model.h", "src/model.c"
+SHARED_FILES = ("CMakeLists.txt", "include/edgecl.h", "src/numbers.c", "src/numbers.h")
 FLAGS = ("-std=c99", "-O2", "-fno-math-errno")
 INSTALL = "on Debian or Ubuntu: sudo apt install"
 
@@ -59,9 +63,25 @@ def host_toolchain() -> Toolchain:
     return native
 
 
-def library_objects(toolchain: Toolchain) -> list[Path]:
+def library_files(with_backbone: bool = False) -> dict[str, Path]:
+    """One learner's library, by the files' paths in an exported folder. The two share little but the header."""
+    files = {
+        path.relative_to(LIBRARY).as_posix(): path for path in sorted(LIBRARY.rglob("*")) if path.is_file()
+    }
+    if not with_backbone:
+        return {name: path for name, path in files.items() if not name.startswith("backbone/")}
+    own = {
+        name.removeprefix("backbone/"): path for name, path in files.items() if name.startswith("backbone/")
+    }
+    placed = {f"src/{name}" if re.fullmatch(r"\w+\.[ch]", name) else name: path for name, path in own.items()}
+    return {name: files[name] for name in SHARED_FILES} | placed
+
+
+def library_objects(toolchain: Toolchain, with_backbone: bool = False) -> list[Path]:
     """The library's object files, compiled if the cache lacks them. No model changes them."""
-    files = sorted([*LIBRARY.glob("src/*"), *LIBRARY.glob("include/*")])
+    files = [
+        path for name, path in library_files(with_backbone).items() if name.startswith(("src/", "include/"))
+    ]
     key = hashlib.sha256(repr((toolchain.command, predefined_macros(toolchain))).encode())
     for file in files:
         key.update(file.read_bytes())
@@ -73,7 +93,7 @@ def library_objects(toolchain: Toolchain) -> list[Path]:
         def compile_one(target: Path) -> None:
             with tempfile.TemporaryDirectory(dir=folder) as drafts:  # another build may be at the same work
                 draft = Path(drafts, target.name)
-                toolchain.run("-I", LIBRARY / "include", "-c", sources[target], "-o", draft)
+                toolchain.run(*INCLUDES, "-c", sources[target], "-o", draft)
                 draft.replace(target)
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:

@@ -16,6 +16,7 @@ from edgecl.data.images import Images
 from edgecl.data.labels import Label
 from edgecl.engines import PYTORCH
 from edgecl.engines.base import Counters, Network, TaskOptions, all_finite, stream_task
+from edgecl.engines.pytorch import step
 from edgecl.engines.pytorch.selector import Selector
 from edgecl.engines.pytorch.tasks import OfflineTask
 from edgecl.engines.pytorch.trainer import Trainer
@@ -142,6 +143,11 @@ class PyTorchEngine:
 
     def logits(self, images: Pixels, task: int | None) -> NDArray[np.float32]:
         return self.trainer.logits(images, task)
+
+    def features(self, images: Pixels) -> NDArray[np.float32]:
+        """What the last layer reads, (N, features)."""
+        given = step.features(self.costs.features, self.trainer.predicting_weights, images, 0)
+        return given.reshape(len(images), -1)
 
     def networks(self, task: int | None) -> list[Network]:
         return self.trainer.networks(task)

@@ -20,6 +20,7 @@ from edgecl.support.files import blamed_on, is_weights_file, weights_name
 
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 LARGEST_FILE_BYTES = 500_000_000
+HUB_FILE, HUB_SECONDS = "model.safetensors", 5
 FLOAT_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2"}  # by their names in a safetensors file
 THEIR_NAMES = {
     "conv": "conv1",
@@ -66,11 +67,30 @@ class ResNet18:
         return arrays | {"input.norm.mean": mean, "input.norm.variance": deviation * deviation - NORM_EPSILON}
 
 
+def check_weights_exist(source: str) -> list[str]:
+    """Refuses weights that do not exist, without downloading them. Gives a warning if it cannot tell."""
+    if is_weights_file(source):
+        with blamed_on(source):
+            Path(source).expanduser().stat()
+        return []
+    import huggingface_hub as hub
+
+    if isinstance(hub.try_to_load_from_cache(source, HUB_FILE), str):
+        return []
+    try:
+        hub.get_hf_file_metadata(hub.hf_hub_url(source, HUB_FILE), timeout=HUB_SECONDS)
+    except Exception as error:  # its HTTP client's errors share no base, and change between releases
+        if getattr(getattr(error, "response", None), "status_code", None) in (401, 403, 404):
+            raise InputError(f"{source}: the Hugging Face Hub has no such model with a {HUB_FILE}") from error
+        return [f"{source}: the Hugging Face Hub could not be reached, so the name was not checked"]
+    return []
+
+
 def _downloaded(name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     try:
-        return Path(hf_hub_download(name, "model.safetensors"))
+        return Path(hf_hub_download(name, HUB_FILE))
     except Exception as error:  # its HTTP client's errors share no base, and change between releases
         cause = str(error).strip().partition("\n")[0]
         raise InputError(

@@ -1,0 +1,162 @@
+"""Fitting a backbone and its head to the limits on RAM, flash, the buffer and MACs."""
+
+from bisect import bisect_right
+from dataclasses import dataclass, replace
+from typing import Any
+
+from edgecl.budget.allowance import Allowance
+from edgecl.budget.backbone import BackbonePlan, backbone_sizes
+from edgecl.budget.head import MOST_RANK, SECTOR_BYTES, HeadCosts, plan_head
+from edgecl.budget.limits import DEFAULT_BUFFER_BYTES, Limits
+from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
+from edgecl.errors import DoesNotFit
+from edgecl.models.backbones.choices import backbone_choices
+from edgecl.models.backbones.frozen import FrozenBackbone
+from edgecl.recipe.backbone import BackboneRecipe, backbone_recipe
+from edgecl.recipe.fields import Settings
+
+# A larger backbone is no gain if it leaves less than this to the head and the buffer.
+AMPLE_RANK = MOST_RANK // 2
+AMPLE_PHOTOS_A_CLASS, AMPLE_BUFFER_BYTES = 20, DEFAULT_BUFFER_BYTES // 2
+
+LIMITS_IN_WORDS = {
+    "ram": ("of RAM", BINARY),
+    "macs": ("MACs a photo", COUNTS),
+    "program_flash": ("of program flash", BINARY),
+    "flash": ("of flash", BINARY),
+}
+
+
+@dataclass(frozen=True)
+class BackboneRequest(Allowance):
+    """What a user asks of a learner with a backbone. With no `shape`, the backbone's own input size serves."""
+
+    settings: Settings
+    shape: tuple[int, ...] | None
+    classes: int
+
+    @property
+    def sector(self) -> int:
+        return self.device.sector if self.device else SECTOR_BYTES
+
+    def fit(self) -> BackbonePlan:
+        """The most accurate plan within the limits. Raises DoesNotFit with the least values that would do."""
+        cramped, refusals = [], []
+        for recipe, backbone in backbone_choices(backbone_recipe(self.settings), self.shape):
+            try:
+                plan = self.plan_for(recipe, backbone)
+            except DoesNotFit as refusal:
+                refusals.append(refusal)
+                continue
+            if self._is_ample(plan.head):
+                return plan
+            cramped.append(plan)
+        if cramped:
+            return cramped[0]
+        raise min(refusals, key=lambda refusal: (len(refusal.needed), sum(refusal.needed.values())))
+
+    def _is_ample(self, head: HeadCosts) -> bool:
+        roomy = head.slots >= AMPLE_PHOTOS_A_CLASS * self.classes or head.buffer_bytes >= AMPLE_BUFFER_BYTES
+        is_given = self.buffer is not None or self.buffer_examples is not None
+        return head.rank >= min(AMPLE_RANK, head.features) and (roomy or is_given)
+
+    def plan_for(self, recipe: BackboneRecipe, backbone: FrozenBackbone) -> BackbonePlan:
+        """The plan with this backbone, and the head of the highest rank that fits beside it."""
+        buffer = self.buffer
+        if buffer is None and self.buffer_examples is None:
+            buffer = self._default_buffer(recipe, backbone)
+        unlimited = self._unlimited(recipe, backbone, buffer)
+        limits = self.limits_for(unlimited.head, buffer)
+        plan, ram, needed = replace(unlimited, limits=limits), limits.ram_bytes, {}
+        copied = plan.ram_bytes - plan.head.ram_bytes
+        try:
+            within = {"ram": ram and max(0, ram - copied), "macs": limits.macs_per_image}
+            plan = replace(plan, head=self._head(recipe, backbone, buffer, **within))
+        except DoesNotFit as refusal:
+            needed = {name: least + copied * (name == "ram") for name, least in refusal.needed.items()}
+        if needed := needed | self.flash_shortfall(plan):
+            raise self.refusal(plan, needed)
+        return plan
+
+    def limits_for(self, head: HeadCosts, buffer: int | None) -> Limits:
+        """What the stated limits come to, for a head with this buffer."""
+        ram = self.device.ram if self.ram is None and self.device else self.ram
+        taken = self.reserve + head.buffer_bytes * self.buffer_takes_ram
+        return Limits(
+            ram=None if ram is None else max(0, ram - taken),
+            buffer=buffer,
+            macs=self.macs_per_image,
+            buffer_examples=self.buffer_examples,
+            program_flash=self.program_flash,
+        )
+
+    def flash_shortfall(self, plan: BackbonePlan, examples: int = 0) -> dict[str, int]:
+        """The flash that would do where there is too little, with this many photos in the export."""
+        sizes = {
+            "program_flash": (sum(plan.program_flash(examples).values()), self.program_flash),
+            "flash": (sum(plan.flash(self.sector, examples).values()), self.device and self.device.flash),
+        }
+        return {name: size for name, (size, limit) in sizes.items() if limit is not None and size > limit}
+
+    def refusal(self, plan: BackbonePlan, needed: dict[str, int], subject: str = "") -> DoesNotFit:
+        limits = {
+            "ram": plan.limits.ram_bytes,
+            "macs": plan.limits.macs_per_image,
+            "program_flash": self.program_flash,
+            "flash": self.device and self.device.flash,
+        }
+        wants = [
+            f"{show(needed[name], units, round_up=True)} {what} "
+            f"({needed[name]:,}{' bytes' * (units is BINARY)}; the limit is {show(limits[name] or 0, units)})"
+            for name, (what, units) in LIMITS_IN_WORDS.items()
+            if name in needed
+        ]
+        origin = f"; that RAM is {self.ram_origin(plan)}" if "ram" in needed and self.ram_origin(plan) else ""
+        subject = subject or f"{plan.recipe.backbone} with its head"
+        return DoesNotFit(f"{subject} needs at least {' and '.join(wants)}{origin}", needed)
+
+    def ram_origin(self, plan: BackbonePlan) -> str:
+        """How the RAM limit came about, if it is not simply what was typed."""
+        if self.ram is None and self.device:
+            origin = f"{self.device.name}'s {show(self.device.ram, BINARY)}"
+        elif self.ram is not None and self.reserve:
+            origin = show(self.ram, BINARY)
+        else:
+            return ""
+        origin += f", less {show(plan.head.buffer_bytes, DECIMAL)} for the buffer" * self.buffer_takes_ram
+        return origin + f", less {show(self.reserve, BINARY)} reserved" * bool(self.reserve)
+
+    def _default_buffer(self, recipe: BackboneRecipe, backbone: FrozenBackbone) -> int:
+        """300 KB, or what the device's flash leaves if that is less. A full buffer can then be exported."""
+        if not self.device or self.device.flash is None:
+            return DEFAULT_BUFFER_BYTES
+        plan = self._unlimited(recipe, backbone, DEFAULT_BUFFER_BYTES)
+
+        def flash_bytes(slots: int) -> int:
+            return sum(replace(plan, head=replace(plan.head, slots=slots)).flash(self.sector, slots).values())
+
+        slots = bisect_right(range(1, plan.head.slots + 1), self.device.flash, key=flash_bytes)
+        fewer = max(slots, self.classes) * plan.head.record_bytes
+        return DEFAULT_BUFFER_BYTES if slots == plan.head.slots else fewer
+
+    def _unlimited(
+        self, recipe: BackboneRecipe, backbone: FrozenBackbone, buffer: int | None
+    ) -> BackbonePlan:
+        """The plan with this buffer, if RAM and MACs had no limit."""
+        weights_in_ram = self.device is not None and self.device.frozen_in == "ram"
+        return BackbonePlan(recipe, backbone, self._head(recipe, backbone, buffer), Limits(), weights_in_ram)
+
+    def _head(
+        self, recipe: BackboneRecipe, backbone: FrozenBackbone, buffer: int | None, **within: Any
+    ) -> HeadCosts:
+        return plan_head(
+            backbone.features,
+            backbone.groups,
+            self.classes,
+            buffer_bytes=buffer,
+            buffer_examples=self.buffer_examples,
+            select=recipe.select,
+            buffer_in_flash=self.device is not None and self.device.buffer_in == "flash",
+            **backbone_sizes(backbone),
+            **within,
+        )
