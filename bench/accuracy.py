@@ -26,7 +26,7 @@ dataset = cache(read_dataset)
 
 
 def final_accuracy(path: Path, settings: dict[str, Any], seed: int) -> Figures:
-    """Five tasks, classes in order. With `validation`, the test set is not touched."""
+    """Learns five tasks, classes in order, and scores. With `validation`, the test set is not touched."""
     data = dataset(path).hold_out(VALIDATION_SHARE, seed=0) if settings.get("validation") else dataset(path)
     stream = {name: settings[name] for name in ("per_class", "test_per_class", "camera") if name in settings}
     tasks = make_scenario(data, seed=seed, **stream).tasks

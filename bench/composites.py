@@ -50,7 +50,7 @@ NAIVE = {"method": "replay", "store": "raw", "select": "balanced"}
 
 
 def thesis_cases(data: str) -> list[Case]:
-    """In float32, as the thesis has them. A memory size is that many images, or that many components."""
+    """The thesis' cells for one data set, in float32. A memory size is that many images, or components."""
     recipe: Settings = {"preset": "ccmcl", "bits": 32} | CHANGES.get(data, {})
     name, cases = DATA_NAMES[data], []
     shape = (3, 32, 32) if data in CHANGES else (1, 28, 28)
@@ -92,7 +92,7 @@ BUDGETS = {"mnist": "17KB", "fashion-mnist": "17KB", "cifar10": "64KB"}
 
 
 def quick_cases(rows: dict[str, tuple[Settings, int]], **shared: Any) -> list[Case]:
-    """`rows` has the changes to `ccmcl-quick`, and the number of seeds."""
+    """The cells for `rows`, which has each row's changes to `ccmcl-quick` and its number of seeds."""
     return [
         Case(
             row,

@@ -34,7 +34,7 @@ SERIES: dict[str, tuple[dict[str, Any], dict[str, str], dict[str, tuple[str, ...
 
 
 def plot(measured: Measured, path: Path) -> None:
-    """Each point stands at what the run used, not at its limit."""
+    """Draws the curves. Each point stands at what the run used, not at its limit."""
     import matplotlib as mpl
     from matplotlib.figure import Figure
 

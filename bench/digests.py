@@ -69,7 +69,7 @@ def taught(recipe: dict[str, Any]) -> edgecl.Learner:
 
 
 def digests(recipe: dict[str, Any], folder: Path) -> Iterator[str]:
-    """Yields those of the profile, the state file with its test logits, the ONNX file and the C."""
+    """Yields the digests of the profile, the state file with its test logits, the ONNX file and the C."""
     for network in ({"model": "compact", "width": 6}, {"model": "mlp", "width": 16}):
         whole = SHORT | recipe | network
         options = [

@@ -1,4 +1,7 @@
-"""Chapter 7 of the thesis: DPNCL beside plain and distilled replay, under each way to oversample."""
+"""Chapter 7 of the thesis: Dirichlet Prior Networks for Continual Learning (DPNCL).
+
+It is compared with plain and distilled replay, under each way to oversample.
+"""
 
 from functools import partial
 from typing import Any

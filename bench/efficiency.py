@@ -1,6 +1,7 @@
 """Accuracy beside what it cost, from `edgecl run` itself on a whole data set.
 
-SSS, CE and MS saturate, so the absolute bytes and MACs stand beside them.
+Sample Storage Size (SSS), Computational Efficiency (CE) and Model Size (MS) saturate, so the absolute bytes
+and MACs stand beside them.
 """
 
 import contextlib
@@ -36,7 +37,7 @@ ROWS = {
 
 
 def played(command: str, path: Path, options: str, seed: int) -> tuple[dict[str, Any], bytes]:
-    """The report and the ONNX file."""
+    """Runs an edgecl command, and returns its report and its ONNX file."""
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         if status := main([command, str(path), *options.split(), "--seed", str(seed), "--out", folder]):
             raise SystemExit(status)

@@ -100,7 +100,7 @@ STEPS: dict[str, dict[str, Any]] = {
 
 
 def count_instructions(path: Path, settings: dict[str, Any], seed: int) -> Figures:
-    """Of one whole batch, from a full buffer: coding, augmentation and selection are in it."""
+    """Counts the instructions of one batch from a full buffer, with coding, augmentation and selection."""
     data, preset, recipe = dataset(path), settings.get("preset"), settings["recipe"]
     learner = edgecl.Learner(
         data.shape, limits=edgecl.Limits(buffer_examples=100), seed=seed, preset=preset, recipe=recipe

@@ -88,7 +88,7 @@ def cells(losses: Sequence[float], accuracies: Sequence[float], changes: Sequenc
 
 
 def lay_out(measured: Measured) -> list[list[str]]:
-    """Means over the seeds, with the thesis' row above ours."""
+    """Lays out the means over the seeds, with the thesis' row above ours."""
     groups: dict[str, list[list[str]]] = {}
     for case, runs in measured:
         key = case.settings["data"], case.settings["scenario"]

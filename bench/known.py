@@ -1,4 +1,4 @@
-"""Starting from what is known: a pretrained network, or a base phase, beside training from scratch."""
+"""Starting from a pretrained network or a base phase, beside training from scratch."""
 
 import json
 import tempfile
@@ -45,7 +45,7 @@ def _shipped(path: Path, recipe: str, seed: int) -> bytes:
 
 
 def after_a_base_phase(path: Path, settings: dict[str, Any], seed: int) -> Figures:
-    """The other classes come one at a time, and all are scored."""
+    """Teaches the other classes one at a time after the base phase, and scores all."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "base.ecl").write_bytes(_shipped(path, json.dumps(settings["recipe"]), seed))
         learner = edgecl.load(Path(folder, "base.ecl"))
@@ -60,7 +60,7 @@ def after_a_base_phase(path: Path, settings: dict[str, Any], seed: int) -> Figur
 
 
 def with_costs(measured: Measured) -> list[list[str]]:
-    """The costs are those of a row's last cell."""
+    """The accuracy grid, with the RAM and MACs of each row's last cell."""
     costs = {
         case.row: [
             show(runs[0]["ram_bytes"], BINARY),

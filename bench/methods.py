@@ -20,7 +20,7 @@ def _of(family: str, scenario: str) -> list[str]:
 
 
 def rows_for(scenario: str) -> list[str]:
-    """As they follow `--method`. The empty one is the default recipe."""
+    """The table's rows, as the text after `--method`. The empty one is the default recipe."""
     selections = ["replay --select gss", "replay --select herding"] * (scenario == "class")
     variants = ["ewc --set merge=off", "hat --set sync=0.1"] * (scenario == "task")
     families = [*_of("rehearsal", scenario), *_of("regularisation", scenario), *_of("isolation", scenario)]
@@ -39,7 +39,7 @@ def compare(path: Path, settings: dict[str, Any], seed: int) -> Figures:
 
 
 def lay_out(measured: Measured) -> list[list[str]]:
-    """The costs are CIFAR-10's."""
+    """Lays out both data sets' accuracies, with the costs on CIFAR-10."""
     rows = [
         ["", "MNIST", "BWT", "CIFAR-10", "BWT", "MS", "SSS", "CE", "model", "buffer", "RAM", "MACs an image"]
     ]

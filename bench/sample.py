@@ -24,7 +24,7 @@ CLASSES = [
 
 
 def cut_sample(source: Path) -> None:
-    """The first 300 training and 100 test images of each class, unchanged and in the publisher's order."""
+    """Saves each class's first 300 training and 100 test images, unchanged and in the publisher's order."""
     data = read_dataset(source)
     assert data.test is not None
     arrays: dict[str, Any] = {"classes": CLASSES}

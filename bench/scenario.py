@@ -17,7 +17,10 @@ from edgecl.recipe.fields import DEFAULT_SHAPE
 
 
 def run_scenario(path: Path, settings: dict[str, Any], seed: int) -> Figures:
-    """`stream` holds `make_scenario`'s arguments. With `validation`, the test set is not touched."""
+    """Runs one recipe.
+
+    `stream` has `make_scenario`'s arguments, and with `validation` the test set is not touched.
+    """
     data = dataset(path, tuple(settings.get("input", DEFAULT_SHAPE)))
     if settings.get("validation"):
         data = data.hold_out(VALIDATION_SHARE, seed=0)

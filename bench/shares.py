@@ -30,7 +30,10 @@ PARTS = ("coding", "selection", "augmentation", "accounting")
 
 
 def time_parts(path: Path, settings: dict[str, Any], seed: int) -> Figures:
-    """With a full buffer. Accounting is all that is left: checks, draws, copies and the MAC budget."""
+    """Times the parts of a step, with a full buffer.
+
+    Accounting is the rest: checks, sampling, copies and the MAC budget.
+    """
     data, seconds = dataset(path), dict.fromkeys(("network", *PARTS), 0.0)
     learner = edgecl.Learner(
         data.shape, seed=seed, limits=edgecl.Limits(**settings["limits"]), recipe=settings["recipe"]

@@ -73,7 +73,7 @@ def _is_unmeasured(row: list[str]) -> bool:
 
 
 def accuracy_cell(runs: list[Figures], figure: str = "accuracy") -> str:
-    """Percent: the mean and the standard deviation over the seeds."""
+    """A cell with the mean and the standard deviation over the seeds, in percent."""
     values = [100 * run[figure] for run in runs]
     if not values:
         return "not run"
@@ -81,7 +81,7 @@ def accuracy_cell(runs: list[Figures], figure: str = "accuracy") -> str:
 
 
 def accuracy_grid(measured: Measured, figure: str = "accuracy") -> list[list[str]]:
-    """With the published figure in brackets, where a case has one."""
+    """Lays accuracies out by row and column, with any published figure in brackets."""
     columns = list(dict.fromkeys(case.column for case, _ in measured))
     rows: dict[str, dict[str, str]] = {}
     for case, runs in measured:

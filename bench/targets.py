@@ -18,7 +18,7 @@ ROWS = (
 
 
 def in_a_drawn_order(path: Path, settings: dict[str, Any], seed: int) -> Figures:
-    """Seed 0 has the classes in order."""
+    """Runs with the classes in a seeded order. Seed 0 has them in their own."""
     order = np.random.RandomState(seed).permutation(10) if seed else range(10)
     return run_command(
         path, {"options": f"{settings['options']} --class-order {','.join(map(str, order))}"}, seed

@@ -1,4 +1,4 @@
-"""Chapter 5 of the thesis: ESS beside the other ways to fill a buffer."""
+"""Chapter 5 of the thesis: Entropy-based Sample Selection (ESS) beside the other ways to fill a buffer."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""How large a buffer is, and what keeping it costs, before any of it exists."""
+"""A buffer's size, and the RAM and MACs of keeping it, worked out before it exists."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +15,8 @@ LONGEST_LABEL_BYTES = 2
 
 @dataclass(frozen=True)
 class BufferCapacity:
+    """The bytes and slots of a buffer of real examples, and its codec and selection."""
+
     codec: Codec
     bytes: int
     slots: int  # the most examples; the index and the caches are allocated for this many
@@ -23,7 +25,7 @@ class BufferCapacity:
 
     @cached_property
     def geometry(self) -> Geometry | None:
-        """Of ESS's vectors."""
+        """The sizes of the vectors that Entropy-based Sample Selection (ESS) compares; None without it."""
         thumbnails = self.codec.fixed_length is None
         return Geometry(self.codec.layout, thumbnails, self.slots) if self.select == "ess" else None
 
@@ -34,7 +36,7 @@ class BufferCapacity:
 
     @property
     def scratch_bytes(self) -> int:
-        """The most that choosing and moving one example needs for a moment."""
+        """The most temporary bytes that choosing and moving one example needs."""
         if self.geometry:
             choosing = self.geometry.scratch_bytes + self.slots * Ess.SCRATCH_BYTES_PER_SLOT
         else:
@@ -43,7 +45,7 @@ class BufferCapacity:
 
     @property
     def selection_macs(self) -> int:
-        """Set aside for each incoming image."""
+        """The MACs set aside for selection, for each incoming image."""
         return Ess.SCANS_PER_IMAGE * self.slots * self.geometry.macs if self.geometry else 0
 
     def with_room_for(self, examples: int) -> "BufferCapacity":
@@ -56,12 +58,12 @@ def _record_bytes(codec: Codec, payload: int, label_bytes: int = 1) -> int:
 
 
 def smallest_buffer(codec: Codec, classes: int) -> int:
-    """Bytes for the header and one example of any class."""
+    """The smallest buffer in bytes: the header, and one example of any class."""
     return len(codec.header) + _record_bytes(codec, codec.roomy, len(varint(classes - 1)))
 
 
 def size_buffer(codec: Codec, limit: int | None, examples: int | None) -> tuple[int, int]:
-    """The capacity and the slots. `limit` is in bytes; of it and `examples`, at least one is given."""
+    """The buffer's bytes and slots, within `limit` bytes and `examples`. At least one of those is given."""
     capacities, counts = [], []
     if limit is not None:
         capacities.append(limit)

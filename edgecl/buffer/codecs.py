@@ -1,4 +1,7 @@
-"""How an image becomes a payload, and back. Images are uint8 (H, W, C), and latents float32."""
+"""The codecs that turn an image into stored bytes, and back.
+
+Images are uint8 (H, W, C), and latents float32.
+"""
 
 import io
 import re
@@ -26,6 +29,8 @@ PILLOW_OUTPUT_BYTES = 65_536  # the least that Pillow sets aside to encode into
 
 
 class Codec(Protocol):
+    """Encodes examples as payloads, and decodes them, at a known cost."""
+
     layout: tuple[int, int, int]  # height, width, channels
     header: bytes  # shared by all payloads, and stored once
     fixed_length: int | None  # of every payload, if they are alike
@@ -42,6 +47,8 @@ class Codec(Protocol):
 
 
 class Raw:
+    """A codec that stores the pixels as they are."""
+
     header = b""
     macs = 0
 
@@ -58,7 +65,7 @@ class Raw:
 
 
 class Latent:
-    """What the frozen blocks make of an image, in a few bits a value."""
+    """A codec for latents, the frozen blocks' output, which it quantises to a few bits a value."""
 
     header = b""
     macs = 0
@@ -119,9 +126,10 @@ class Jpeg:
         return "4:2:0" if self.mode == "RGB" else "4:4:4"
 
     def encode(self, images: Pixels) -> list[bytes]:
-        """Setting the coder up takes five times as long as a small image, so they go through it as a strip.
+        """Encodes images (N, H, W, C), several at a time as one tall strip.
 
-        Where each is whole rows of blocks, the scans between restart markers are those of the single images.
+        Setting the coder up takes five times as long as a small image. Where each image is whole rows of
+        blocks, the scans between restart markers are those of the single images.
         """
         rows, ragged = divmod(self.layout[0], 16 if self.mode == "RGB" else 8)
         together = 1 if ragged else max(1, STRIP_VALUES // prod(self.layout))
@@ -147,7 +155,7 @@ class Jpeg:
 
 
 class Scored:
-    """Another codec's payloads, each followed by a selection's score."""
+    """A codec that wraps another, and leaves room for a selection's score after each payload."""
 
     def __init__(self, codec: Codec, score_bytes: int) -> None:
         self.score_bytes = score_bytes
@@ -166,9 +174,10 @@ class Scored:
 
 
 def flat_table(quality: int) -> list[int]:
-    """Steps that grow by a tenth with each frequency, for brightness and colour alike.
+    """A nearly flat JPEG quantisation table, whose steps grow by a tenth with each frequency.
 
-    The standard tables blur what an eye would miss in a large picture, which in a small one is the subject.
+    It serves for brightness and colour alike. The standard tables blur what an eye would miss in a large
+    picture, which in a small one is the subject.
     """
     percent = 5000 // quality if quality < 50 else 200 - 2 * quality  # as libjpeg scales its own
     steps = (FLAT_STEP * (10 + row + column) * percent for row in range(8) for column in range(8))
@@ -187,7 +196,7 @@ def marker_segments(file: bytes) -> list[bytes]:
 
 
 def make_codec(recipe: Recipe, shape: Shape, header: bytes | None = None) -> Codec:
-    """`shape` is that of what is stored."""
+    """The recipe's codec, for stored examples of this `shape`."""
     if recipe.store == "latent":
         return Latent(shape, recipe.bits)
     flat = recipe.tables == "flat"

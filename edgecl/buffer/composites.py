@@ -1,4 +1,7 @@
-"""CCMCL's memory: each example is the sigmoid of a weighted sum of its class's components (equation 6.3)."""
+"""The store of Condensed Composite Memory Continual Learning (CCMCL).
+
+Each example is the sigmoid of a weighted sum of its class's components (the thesis' equation 6.3).
+"""
 
 from bisect import bisect_right
 from dataclasses import asdict, dataclass, fields
@@ -52,7 +55,7 @@ class Composition:
 
     @property
     def enlarge_macs(self) -> int:
-        """One picture from a component's size to the image's: a matrix for the columns, one for the rows."""
+        """The MACs to enlarge one component to the image's size, by one matrix product for each axis."""
         (channels, rows, columns), (_, height, width) = self.component_shape, self.shape
         return self.enlarges * channels * rows * width * (columns + height)
 
@@ -62,18 +65,18 @@ class Composition:
 
     @property
     def scratch_bytes(self) -> int:
-        """A payload unpacked, the two matrices, and an example as floats at three stages."""
+        """The bytes to decode an example: the unpacked payload, two matrices, and three float copies."""
         (_, rows, columns), (_, height, width) = self.component_shape, self.shape
         unpacked = self.components * (prod(self.component_shape) + self.examples)
         return 6 * unpacked + 12 * (rows * height + columns * width) + 12 * prod(self.shape)
 
     def pack(self, components: Floats, weights: Floats | None) -> bytes:
-        """`components` is (components, C * h * w), and `weights` (components, examples)."""
+        """Packs `components` (components, C * h * w) and `weights` (components, examples) as a payload."""
         return pack(components, self.bits) + (b"" if weights is None else pack(weights, self.bits))
 
 
 def compose(recipe: Recipe, shape: Shape, classes: int, limit: int) -> Composition:
-    """With the most components for which all classes fit in `limit` bytes, and with one if none do."""
+    """Sizes the composites: the most components for which all classes fit in `limit` bytes, or else one."""
     size = recipe.component_size or _balanced_size(recipe, shape, limit // classes)
     weighted = recipe.traits.weighted_composites
     height, width = (min(side, max(SMALLEST_SIDE, round(side * size))) for side in shape[1:])
@@ -89,7 +92,10 @@ def compose(recipe: Recipe, shape: Shape, classes: int, limit: int) -> Compositi
 
 
 def _balanced_size(recipe: Recipe, shape: Shape, class_bytes: int) -> float:
-    """Smaller components pay for more examples, until the examples' weights are most of the bytes."""
+    """A component's side over the image's, when the recipe leaves it open.
+
+    Smaller components pay for more examples, until the examples' weights are most of the bytes.
+    """
     values, odds = 8 * class_bytes / recipe.bits, COMPONENT_SHARE / (1 - COMPONENT_SHARE)
     # P components of S values and P * Q weights, with Q = U * P and S = odds * Q.
     length = sqrt(odds * COMPONENT_SHARE * values * recipe.examples_per_component)
@@ -97,14 +103,14 @@ def _balanced_size(recipe: Recipe, shape: Shape, class_bytes: int) -> float:
 
 
 def stretch(small: int, large: int) -> Floats:
-    """(large, small): linear interpolation between pixel centres, with the edges repeated."""
+    """The matrix (large, small) that interpolates linearly between pixel centres, with the edges repeated."""
     places = ((np.arange(large, dtype=np.float32) + 0.5) * (small / large) - 0.5).clip(0, small - 1)
     distances: Floats = np.abs(places[:, None] - np.arange(small, dtype=np.float32))
     return (1 - distances).clip(min=0)
 
 
 class Composites:
-    """One record for each condensed class. A class's examples have consecutive slots."""
+    """The stored composites: one record for each condensed class, whose examples have consecutive slots."""
 
     def __init__(self, composition: Composition, classes: int) -> None:
         self.composition = composition
@@ -123,7 +129,7 @@ class Composites:
         return range(0)
 
     def factors(self, place: int) -> tuple[Floats, Floats | None]:
-        """Of one record, as `Composition.pack` takes them."""
+        """Unpacks one record's components and weights, in the shapes that `Composition.pack` takes."""
         sizes, end = self.composition, int(self.store.ends[place])
         payload = self.store.array[end - sizes.payload_bytes : end]
         components, weights = payload[: sizes.component_bytes], payload[sizes.component_bytes :]

@@ -45,7 +45,10 @@ class Distances:
         self.windows = sliding_window_view(store.array, 1 if geometry.thumbnails else geometry.length)
 
     def note(self, slot: int, image: Pixels) -> None:
-        """Learns of the image that was just stored in `slot`. It costs as much as one distance."""
+        """Caches the norm and thumbnail of the image just stored in `slot`.
+
+        It costs as much as one distance.
+        """
         if self.geometry.thumbnails:
             self.thumbnails[slot] = thumbnail(image).ravel()
         vector = self._widened(slice(slot, slot + 1))
@@ -55,7 +58,7 @@ class Distances:
         self.norms[target], self.thumbnails[target] = self.norms[source], self.thumbnails[source]
 
     def between(self, slot: int, others: NDArray[np.intp]) -> NDArray[np.int64]:
-        """From one example to each of `others`, as |a|^2 + |b|^2 - 2ab."""
+        """The squared distances from one example to each of `others`, as |a|^2 + |b|^2 - 2ab."""
         query, rows = self._widened(slice(slot, slot + 1)), self.geometry.chunk_rows
         query *= -2
         squared = self.norms.take(others)
@@ -71,7 +74,7 @@ class Distances:
         return products
 
     def _widened(self, slots: NDArray[np.intp] | slice) -> NDArray[np.float32]:
-        """Thumbnails as (slots, values), and whole images as (slots, pieces, values) padded with zeros."""
+        """The vectors as floats: thumbnails (slots, values), or padded images (slots, pieces, values)."""
         geometry, thumbnails = self.geometry, self.thumbnails
         if geometry.thumbnails:
             return (thumbnails[slots] if isinstance(slots, slice) else thumbnails.take(slots, 0)).astype(
@@ -85,7 +88,7 @@ class Distances:
 
 
 def thumbnail(image: Pixels) -> Pixels:
-    """(H, W, C) -> (4, 4, C): the mean of each cell of a grid, rounded down."""
+    """Shrinks an image, (H, W, C) -> (4, 4, C), to the mean of each cell of a grid, rounded down."""
     (tops, lefts), areas = _grid(*image.shape[:2])
     if len(image) % len(tops):
         bands = np.add.reduceat(image, tops, axis=0, dtype=np.uint32)

@@ -1,4 +1,4 @@
-"""A memory of real images: a codec, a packed store and a way to choose."""
+"""The buffer of real images: a codec, a packed store and a selection."""
 
 from typing import Any
 
@@ -31,7 +31,7 @@ class Exemplars:
         return self.codec.decode(self.store.payload(slot)), int(self.store.labels[slot])
 
     def recode(self, images: Example, budget: Spendable) -> list[bytes | None]:
-        """The payloads of `images` (N, H, W, C), which are overwritten with what those decode to.
+        """Encodes `images` (N, H, W, C) as payloads, and overwrites them with what those decode to.
 
         If only stored images bore the codec's marks, the network would learn to know old classes by them.
         """

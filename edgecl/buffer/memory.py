@@ -1,4 +1,4 @@
-"""All that is kept for rehearsal: composites, real exemplars, or both under one budget."""
+"""The whole rehearsal buffer: composites, real exemplars, or both under one limit."""
 
 from edgecl.buffer.capacity import BufferCapacity
 from edgecl.buffer.codecs import Example, Latent
@@ -8,7 +8,7 @@ from edgecl.buffer.selection import Spendable, Uncharged
 
 
 class Memory:
-    """The composites' examples have the first slots, and the exemplars the rest."""
+    """The rehearsal buffer. The composites' examples have the first slots, and the exemplars the rest."""
 
     def __init__(self, capacity: BufferCapacity | None, composition: Composition | None, seed: int) -> None:
         self.exemplars = None if capacity is None else Exemplars(capacity, seed)
@@ -22,7 +22,7 @@ class Memory:
         return [part for part in (self.composites, self.exemplars) if part is not None]
 
     def resize(self, capacity: BufferCapacity, condensed_classes: int) -> None:
-        """Shares the bytes out anew. The exemplars stay, and there must be no composites yet."""
+        """Divides the bytes anew. The exemplars stay, and there must be no composites yet."""
         assert self.exemplars is not None
         state, self.exemplars = self.exemplars.state_dict(), None
         state["packed"] = state["packed"].copy()  # so that the old array is freed before the new one exists
@@ -40,7 +40,7 @@ class Memory:
 
     @property
     def peak_bytes(self) -> int:
-        """Composites never leave, and come before any exemplar."""
+        """The most bytes ever in use. Composites never leave, and come before any exemplar."""
         real = self.exemplars
         return self.used_bytes + (0 if real is None else real.peak_bytes - real.store.used_bytes)
 

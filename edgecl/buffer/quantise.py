@@ -16,12 +16,15 @@ def packed_length(rows: int, columns: int, bits: int) -> int:
 
 
 def pack(values: Floats, bits: int) -> bytes:
-    """`values` is (rows, columns). Below 16 bits, each row has its own evenly spaced levels."""
+    """Quantises and packs `values` (rows, columns).
+
+    Below 16 bits, each row has its own evenly spaced levels.
+    """
     if bits in FLOAT_TYPES:
         return values.astype(FLOAT_TYPES[bits]).tobytes()
     top = 2**bits - 1
     lowest = values.min(axis=1, keepdims=True).astype("<f2")
-    # Never 0, which a row of equal values would give.
+    # The step must not be 0, which a row of equal values would give.
     step = ((values.max(axis=1, keepdims=True) - lowest) / top).clip(min=1e-7).astype("<f2")
     levels = ((values - lowest) / step).round().clip(0, top).astype(np.uint8).ravel()
     if bits == 4:

@@ -1,4 +1,4 @@
-"""Which images enter a full buffer, and which leave. None of these looks at the network."""
+"""The selections that choose which images enter and leave a full buffer, without running the network."""
 
 from typing import Protocol
 
@@ -20,7 +20,7 @@ class Spendable(Protocol):
 
 
 class Uncharged:
-    """For work outside the limits, such as rebuilding caches that were paid for when the images came."""
+    """A budget that charges nothing, for work outside the limits, such as rebuilding caches on load."""
 
     balance = 0
 
@@ -29,13 +29,13 @@ class Uncharged:
 
 
 class Random:
-    """Every image enters, and any one leaves. It is the base of the others."""
+    """Random replacement: every image enters, and any one leaves. It is the base of the other selections."""
 
     def __init__(self, store: PackedStore, generator: Generator) -> None:
         self.store, self.generator = store, generator
 
     def admits(self, label: int, offered: int, budget: Spendable) -> bool:
-        """`offered` counts the images so far, this one included."""
+        """Whether an image enters the buffer. `offered` counts the images so far, this one included."""
         return True
 
     def victim(self) -> int:
@@ -47,18 +47,18 @@ class Random:
         return True
 
     def note(self, slot: int, image: Pixels, budget: Spendable) -> None:
-        """Learns of the image that was just stored. Later slots are not looked at."""
+        """Updates any caches for the image that was just stored. Later slots are not looked at."""
 
 
 class Reservoir(Random):
-    """Every image so far is equally likely to be in the buffer, whatever its class."""
+    """Reservoir sampling: every image so far is equally likely to be in the buffer, whatever its class."""
 
     def admits(self, label: int, offered: int, budget: Spendable) -> bool:
         return self.generator.below(offered) < len(self.store) or offered == len(self.store) + 1
 
 
 class Balanced(Random):
-    """Every image enters, and one of the largest class leaves."""
+    """Class-balanced replacement: every image enters, and one of the largest class leaves."""
 
     def largest_class(self) -> int:
         sizes = self.store.class_sizes
@@ -72,14 +72,14 @@ class Balanced(Random):
 
 
 class Ess(Balanced):
-    """Entropy-based sample selection (Algorithm 2): of the largest class, a crowded example leaves.
+    """Entropy-based Sample Selection (ESS), Algorithm 2: a crowded example of the largest class leaves.
 
     `nearest` caches each example's squared distance to its nearest classmate. It is always exact, so it
     can be rebuilt from the buffer alone. A newcomer costs one scan of its class; an eviction costs one,
     and one more for each example whose nearest classmate left.
     """
 
-    SCANS_PER_IMAGE = 4  # the MACs set aside, in scans of a full buffer; savings cover a dearer image
+    SCANS_PER_IMAGE = 4  # the MACs set aside, in scans of a full buffer; savings cover a costlier image
     CACHE_BYTES_PER_SLOT = 8
     SCRATCH_BYTES_PER_SLOT = 34  # four arrays of 8 bytes a classmate, and two masks
 
@@ -96,7 +96,7 @@ class Ess(Balanced):
         return (self.store.class_sizes[label] + 1) * self.distance_macs
 
     def victim(self) -> int:
-        """Equation 5.10, on distances in sixteenths of a grey level, rounded down."""
+        """Samples the slot to evict by equation 5.10, on distances in sixteenths of a grey level."""
         members = self.store.members(self.largest_class())
         odds = np.sqrt(self.nearest.take(members) * 256.0).astype(np.int64)
         np.add.accumulate(np.subtract(odds[odds.argmax()], odds, out=odds), out=odds)

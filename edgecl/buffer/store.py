@@ -10,7 +10,7 @@ INDEX_BYTES_PER_SLOT = 6  # where the record ends, and its label
 
 
 def varint(number: int) -> bytes:
-    """Seven bits a byte, the lowest first; the top bit says that another byte follows."""
+    """Encodes a number as unsigned LEB128: seven bits a byte, lowest first, with a top bit if more follow."""
     return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
 
 
@@ -27,7 +27,7 @@ def record(label: int, payload: bytes, fixed_length: int | None) -> bytes:
 
 
 class PackedStore:
-    """The header, then the records in the order of their slots, with no gaps.
+    """An array of bytes with the header, and then the records in the order of their slots, with no gaps.
 
     `ends` and `labels` only index what the bytes already say, so they count as RAM.
     """
@@ -84,7 +84,7 @@ class PackedStore:
         self._index_next()
 
     def remove(self, slot: int) -> None:
-        """The last record takes the freed slot, so that the others keep theirs."""
+        """Removes a record. The last one takes the freed slot, so that the others keep theirs."""
         last = self.count - 1
         self.class_sizes[int(self.labels[slot])] -= 1
         if slot != last:
@@ -99,7 +99,7 @@ class PackedStore:
         self.count = last
 
     def keep_only(self, wanted: Callable[[int, int], bool]) -> None:
-        """`wanted` is asked with each record's label and length. Those that stay keep their order."""
+        """Keeps, in their order, the records for whose label and length `wanted` is true."""
         start, count, self.count = self.header_length, self.count, 0
         self.class_sizes.clear()
         for slot in range(count):
@@ -109,7 +109,7 @@ class PackedStore:
             start = end
 
     def restore(self, packed: NDArray[np.uint8]) -> None:
-        """Takes what `packed()` gave, into an empty store."""
+        """Fills an empty store with what `packed()` gave."""
         self.array[: len(packed)] = packed
         while self.used_bytes < len(packed):
             self._index_next()

@@ -16,16 +16,19 @@ RETURNING_SHARE = 0.2
 
 
 def long_tail(sizes: NDArray[np.intp], fewest: int, generator: np.random.Generator) -> NDArray[np.intp]:
-    """Class sizes that fall geometrically, in a drawn order. A smaller class keeps what it has."""
+    """Long-tailed class sizes, which fall geometrically in a random order.
+
+    A smaller class keeps what it has.
+    """
     largest = np.median(sizes)  # so that one tiny or huge class does not set the scale for all
     tail = np.geomspace(largest, largest / LARGEST_TO_SMALLEST, len(sizes)).round().astype(np.intp)
     return generator.permutation(tail).clip(fewest, sizes)
 
 
 def mix(tasks: list[Split], gradual: bool, returning: bool, generator: np.random.Generator) -> list[Split]:
-    """What the stream holds in each stage.
+    """Blurs the boundaries between tasks, and returns the images of each stage.
 
-    Each image gets a time, whose whole part is its stage. Images are only ever delayed, so no class is seen
+    Each image gets a time, whose integer part is its stage. Images are only ever delayed, so no class is seen
     before the task that introduces it.
     """
     times, last = [], len(tasks) - 1

@@ -44,7 +44,7 @@ class Dataset:
         return [self.classes[label] for label in labels]
 
     def hold_out(self, share: float, seed: int) -> "Dataset":
-        """Tests on a seeded share of each class's training images, and trains on the rest."""
+        """Holds out a seeded share of each class's training images as the test set."""
         generator, held = np.random.default_rng(seed), np.zeros(len(self.train), bool)
         for label in range(len(self.classes)):
             rows = generator.permutation(np.flatnonzero(self.train.labels == label))
@@ -53,7 +53,7 @@ class Dataset:
 
 
 def check_size(size: int) -> None:
-    """Readers call this with what a file announces, before they unpack it."""
+    """Refuses a data set that is too large. Readers call it with what a file announces, before unpacking."""
     if size > LARGEST_DATA_BYTES:
         raise InputError(f"a data set may take at most {LARGEST_DATA_BYTES:,} bytes, and this takes {size:,}")
 
@@ -61,7 +61,10 @@ def check_size(size: int) -> None:
 def make_dataset(
     parts: dict[str, tuple[NDArray[Any], NDArray[Any]]], names: list[Any] | None = None
 ) -> Dataset:
-    """`parts` has images and labels for "train", and perhaps "test". Labels index `names`, if given."""
+    """Checks arrays, and makes a data set of them.
+
+    `parts` has images and labels for "train", and perhaps "test". Labels index `names`, if given.
+    """
     images = {part: _checked_images(part, array) for part, (array, _) in parts.items()}
     labels = {part: _checked_labels(part, array, len(images[part])) for part, (_, array) in parts.items()}
     if not labels["train"]:

@@ -1,4 +1,4 @@
-"""What a camera may meet while its classes stay the same: a transformation for each domain."""
+"""The domain scenario's image transformations: what a camera may meet while its classes stay the same."""
 
 from collections.abc import Callable
 from zlib import crc32

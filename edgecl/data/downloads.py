@@ -22,7 +22,10 @@ CIFAR_ARCHIVES = {
 
 
 def cached_copy(name: str) -> Path:
-    """The set's folder. It is renamed into place when whole, so one that exists needs no network."""
+    """The folder of a public data set, which is downloaded on first use.
+
+    It is renamed into place when whole, so one that exists needs no network.
+    """
     folder = cache_folder() / name
     with blamed_on(folder):
         if folder.is_dir():
@@ -40,7 +43,7 @@ def cached_copy(name: str) -> Path:
 
 
 def published_files(name: str) -> dict[str, str]:
-    """The MD5 checksum of each address."""
+    """The URLs of a public data set's files, each with its MD5 checksum."""
     from torchvision.datasets import MNIST, SVHN, FashionMNIST
 
     if name in CIFAR_ARCHIVES:

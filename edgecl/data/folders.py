@@ -30,7 +30,7 @@ Classes = dict[str, list[Path]]
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
-    """As a file manager has it: 2 before 10, and whatever the letter case."""
+    """A sort key like a file manager's: 2 comes before 10, and letter case is ignored."""
     pieces = re.split(r"(\d+)", unicodedata.normalize("NFC", name).casefold())
     return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], name
 
@@ -51,12 +51,12 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def photos_in(folder: Path) -> list[Path]:
-    """At any depth."""
+    """The photos in a folder, at any depth."""
     return list(_walk(folder))
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    """Those with photos."""
+    """The subfolders that have photos."""
     return [path for path in _entries(folder) if path.is_dir() and any(_walk(path))]
 
 
@@ -117,7 +117,10 @@ def _splits_in(folder: Path) -> dict[str, Path]:
 
 
 def _test_classes(splits: dict[str, Path], train: Classes, shape: Shape) -> Classes:
-    """Those of the first split with labels: ImageNet's test/ has none, so its val/ serves."""
+    """The test photos by class, from the first split with labels.
+
+    ImageNet's test/ has none, so its val/ serves.
+    """
     for split in ("test", "validation"):
         if (folder := splits.get(split)) is None:
             continue
@@ -142,7 +145,7 @@ def read_folders(folder: Path, shape: Shape, seed: int, progress: bool) -> Datas
 
 
 def read_photos(source: Path, found: dict[str, Classes], shape: Shape, seed: int, progress: bool) -> Dataset:
-    """They are shuffled: one class after another, each in one piece, is the hardest stream there is."""
+    """Reads the photos into a data set, shuffled: one class after another is the hardest stream there is."""
     count = sum(len(photos) for classes in found.values() for photos in classes.values())
     _check_count(source, count, shape)
     places = {name: place for place, name in enumerate(found["train"])}

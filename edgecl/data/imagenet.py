@@ -15,13 +15,13 @@ WNID = re.compile(r"n\d{8}")
 
 
 def unnested(folder: Path) -> Path:
-    """Where train/ and val/ lie, whichever level of ILSVRC's tree the user has named."""
+    """The folder that has train/ and val/, whichever level of ILSVRC's tree the user has named."""
     inner = (folder.joinpath(*NESTING[level:]) for level in range(len(NESTING)))
     return next((path for path in inner if path.is_dir()), folder)
 
 
 def label_list(validation: Path) -> Path | None:
-    """In the folder of validation photos, beside it, or above it as far as ILSVRC's tree goes."""
+    """Finds the list of validation labels: in their folder, beside it, or above it in ILSVRC's tree."""
     folders = [validation, validation.parent.resolve()]
     while folders[-1].name in NESTING:
         folders.append(folders[-1].parent)
@@ -33,7 +33,10 @@ def label_list(validation: Path) -> Path | None:
 
 
 def listed_classes(path: Path, photos: list[Path], classes: Iterable[str]) -> dict[str, list[Path]]:
-    """Photos of other classes are left out, since a subset of ImageNet often comes with the whole of val/."""
+    """Sorts validation photos into `classes` by a list of labels.
+
+    Photos of other classes are left out, since a subset of ImageNet often comes with the whole of val/.
+    """
     wnids, names = _wnids(path, photos), {name.lower(): name for name in classes}
     found: dict[str, list[Path]] = {name: [] for name in names.values()}
     for photo in photos:
@@ -47,7 +50,10 @@ def listed_classes(path: Path, photos: list[Path], classes: Iterable[str]) -> di
 
 
 def _wnids(path: Path, photos: list[Path]) -> dict[str, str]:
-    """A line is read by its words, so separators, quotes, headers and the order of columns do not matter."""
+    """Each photo's WordNet ID.
+
+    A line is read by its words, so separators, quotes, headers and the order of columns do not matter.
+    """
     stems = {name.lower(): photo.stem.lower() for photo in photos for name in (photo.name, photo.stem)}
     wnids: dict[str, str] = {}
     for number, line in enumerate(read_lines(path), 1):

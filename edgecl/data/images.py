@@ -30,7 +30,7 @@ def why_not_bytes(pixels: NDArray[Any]) -> str:
 
 
 def fit_photo(photo: Image.Image, shape: Shape) -> NDArray[np.uint8]:
-    """(H, W, C): upright, on white where it is transparent, cropped about its centre, and resized."""
+    """Fits a photo to the input (H, W, C): upright, on white if transparent, centre-cropped and resized."""
     channels, height, width = shape
     if not 0 < photo.width * photo.height <= LARGEST_PHOTO_PIXELS:
         raise InputError(
@@ -64,7 +64,7 @@ def read_photo(path: Path, shape: Shape) -> NDArray[np.uint8]:
 
 
 def stacked(images: Iterator[NDArray[np.uint8]], shape: Shape, count: int) -> NDArray[np.uint8]:
-    """The next `count` as (count, H, W, C), with only one held on the way."""
+    """Stacks the next `count` images as (count, H, W, C), holding only one on the way."""
     return np.fromiter(images, np.dtype((np.uint8, (*shape[1:], shape[0]))), count)
 
 
@@ -101,7 +101,7 @@ class Images:
         return self._convert(self.images[row])
 
     def take(self, rows: Sequence[int]) -> NDArray[np.uint8]:
-        """A copy, (len(rows), H, W, C)."""
+        """A copy of the images in these rows, (len(rows), H, W, C)."""
         return stacked((self[row] for row in rows), self.shape, len(rows))
 
     def _convert(self, image: Any) -> NDArray[np.uint8]:

@@ -12,7 +12,7 @@ LONGEST_NAME = 1000
 
 
 def checked_labels(labels: Any, count: int, known: list[Label]) -> list[Label]:
-    """`count` labels as plain Python values, all of the same type as those already `known`."""
+    """Checks `count` labels, and returns them as plain Python values of the same type as those `known`."""
     values = labels.tolist() if hasattr(labels, "tolist") else labels
     if isinstance(values, str | bytes) or not hasattr(values, "__iter__"):
         raise InputError(f"labels must be a list with one label for each image, not {labels!r}")

@@ -24,7 +24,7 @@ Row = tuple[int, list[str]]  # its line's number, and its cells
 
 
 def read_listing(path: Path, shape: Shape, seed: int, progress: bool) -> Dataset:
-    """The same data set as class folders of these photos would give, whatever the order of the rows."""
+    """Reads a list as the data set that class folders would give, whatever the order of its rows."""
     text = read_text(path, "a list", LARGEST_LIST_BYTES)
     with blamed_on(path, csv.Error):
         splits = _listed(text, path.parent)
@@ -105,7 +105,7 @@ def _table(text: str, folder: Path) -> tuple[list[str], list[Row]]:
 
 
 def _columns(header: list[str], rows: list[Row]) -> tuple[int, int, int | None]:
-    """Of the photo, the label and any split: by the header, or else by what they hold."""
+    """Finds the columns of the photo, the label and any split: by the header, or else by what they hold."""
     columns = {place: [cells[place] for _, cells in rows] for place in range(len(rows[0][1]))}
     photo = max(columns, key=lambda place: sum(map(_is_photo, columns[place])))
     others = [place for place in columns if place != photo and any(columns[place])]

@@ -14,7 +14,7 @@ CELLS = (5, 7)
 
 
 def preprocessing(shape: Shape) -> dict[str, Any]:
-    """In the order of the steps of `fit_photo`."""
+    """Describes the steps of `fit_photo`, in their order."""
     return {
         "orientation": "upright",
         "background": BACKGROUND,
@@ -27,7 +27,10 @@ def preprocessing(shape: Shape) -> dict[str, Any]:
 
 
 def make_test_photo(shape: Shape) -> Image.Image:
-    """Wider and larger than the input. A wrong crop, mirroring or colour order shows in its patches."""
+    """A test photo, wider and larger than the input.
+
+    A wrong crop, mirroring or colour order shows in its patches.
+    """
     row, column = np.indices(CELLS)
     colours = [
         (53 * row + 97 * column) % 256,
@@ -44,5 +47,5 @@ def make_test_png(shape: Shape) -> bytes:
 
 
 def make_test_image(shape: Shape) -> NDArray[np.uint8]:
-    """(H, W, C): what the photo comes to."""
+    """The test image (H, W, C): the test photo, fitted to the input."""
     return fit_photo(make_test_photo(shape), shape)

@@ -1,4 +1,4 @@
-"""Telling what kind of data set a path holds."""
+"""Reads a data set of any layout, which it tells from the path."""
 
 import os
 from dataclasses import replace
@@ -30,7 +30,7 @@ CIFAR_PICKLES = ({"data_batch_1"}, {"train", "meta"})
 def read_dataset(
     path: Path | None, photo_shape: Shape = DEFAULT_SHAPE, seed: int = 0, progress: bool = False
 ) -> Dataset:
-    """Arrays keep their size and order. Photos are fitted to `photo_shape` and shuffled by `seed`.
+    """Reads a data set. Arrays keep their size and order; photos are fitted to `photo_shape`, and shuffled.
 
     Without a path, it is the embedded cut of Fashion-MNIST. A public set's name, where no such path exists,
     is downloaded once.

@@ -21,7 +21,7 @@ class _File:
 
 
 class Spool:
-    """As much of an array (N, H, W, C) as a data set needs. Indexing reads, and `part` does not."""
+    """An array (N, H, W, C) in a temporary file. Indexing reads it, and `part` does not."""
 
     dtype, ndim = np.dtype(np.uint8), 4
 
@@ -57,7 +57,7 @@ class Spool:
         return part
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process gets an array."""
+        """Pickles it as a plain array, for another process."""
         return np.asarray, (self[:],)
 
 

@@ -18,6 +18,8 @@ HELD_OUT_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Task:
+    """One task of a scenario: its classes, and its training and test images."""
+
     classes: list[int]  # those that it introduces, as places in the data set's classes
     train: Split  # what the stream holds in this stage: without boundaries, earlier tasks' images too
     test: Split
@@ -26,6 +28,8 @@ class Task:
 
 @dataclass(frozen=True)
 class Scenario:
+    """A data set, cut into a sequence of tasks."""
+
     data: Dataset
     tasks: list[Task]
     held_out: bool  # the data set had no test images, so some training images serve
@@ -50,9 +54,10 @@ def make_scenario(
     camera: Collection[str] = (),
     seed: int = 0,
 ) -> Scenario:
-    """`tasks` counts those after the base classes, and early ones get the classes that are left over.
+    """Cuts a data set into tasks, and shuffles each one's images.
 
-    Each task's images are shuffled. `camera` leaves the base phase as it is.
+    `tasks` counts those after the base classes, and early ones get the classes that are left over. `camera`
+    leaves the base phase as it is.
     """
     order = order or list(range(len(data.classes)))
     mixed = [name for name in MIXED if name in camera]
@@ -66,7 +71,7 @@ def make_scenario(
     if mixed and count == 1:
         raise InputError(f"--stream {mixed[0]}: needs two tasks or more to mix, and there is one (--tasks)")
 
-    # The camera draws apart, so that it changes nothing else about the stream.
+    # The camera has a generator of its own, so that it changes nothing else about the stream.
     generator, camera_generator = np.random.default_rng(seed), np.random.default_rng([seed, 1])
     if "unbalanced" in camera:
         sizes[streamed] = long_tail(sizes[streamed], count if kind == "domain" else 1, camera_generator)
@@ -162,7 +167,7 @@ def _rows(split: Split, label: int) -> NDArray[np.intp]:
 
 
 def parse_order(text: str, data: Dataset) -> list[int]:
-    """Every class once, by name or else by its number from 0: "3,1,..." or "cat,dog,..."."""
+    """Parses a class order, "3,1,..." or "cat,dog,...": every class once, by name or by number from 0."""
     words = [word.strip() for word in text.split(",") if word.strip()]
     names = [str(name) for name in data.classes]
     numbers = [str(place) for place in range(len(names))]

@@ -49,7 +49,7 @@ def _matlab(path: Path) -> Iterator[Any]:
 
 
 def _announced_bytes(path: Path) -> int:
-    """From the headers alone, which are checked too."""
+    """Checks the file's headers, and returns the size of its arrays without reading them."""
     from scipy.io import whosmat
 
     with _matlab(path) as file:

@@ -1,4 +1,4 @@
-"""What a learner asks of its engine. Arrays are NumPy's, and a class is known by its output's number."""
+"""The protocol that every engine follows. Arrays are NumPy's, and a class is known by its output's number."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ from edgecl.support.state import State
 
 @dataclass(frozen=True)
 class Counters:
-    """How far an engine has come."""
+    """An engine's counts of images and examples, and its MAC balance."""
 
     images_received: int  # after the base phase
     images_trained: int

@@ -37,7 +37,7 @@ class Method:
         return {}
 
     def traits(self, settings: Settings) -> Traits:
-        """What the core must know of it. `settings` has the scenario and every option, at the least."""
+        """The traits that the core must know. `settings` has the scenario and every option, at the least."""
         return Traits()
 
     def refusals(self, recipe: Recipe) -> Iterator[str]:

@@ -116,7 +116,7 @@ class Registry:
             ) from error
 
     def selection(self, name: str) -> "Selection | None":
-        """None for the buffer's own selections, which do not run the network."""
+        """The selection of this name; None for the buffer's own, which do not run the network."""
         return resolve_name(f"edgecl.methods.{SELECTIONS[name]}")() if name in SELECTIONS else None
 
     def options(self, method: str) -> dict[str, Option]:

@@ -34,7 +34,7 @@ BILINEAR_MACS = 4  # for each value that it makes
 
 @dataclass(frozen=True)
 class Layer:
-    """Shapes are of one image."""
+    """One layer of a network. Its shapes are of one image."""
 
     name: str
     kind: Kind
@@ -51,7 +51,7 @@ class Layer:
 
     @property
     def trained(self) -> dict[str, tuple[int, ...]]:
-        """Shapes of the tensors that SGD moves. Channels come last, here and in a dense layer's input."""
+        """The shapes of the trainable tensors. Channels come last, here and in a dense layer's input."""
         channels = self.shape[0]
         weight, bias = f"{self.name}.weight", f"{self.name}.bias"
         match self.kind:
@@ -105,7 +105,10 @@ class Layer:
 
 @dataclass(frozen=True, kw_only=True)
 class ConvPool(Layer):
-    """It works on `images` at a time, so that the convolution's output never exists for the whole batch."""
+    """A convolution fused with its max pooling.
+
+    It works on `images` at a time, so that the convolution's output never exists for the whole batch.
+    """
 
     conv: Layer
     pool: Layer
@@ -121,7 +124,7 @@ class ConvPool(Layer):
 
     @property
     def place_bytes(self) -> int:
-        """A maximum is noted by its distance from its window's corner, which is a row and one at most."""
+        """The bytes that store a maximum's position, as its distance from its window's corner."""
         return 1 if self.conv.shape[2] < 255 else 2
 
 
@@ -148,12 +151,12 @@ def has_batch_norm(layers: Layers) -> bool:
 
 
 def pass_macs(layers: tuple[Layer, ...]) -> int:
-    """One image, forward and backward."""
+    """The MACs of one image's forward and backward pass."""
     return sum(layer.forward_macs + layer.backward_macs for layer in layers)
 
 
 def frozen_before(layers: tuple[Layer, ...], block: int) -> tuple[Layer, ...]:
-    """The same network, learning from `block` on. No gradient is worked out that would move nothing."""
+    """The same network, learning from `block` on. No gradient is worked out that would update nothing."""
     still, changed = {IMAGES}, []
     for layer in layers:
         fed_still = still.issuperset(layer.inputs)

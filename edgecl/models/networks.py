@@ -42,26 +42,26 @@ class Builder:
 
 
 def reduced_resnet18(net: Builder, width: int) -> None:
-    """Table 3.5 of the thesis, where `width` is 20."""
+    """The reduced ResNet18 of the thesis' Table 3.5, where `width` is 20."""
     _stem(net, width)
     _residual_blocks(net, width, stages=4, depth=2)
 
 
 def resnet18(net: Builder, width: int) -> None:
-    """Table 3.4, where `width` is 64, with the max pooling that the table leaves out."""
+    """The ResNet18 of Table 3.4, where `width` is 64, with the max pooling that the table leaves out."""
     _stem(net, width, kernel=7, stride=2)
     net.add("stem.pool", "pool", kernel=3)
     _residual_blocks(net, width, stages=4, depth=2)
 
 
 def resnet32(net: Builder, width: int) -> None:
-    """Table 3.6, where `width` is 16."""
+    """The ResNet32 of Table 3.6, where `width` is 16."""
     _stem(net, width)
     _residual_blocks(net, width, stages=3, depth=5, learned_shortcuts=False)
 
 
 def _stem(net: Builder, width: int, kernel: int = 3, stride: int = 1) -> None:
-    """It counts as part of block 0: it is cheaper to compute again than to keep."""
+    """Adds a ResNet's stem. It counts as part of block 0, being cheaper to compute again than to keep."""
     net.add("stem.conv", "conv", width, kernel, stride)
     net.add("stem.norm", "norm")
     net.add("stem.relu", "relu")
@@ -70,7 +70,10 @@ def _stem(net: Builder, width: int, kernel: int = 3, stride: int = 1) -> None:
 def _residual_blocks(
     net: Builder, width: int, stages: int, depth: int, learned_shortcuts: bool = True
 ) -> None:
-    """Each stage has `depth` blocks, and each after the first halves the sides and doubles the channels."""
+    """Adds `stages` of `depth` blocks.
+
+    Each stage after the first halves the sides and doubles the channels.
+    """
     for block in range(net.most_blocks or stages * depth):
         name, channels = f"block{block}", width * 2 ** (block // depth)
         stride = 2 if block and block % depth == 0 else 1
@@ -105,12 +108,12 @@ def compact(net: Builder, width: int, summary: Kind = "mean") -> None:
 
 
 def compact_max(net: Builder, width: int) -> None:
-    """It reports whether a feature is anywhere in the image, and not how much of the image has it."""
+    """`compact` with global max pooling, which reports whether a feature is anywhere in the image."""
     compact(net, width, summary="max")
 
 
 def convnet(net: Builder, width: int) -> None:
-    """Table 3.7, where `width` is 128. Each image is normalised alone, which would cancel any bias."""
+    """The ConvNet of Table 3.7, where `width` is 128. Instance normalisation would cancel any bias."""
     for block in range(3):
         net.add(f"block{block}.conv", "conv", width, kernel=3)
         net.add(f"block{block}.norm", "instance_norm")

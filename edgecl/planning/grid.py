@@ -1,4 +1,4 @@
-"""A sweep's file, and its results as a table."""
+"""Reads a sweep's file, and lays its results out as a table."""
 
 import csv
 import io
@@ -69,7 +69,10 @@ def summarised(runs: list[dict[str, Any]]) -> dict[str, dict[str, float | None]]
 
 
 def as_csv(cells: list[dict[str, Any]]) -> str:
-    """A spreadsheet would run text that starts like a formula, so that gets an apostrophe."""
+    """The results as CSV.
+
+    Text that starts like a formula gets an apostrophe, or a spreadsheet would run it.
+    """
     rows = [
         {
             **{

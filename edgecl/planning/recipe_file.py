@@ -1,4 +1,4 @@
-"""A recipe as TOML."""
+"""Writes a recipe as TOML."""
 
 import json
 

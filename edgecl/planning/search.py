@@ -14,7 +14,7 @@ from edgecl.evaluation.run import Deadline, OutOfTime
 from edgecl.planning.trial import Figures, Trial, run_trial
 
 FEWEST_A_CLASS = 10
-IMAGE_MACS, STEP_MACS = 5e6, 20e6  # what each costs beside the network, as the MACs that take as long
+IMAGE_MACS, STEP_MACS = 5e6, 20e6  # the overhead of an image and of a step, as the MACs that take as long
 FIRST_MACS_PER_SECOND = 10e9  # until it has been timed
 MARGIN = 0.8  # of the time that is left
 
@@ -28,7 +28,7 @@ class Candidate:
     failure: str = ""
 
     def rank(self) -> tuple[int, float, float]:
-        """The longer it lasted the better, then the more accurate, then the cheaper."""
+        """A sort key: more rounds survived is better, then more accurate, then cheaper."""
         last = self.rounds[-1] if self.rounds else {"final_accuracy": 0, "macs_per_image": 0}
         return len(self.rounds), last["final_accuracy"], -last["macs_per_image"]
 
@@ -36,9 +36,10 @@ class Candidate:
 def search(
     candidates: list[Candidate], data: Dataset, seconds: float, note: Callable[[str], None]
 ) -> list[int]:
-    """Fills in their rounds, and gives each round's images of a class. The first candidate is in every round.
+    """Runs the search, fills in the candidates' rounds, and returns each round's images of a class.
 
-    `data.test` is what they are scored on. A round that the time cuts short counts only if it is the first.
+    They are scored on `data.test`, and the first candidate is in every round. A round that the time cuts
+    short counts only if it is the first.
     """
     deadline, pace = Deadline(time.monotonic() + seconds), _Pace(data)
     most = candidates[0].trial.stream["per_class"] or int(np.bincount(data.train.labels).max())

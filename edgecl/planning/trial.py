@@ -1,4 +1,4 @@
-"""One run as plain data, which any process can play if it is given the data set."""
+"""One run as plain data, which any process can carry out if it is given the data set."""
 
 import tempfile
 from dataclasses import dataclass, field

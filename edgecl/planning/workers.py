@@ -24,7 +24,7 @@ def _on_one_thread(trial: Trial, data: Dataset) -> Figures:
 
 
 def _in_a_process(trial: Trial, data: Dataset) -> Figures:
-    """One of its own, so that a crash takes no other trial with it."""
+    """Runs a trial in a process of its own, so that a crash takes no other trial with it."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_on_one_thread, trial, data).result()
 

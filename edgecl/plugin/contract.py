@@ -179,7 +179,7 @@ def _check_model_size(learner: Learner) -> None:
 
 
 def _check_resuming(settings: Settings) -> Learner:
-    """Also lets the last layer and the number of tasks grow, as they may with no RAM limit."""
+    """Checks that a resumed run equals an unbroken one, while the last layer and the tasks grow."""
     base, limits = _needs_base(settings), Limits(buffer=BUFFER_BYTES)
     classes = CLASSES if complete(settings, SHAPE, METHODS).condenses else 2
     recipe: dict[str, Any] = {**settings, "max_tasks": 2}

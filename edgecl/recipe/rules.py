@@ -36,7 +36,7 @@ class Rules(Protocol):
     def method(self, name: str) -> MethodRules: ...
 
     def selection(self, name: str) -> SelectionRules | None:
-        """None for the buffer's own selections, which do not run the network."""
+        """The selection of this name; None for the buffer's own, which do not run the network."""
 
     def options(self, method: str) -> Mapping[str, Option]:
         """The fields beyond the core's that a recipe with this method has."""

@@ -54,12 +54,12 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def field_name(key: object) -> str:
-    """`Learning-Rate` and `learning_rate` are the same field."""
+    """Normalises a field's name, so that `Learning-Rate` and `learning_rate` are the same."""
     return str(key).strip().lower().replace("-", "_")
 
 
 def is_weights_file(source: str) -> bool:
-    """Anything but `owner/name`, as the Hugging Face Hub has it, is taken for a path."""
+    """Whether `source` is a path. Anything but `owner/name`, as the Hugging Face Hub has it, is one."""
     on_hub = (
         re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) and Path(source).suffix.lower() not in WEIGHTS_ENDINGS
     )
@@ -67,7 +67,7 @@ def is_weights_file(source: str) -> bool:
 
 
 def weights_name(source: str) -> str:
-    """As states and reports give it, which hold no local path."""
+    """The weights' name for states and reports, which hold no local path."""
     return Path(source).name if is_weights_file(source) else source
 
 
@@ -98,7 +98,7 @@ def check_is_not(out: Path, source: Path | None, name: str) -> None:
 
 @contextmanager
 def held_for_change(path: Path) -> Iterator[None]:
-    """Another command that would change this file waits its turn, and then starts from the result."""
+    """Locks a file for a change. Another command waits its turn, and then starts from the result."""
     from filelock import FileLock, Timeout
 
     check_writable(path)

@@ -1,4 +1,4 @@
-"""The integer generator behind every choice that a learner makes."""
+"""The random integer generator behind every choice that a learner makes."""
 
 import zlib
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ SHUFFLE_ROUNDS = 4
 class Generator:
     """SplitMix64: one word of state, and short enough to repeat exactly in C.
 
-    Each part has its own, so switching one part off leaves the others' draws as they were.
+    Each part has its own, so switching one part off leaves the others' random numbers as they were.
     """
 
     def __init__(self, seed: int, part: str) -> None:
@@ -25,7 +25,7 @@ class Generator:
         return (z ^ z >> 31) % bound
 
     def permutation(self, count: int) -> Iterator[int]:
-        """0 to `count` - 1, shuffled in constant memory.
+        """Yields 0 to `count` - 1 in a shuffled order, in constant memory.
 
         Each round maps the numbers below a power of two onto themselves, and those past `count` are skipped.
         """

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def interrupts_held() -> Iterator[list[int]]:
-    """Yields a list that fills when Ctrl-C is pressed, and raises KeyboardInterrupt on the way out.
+    """Defers Ctrl-C: it yields a list that fills when that is pressed, and raises KeyboardInterrupt on exit.
 
     A step updates weights in place, and a copy to roll back to would break the RAM limit.
     """

@@ -13,7 +13,7 @@ CHECKSUM_BYTES = 32
 def cached(
     folder: Path, inputs: Iterable[bytes | memoryview], length: int, make: Callable[[], bytes]
 ) -> bytes:
-    """What `make` gives, which must depend on nothing but `inputs`. A damaged file is made anew."""
+    """Caches on disk what `make` returns, which must depend only on `inputs`. A damaged file is made anew."""
     digest = hashlib.sha256()
     for part in inputs:
         digest.update(part)
@@ -30,7 +30,7 @@ def cached(
 
 
 def forget(folder: Path) -> None:
-    """Removes what `remembered` wrote, and the folder if nothing else is in it."""
+    """Removes what `cached` wrote, and the folder if nothing else is in it."""
     with blamed_on(folder):
         for path in folder.glob("[0-9a-f]" * 64 + ENDING):
             path.unlink()

@@ -1,5 +1,7 @@
-"""The `.ecl` file: safetensors, with one JSON entry that holds a version, a checksum and all that is
-not an array. docs/formats.md specifies it."""
+"""Reads and writes the `.ecl` state file, which docs/formats.md specifies.
+
+It is safetensors, with one JSON entry that holds a version, a checksum and all that is not an array.
+"""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""A learner's state as the C library's checkpoint, and back. docs/formats.md specifies the bytes."""
+"""Converts a learner's state to the C library's checkpoint, and back. docs/formats.md specifies the bytes."""
 
 import json
 import struct
@@ -56,12 +56,15 @@ class CheckpointCounters:
 
     @classmethod
     def at(cls, content: bytes | memoryview, offset: int = PAGE_BYTES) -> "CheckpointCounters":
-        """Reads them: by default, from a whole checkpoint."""
+        """Reads the counters at `offset`; by default, from a whole checkpoint."""
         return cls(*COUNTERS.unpack_from(content, offset))
 
 
 def flat_order(layers: Sequence[Layer], frozen: bool) -> dict[str, tuple[int, ...]]:
-    """The tensors of a flat array, in order. The first layer's matrix is last, as only its rows are odd."""
+    """The order of the tensors in the C library's flat array.
+
+    The first layer's matrix is the last of the matrices, as only its rows are odd.
+    """
     own = [layer.trained | layer.statistics for layer in reversed(layers) if layer.frozen == frozen]
     tensors = [pair for tensors in own for pair in tensors.items()]
     return dict(sorted(tensors, key=lambda pair: len(pair[1]) == 1))
@@ -142,7 +145,7 @@ class Found:
 
 
 def newest_checkpoint(dump: bytes, exported: State) -> Found:
-    """Finds it in what `edgecl_dump` wrote, or a copy of the flash, of firmware with this exported state."""
+    """Finds the newest whole checkpoint of this exported state, in a dump or a copy of the flash."""
     heads = list(_heads(dump))
     if not heads:
         raise InputError("holds no checkpoint; it must be the raw bytes of edgecl_dump, or of the flash")

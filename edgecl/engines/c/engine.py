@@ -1,4 +1,4 @@
-"""What the engines on the C library share, whether it runs in this process or on a simulated board."""
+"""The base of the engines on the C library, whether it runs in this process or on a simulated board."""
 
 from abc import ABC, abstractmethod
 from enum import IntEnum

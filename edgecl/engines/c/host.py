@@ -31,7 +31,7 @@ from edgecl.support.state import State
 
 
 class HostEngine(CEngine):
-    """An `Engine`, whose calls are described there. A class's label in the library is its output."""
+    """The `Engine` that runs the C library in this process. A class's label in the library is its output."""
 
     def __init__(self, costs: Costs, limits: Limits, seed: int, state: State | None) -> None:
         costs = fit_in_c(costs, limits)
@@ -79,7 +79,7 @@ class HostEngine(CEngine):
         self._call("flush")
 
     def rehearse(self, steps: int) -> int:
-        """Asks for one batch's steps at a time, so that Ctrl-C is soon answered."""
+        """Rehearses one batch's steps at a time, so that Ctrl-C is soon answered."""
         done, each, taken = 0, self.costs.recipe.steps, ctypes.c_uint32(1)
         with interrupts_held() as interrupted:
             while done + each <= steps and taken.value and not interrupted:

@@ -27,7 +27,7 @@ class Library:
     """One copy of the library and its arena. `calls` has the C functions, which take `learner` first."""
 
     def __init__(self, model_source: str, constants: Mapping[str, bytes], arena_bytes: int) -> None:
-        """`constants` fill the arrays that the source leaves empty, by their names."""
+        """Builds and loads the library. `constants` fill the arrays that the source leaves empty, by name."""
         toolchain = _shared_library_toolchain(host_toolchain())
         self.calls = _linked(model_source, toolchain)
         weakref.finalize(self, _unload, self.calls).atexit = False

@@ -9,11 +9,11 @@ WORDS_A_LINE = 5
 
 
 class Name(str):
-    """An identifier of ours, which is written as it is."""
+    """A C identifier of ours, which is written as it is."""
 
 
 def literal(value: Any) -> str:
-    """A dictionary is a structure, and a list or a tuple an array."""
+    """A value as a C constant. A dictionary becomes a structure, and a list or a tuple an array."""
     if isinstance(value, Name):
         return value
     if isinstance(value, str):
@@ -44,7 +44,10 @@ def numbers(kind: str, name: str, values: list[Any]) -> str:
 
 
 def blob(kind: str, name: str, content: bytes) -> str:
-    """Its values are `name.values`. They are written as long words, which compile far sooner."""
+    """Declares a large array, read as `name.values`.
+
+    It is written as long words, which compile far sooner.
+    """
     words = np.frombuffer(content + bytes(-len(content) % 8), "<u8")
     digits = words.byteswap().tobytes().hex(" ", 8).split()
     rows = (", 0x".join(digits[at : at + WORDS_A_LINE]) for at in range(0, len(digits), WORDS_A_LINE))

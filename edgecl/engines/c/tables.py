@@ -219,7 +219,7 @@ def jpeg_tables(codec: Jpeg) -> list[Fields]:
 
 
 def _huffman(counts: bytes, symbols: bytes) -> Fields:
-    """The codes of each length are consecutive numbers (ITU T.81, annex C)."""
+    """Builds a Huffman table. The codes of each length are consecutive numbers (ITU T.81, annex C)."""
     codes, lengths, code, following = [0] * 256, [0] * 256, 0, iter(symbols)
     for length, count in enumerate(counts, start=1):
         for _, symbol in zip(range(count), following, strict=False):

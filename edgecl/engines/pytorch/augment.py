@@ -1,4 +1,4 @@
-"""Random crop, flip and colour."""
+"""Data augmentation: random crops, flips and colour jitter."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +11,7 @@ SATURATION = 8 / 3  # it varies this many times as far as the contrast
 
 
 def augment(pixels: Pixels, crop: int, flip: bool, generator: Generator) -> None:
-    """Changes `pixels` (N, H, W, C) in place. The crop is from the image padded with its mirror image."""
+    """Crops and flips `pixels` (N, H, W, C) in place. The crop is from the image with mirrored padding."""
     if not crop and not flip:
         return
     _, height, width, _ = pixels.shape
@@ -47,6 +47,6 @@ def jitter(pixels: Pixels, strength: float, generator: Generator) -> None:
 
 
 def _padded(side: int, padding: int) -> NDArray[np.intp]:
-    """2 1 | 0 1 2 3 | 2 1, for a side of 4 and a padding of 2."""
+    """The indices of a side with mirrored padding: 2 1 0 1 2 3 2 1, for a side of 4 and a padding of 2."""
     places: NDArray[np.intp] = np.abs(np.arange(-padding, side + padding))
     return side - 1 - np.abs(side - 1 - places)

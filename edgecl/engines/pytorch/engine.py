@@ -26,7 +26,7 @@ from edgecl.support.state import State
 
 
 class PyTorchEngine:
-    """An `Engine`, whose calls are described there."""
+    """The `Engine` that runs a method's trainer on PyTorch. The protocol describes its calls."""
 
     name = PYTORCH
 

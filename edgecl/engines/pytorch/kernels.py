@@ -18,6 +18,8 @@ aten = torch.ops.aten
 
 
 class Kernel:
+    """Runs one layer with its weights. A subclass is one kind of layer."""
+
     def __init__(self, layer: Layer, weights: Weights) -> None:
         self.layer = layer
         self.weights = weights
@@ -26,7 +28,7 @@ class Kernel:
         return self.weights[f"{self.layer.name}.{tensor}"]
 
     def empty_input(self, gradient: Tensor) -> Tensor:
-        """Room for the input's gradient."""
+        """An empty tensor for the input's gradient."""
         channels, height, width = self.layer.input_shape
         return gradient.new_empty(len(gradient), height, width, channels).permute(0, 3, 1, 2)
 
@@ -35,11 +37,11 @@ class Kernel:
         raise NotImplementedError
 
     def forward(self, *inputs: Tensor, in_place: bool, momentum: float) -> tuple[Tensor, ...]:
-        """The output when training, then any notes that `backward` needs."""
+        """The output when training, then any tensors that it saves for `backward`."""
         return (self.infer(*inputs, in_place=in_place),)
 
     def recompute(self, *inputs: Tensor, in_place: bool) -> tuple[Tensor, ...]:
-        """`forward` once more, leaving the running statistics alone."""
+        """Runs `forward` once more, and leaves the running statistics alone."""
         return self.forward(*inputs, in_place=in_place, momentum=0)
 
     def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
@@ -64,7 +66,7 @@ class Conv(Kernel):
         return (of_input, *of_weights) if wanted[0] else of_weights
 
     def _pointwise_backward(self, gradient: Tensor, values: Tensor) -> tuple[Tensor, ...]:
-        """On (N, H, W, C), as two matrix products.
+        """The backward pass of a 1x1 convolution, on (N, H, W, C), as two matrix products.
 
         oneDNN's own writes out of bounds for a strided 1x1 kernel with fewer channels than a vector holds.
         """
@@ -81,7 +83,7 @@ class Conv(Kernel):
 
 
 class Norm(Kernel):
-    """Its notes are the batch's mean and inverse deviation, (C,) each."""
+    """BatchNorm. It saves the batch's mean and inverse deviation, (C,) each."""
 
     def normalise(self, values: Tensor, training: bool, momentum: float) -> tuple[Tensor, ...]:
         weight, bias, mean, variance = map(self.own, ("weight", "bias", "mean", "variance"))
@@ -111,7 +113,7 @@ class Norm(Kernel):
 
 
 class InstanceNorm(Kernel):
-    """Its notes are each image's mean and inverse deviation, (N, C, 1, 1) each.
+    """Instance normalisation. It saves each image's mean and inverse deviation, (N, C, 1, 1) each.
 
     PyTorch's own kernel is several times slower in channels-last.
     """
@@ -143,7 +145,7 @@ class InstanceNorm(Kernel):
 
 
 class Relu(Kernel):
-    """Its backward reads its output, or a mask of where it was shut."""
+    """ReLU. Its backward reads its output, or a mask of where that was zero."""
 
     def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
         return functional.relu(inputs[0], inplace=in_place)
@@ -156,7 +158,7 @@ class Relu(Kernel):
 
 
 class Gate(Relu):
-    """Open where `gate`, a ReLU's output in an earlier pass over the same images, is positive."""
+    """A ReLU with a fixed mask: open where `gate`, its output in an earlier pass, is positive."""
 
     def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
         return self.backward(inputs[0], in_place=in_place)[0]
@@ -166,7 +168,7 @@ class Gate(Relu):
 
 
 class Pool(Kernel):
-    """Its note is where each maximum stood, so that its input need not be kept."""
+    """Max pooling. It saves each maximum's position, so that its input need not be kept."""
 
     def window(self) -> tuple[list[int], list[int], list[int], list[int], bool]:
         return [self.layer.kernel] * 2, [2, 2], [self.layer.kernel % 2] * 2, [1, 1], False
@@ -185,12 +187,14 @@ class Pool(Kernel):
 
 
 class Max(Pool):
+    """Global max pooling."""
+
     def window(self) -> tuple[list[int], list[int], list[int], list[int], bool]:
         return list(self.layer.input_shape[1:]), [1, 1], [0, 0], [1, 1], False
 
 
 class ConvThenPool(Kernel):
-    """Its note is each maximum's distance from the corner of its window."""
+    """A convolution fused with max pooling. It saves each maximum's distance from its window's corner."""
 
     layer: ConvPool
 
@@ -240,7 +244,7 @@ class ConvThenPool(Kernel):
 
 
 class Enlarge(Kernel):
-    """It comes before anything that learns, so it has no backward."""
+    """Bilinear upsampling. It comes before anything that learns, so it has no backward."""
 
     def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
         enlarged: Tensor = aten.upsample_bilinear2d(inputs[0], self.layer.shape[1:], False)
@@ -257,6 +261,8 @@ class MeanPool(Kernel):
 
 
 class Widen(Kernel):
+    """A shortcut without weights: every second pixel, and zeros for the added channels."""
+
     def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
         channels, height, width = self.layer.shape
         widened = inputs[0].new_zeros(len(inputs[0]), height, width, channels).permute(0, 3, 1, 2)
@@ -270,14 +276,14 @@ class Widen(Kernel):
 
 
 class Add(Kernel):
-    """It has no backward of its own: both inputs get the output's gradient."""
+    """The sum of two inputs. It has no backward of its own: both get the output's gradient."""
 
     def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
         return inputs[0].add_(inputs[1]) if in_place else inputs[0] + inputs[1]
 
 
 class Scale(Kernel):
-    """Its backward gives the gradients of both inputs."""
+    """The first input times the sigmoid of the second. Its backward gives the gradients of both."""
 
     def infer(self, *inputs: Tensor, in_place: bool) -> Tensor:
         return inputs[0] * inputs[1].sigmoid()
@@ -289,8 +295,9 @@ class Scale(Kernel):
 
 
 class Switch(Kernel):
-    """In training, `noise` (N, C, 1, 1) is added to the logits, and the gradient is that of a sigmoid.
+    """A hard gate: it passes each channel of the first input whose logit, the second input, is positive.
 
+    In training, `noise` (N, C, 1, 1) is added to the logits, and the gradient is that of a sigmoid.
     `pressure` is the loss for each open switch, and `firing` follows how often each is open without noise.
     """
 
@@ -341,7 +348,7 @@ class Dense(Kernel):
 
 
 def as_rows(values: Tensor) -> Tensor:
-    """(N, C, H, W) -> (N, H * W * C). Channels-last needs no copy."""
+    """Flattens (N, C, H, W) to (N, H * W * C). Channels-last needs no copy."""
     return values.permute(0, 2, 3, 1).reshape(len(values), -1)
 
 

@@ -43,7 +43,7 @@ class Correction(Protocol):
 
 
 class Prior:
-    """Adds the log of each class's share of recent batches.
+    """Logit adjustment: adds the log of each class's share of recent batches.
 
     The loss then explains the flood of new classes by the prior, and not by a bias in the network.
     """
@@ -58,7 +58,7 @@ class Prior:
         logits.add_(self.follow(targets.labels, logits.shape[1]).clamp(min=self.FLOOR).log_())
 
     def follow(self, labels: list[int], outputs: int) -> Tensor:
-        """The shares (outputs,), with one more batch in them."""
+        """Takes one more batch into the running shares (outputs,), and returns them."""
         if missing := outputs - len(self.shares):
             self.shares = torch.cat([self.shares, self.shares.new_zeros(missing)])
         each = self.shares.new_full((len(labels),), (1 - self.MEMORY) / len(labels))

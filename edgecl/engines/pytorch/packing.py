@@ -1,4 +1,4 @@
-"""Activations (N, C, H, W) in fewer bits, between the forward pass and the backward one."""
+"""Packs activations (N, C, H, W) into fewer bits, between the forward pass and the backward one."""
 
 from math import prod
 
@@ -13,7 +13,10 @@ LEAST_STEP = 1e-12  # a channel of equal values would have a step of 0
 
 
 def pack(values: Tensor, bits: int) -> tuple[Tensor, ...]:
-    """One bit says where a ReLU was shut. Eight are even levels for each channel, and overwrite `values`."""
+    """Packs activations: as a ReLU's mask at 1 bit, quantised by channel at 8, or as float16 at 16.
+
+    At 8 bits it overwrites `values`.
+    """
     if bits == 1:
         shut = (values.permute(0, 2, 3, 1) <= 0).numpy().reshape(len(values), -1)
         return (torch.from_numpy(np.packbits(shut, axis=1)),)

@@ -1,4 +1,4 @@
-"""Passes that move no weight, for the methods that look at the network before they act. Each is paid for."""
+"""Passes that update no weight, for methods that consult the network. Each is charged to the MAC budget."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -22,7 +22,7 @@ Load = Callable[[Sequence[int]], Pixels]
 
 
 def stored(trainer: Trainer, budget: MacBudget) -> Load:
-    """From slots to their images."""
+    """A function that loads the images in some of the buffer's slots."""
 
     def load(slots: Sequence[int]) -> Pixels:
         pixels = np.empty((len(slots), *trainer.memory.example_layout), np.uint8)
@@ -45,7 +45,7 @@ def inferred(
     load: Load,
     budget: MacBudget,
 ) -> Tensor:
-    """(items, the schedule's outputs), worked out for as many at a time as a step has."""
+    """Runs a forward schedule on the items, a step's worth at a time, and returns (items, outputs)."""
     at_once = trainer.recipe.batch + trainer.recipe.replay
     outputs = torch.empty(len(items), prod(schedule.operations[-1].layer.shape))
     for start in range(0, len(items), at_once):
@@ -59,12 +59,12 @@ def inferred(
 def features(
     trainer: Trainer, weights: Weights, items: Sequence[int], load: Load, budget: MacBudget
 ) -> Tensor:
-    """What the head reads, (items, features)."""
+    """The features that the last layer reads, (items, features)."""
     return inferred(trainer, trainer.costs.features, weights, items, load, budget)
 
 
 def directions(vectors: Tensor) -> Tensor:
-    """Each row scaled to a length of 1, in place. A row of zeros stays."""
+    """Scales each row to a length of 1, in place. A row of zeros stays."""
     return vectors.div_(torch.linalg.vector_norm(vectors, dim=-1, keepdim=True).clamp_(min=1e-12))
 
 
@@ -83,7 +83,7 @@ def new_vectors(trainer: Trainer, count: int) -> Tensor:
 def write_gradient(
     trainer: Trainer, into: Tensor, pixels: Pixels, labels: list[int], budget: MacBudget
 ) -> None:
-    """Of the plain cross-entropy, with BatchNorm as it is when predicting."""
+    """Writes the plain cross-entropy's gradient `into` a vector, with BatchNorm as when predicting."""
     parts, schedule = trained_parts(trainer, into), trainer.costs.fixed_training
     budget.spend(len(pixels) * schedule.macs.total())
     loss = partial(softmax_gradient, targets=trainer.targets(labels))

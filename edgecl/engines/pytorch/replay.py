@@ -1,11 +1,11 @@
-"""Which stored examples a step replays."""
+"""Samples the stored examples that a step replays."""
 
 from edgecl.buffer.memory import Memory
 from edgecl.support.generator import Generator
 
 
 def by_class(memory: Memory, count: int, generator: Generator) -> list[int]:
-    """A class, then one of its examples, so that a rare class is replayed as often as any."""
+    """Samples a class, then one of its examples, so that a rare class is replayed as often as any."""
     classes, slots = memory.classes(), []
     for _ in range(count):
         label = classes[generator.below(len(classes))]
@@ -14,7 +14,7 @@ def by_class(memory: Memory, count: int, generator: Generator) -> list[int]:
 
 
 def by_example(memory: Memory, count: int, generator: Generator) -> list[int]:
-    """Different examples, all equally likely (Floyd's algorithm). If there are too few, all come first."""
+    """Samples examples without replacement (Floyd's algorithm). If there are too few, all come first."""
     stored = len(memory)
     if count > stored:
         return [*range(stored)] * (count // stored) + by_example(memory, count % stored, generator)

@@ -23,7 +23,7 @@ NORM_MOMENTUM = 0.1
 
 class Update(Protocol):
     def apply(self, name: str, weight: Tensor, gradient: Tensor) -> None:
-        """Moves one weight in place. It may overwrite the gradient, and must not keep it."""
+        """Updates one weight in place. It may overwrite the gradient, and must not keep it."""
 
 
 def train(
@@ -34,7 +34,10 @@ def train(
     update: Update,
     momentum: float = NORM_MOMENTUM,
 ) -> dict[str, Tensor]:
-    """One step, and the schedule's results. `loss_gradient` maps logits (N, outputs) to their gradient."""
+    """Runs one training step, and returns the schedule's results.
+
+    `loss_gradient` maps the logits (N, outputs) to their gradient.
+    """
 
     def run(operation: Operation, reads: list[Tensor]) -> tuple[Tensor, ...]:
         layer, in_place = operation.layer, operation.in_place
@@ -71,7 +74,7 @@ def infer(
 
 
 def features(schedule: Schedule, weights: Weights, pixels: NDArray[np.uint8], at_once: int) -> NDArray[Any]:
-    """What the frozen blocks give, (N, H, W, C), worked out for `at_once` images at a time or for all."""
+    """The frozen blocks' output (N, H, W, C), computed for `at_once` images at a time, or for all."""
     channels, height, width = schedule.operations[-1].layer.shape
     given, at_once = np.empty((len(pixels), height, width, channels), np.float32), at_once or len(pixels)
     for start in range(0, len(pixels), at_once):
@@ -96,7 +99,7 @@ def _execute(
     pixels: Batch,
     run: Callable[[Operation, list[Tensor]], tuple[Tensor, ...]],
 ) -> dict[str, Tensor]:
-    """`live` holds the only reference to each tensor, so deleting an entry frees the memory."""
+    """Runs the operations. `live` holds the only reference to each tensor, so deleting one frees it."""
     live: dict[Value, Tensor] = {}
     for operation in schedule.operations:
         reads = [live[value] for value in operation.reads]

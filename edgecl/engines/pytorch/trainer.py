@@ -1,4 +1,4 @@
-"""The training step, top to bottom, and the parts that it is made of."""
+"""The training step on PyTorch, which every method subclasses."""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -158,7 +158,10 @@ class Trainer:
             self.images_trained += new
 
     def learn_task(self, task: Task) -> None:
-        """Learns a whole task offline. A method adds its own work before, between or after these two."""
+        """Learns a whole task offline.
+
+        A method adds its own work before, between or after these two calls.
+        """
         task.train()
         task.store()
 

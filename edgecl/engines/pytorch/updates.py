@@ -1,4 +1,4 @@
-"""How weights move: SGD, and the running average that predicts."""
+"""The weight updates: SGD, and the running average that predicts."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Whitening:
 
 
 class Momentum:
-    """The decaying sum of each trained tensor's gradients."""
+    """SGD's momentum: the decaying sum of each trained tensor's gradients."""
 
     def __init__(self, layers: tuple[Layer, ...], factor: float) -> None:
         self.factor = factor
@@ -45,13 +45,18 @@ class Momentum:
 
 @dataclass(frozen=True)
 class Sgd:
+    """Stochastic gradient descent, with weight decay, and any momentum and whitening."""
+
     learning_rate: float
     weight_decay: float
     momentum: Momentum | None = None
     whitening: Whitening | None = None
 
     def apply(self, name: str, weight: Tensor, gradient: Tensor, free: Tensor | None = None) -> None:
-        """`free` masks the move, and not the gradient, since decay and momentum move a weight too."""
+        """Updates one weight.
+
+        `free` masks the update, and not the gradient, since decay and momentum change a weight too.
+        """
         if self.whitening and name == self.whitening.name:
             gradient = self.whitening.of(gradient)
         if self.weight_decay:

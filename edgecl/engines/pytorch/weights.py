@@ -19,7 +19,7 @@ def initial_weights(layers: tuple[Layer, ...], seed: int) -> Weights:
 
 
 def initialise(weights: Weights, layers: tuple[Layer, ...], seed: int) -> None:
-    """Draws what `models.weights.initial_arrays` does, in place, as a task has no RAM for copies."""
+    """Gives the values of `models.weights.initial_arrays`, in place, as a task has no RAM for copies."""
     generator = torch.Generator().manual_seed(seed)
     for layer in layers:
         for name, shape in (layer.trained | layer.statistics).items():

@@ -20,7 +20,7 @@ TEMPERATURE = 2
 
 
 class Distilled(CrossEntropy):
-    """Cross-entropy, and T^2 times the distance from the teacher's softened softmax over the old classes."""
+    """Cross-entropy, plus distillation from the teacher's softened softmax over the old classes."""
 
     def __init__(self, recipe: Recipe, outputs: int) -> None:
         super().__init__(recipe, outputs)

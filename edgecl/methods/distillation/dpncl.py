@@ -19,10 +19,11 @@ from edgecl.recipe.traits import Traits
 
 
 class Dirichlet(CrossEntropy):
-    """The loss in which a class's concentration is its prior times its logit's sigmoid (equation 7.16).
+    """The Dirichlet loss: a class's concentration is its prior times its logit's sigmoid (equation 7.16).
 
-    The distillation loss is T^2 * KD, and the mean of (precision * the difference of the sigmoids)^2. With
-    no task to give the prior, it is the classes' shares of recent batches.
+    The distillation loss is T^2 times the knowledge distillation (KD) term, and the mean of (precision * the
+    difference of the sigmoids)^2. With no task to give the prior, it is the classes' shares of recent
+    batches.
     """
 
     def __init__(self, recipe: Recipe, outputs: int) -> None:

@@ -15,7 +15,7 @@ def of_task(task: int, name: str) -> str:
 
 
 def matrices(layers: Layers) -> list[Layer]:
-    """Those that tasks may share: all but the head."""
+    """The convolutions and dense layers that tasks may share: all but the head."""
     return [layer for layer in layers[:-1] if layer.kind in ("conv", "dense")]
 
 
@@ -55,7 +55,7 @@ class Branches(Builder):
         return total
 
     def summary(self, name: str, layer: Layer) -> str:
-        """What a gate or a router sees of a layer's input."""
+        """Adds the pooled input of a layer, which a gate or a router reads, and returns its name."""
         source = self.stand_ins[layer.inputs[0]]
         if layer.kind == "dense":
             return source

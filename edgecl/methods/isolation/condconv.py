@@ -1,6 +1,6 @@
-"""CondConv: each task adds an expert to each layer, and a router that mixes those so far for each image.
+"""Conditionally parameterised convolutions (CondConv): each task adds an expert to each layer.
 
-Without a task, the largest logit of any wins.
+A router mixes the experts so far for each image. Without a task, the largest logit of any wins.
 """
 
 from dataclasses import replace
@@ -18,7 +18,7 @@ from edgecl.recipe.traits import Traits
 
 @lru_cache(maxsize=64)
 def with_experts(layers: Layers, task: int) -> Layers:
-    """Each matrix is a sum of one expert for each task so far, weighted by a router for each image."""
+    """A task's network, in which each matrix is a sum of the experts so far, weighted by routers."""
     net = Branches(layers)
     for layer in layers:
         if layer not in matrices(layers):

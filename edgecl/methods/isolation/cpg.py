@@ -1,4 +1,4 @@
-"""Compacting, picking and growing.
+"""Compacting, picking and growing (CPG).
 
 A task picks among the older weights as Piggyback does, and trains the free ones. It takes more of the
 network's width if it misses `goal` on held-out images, and is then pruned for as long as it still meets it.
@@ -58,7 +58,10 @@ class CpgTrainer(PackNetTrainer):
         del self.scores
 
     def _free_within(self, width: float) -> None:
-        """Free weights start afresh: a new unit of zeros would get no gradient."""
+        """Frees and reinitialises the unowned weights within `width`.
+
+        A unit of zeros would get no gradient.
+        """
         self.free = between(self.costs.layers, leading(self.costs.layers, width))
         for layer in (layer for layer in self.costs.layers if f"{layer.name}.weight" in self.free):
             name = f"{layer.name}.weight"

@@ -1,5 +1,7 @@
-"""Conditional channel gating: a task's gates choose units for each image, and the units
-that it used are frozen. Without a task, a classifier over all tasks' features finds it."""
+"""Conditional channel gating: a task's gates choose units for each image.
+
+The units that it used are then frozen. Without a task, a classifier over all tasks' features finds it.
+"""
 
 from bisect import bisect_right
 from dataclasses import replace
@@ -35,7 +37,7 @@ GATE_UNITS = 16  # hidden, in the small network that drives a layer's gates
 
 @lru_cache(maxsize=64)
 def gated_network(layers: Layers, task: int) -> Layers:
-    """Each unit is switched on or off for each image, by a small network that sees its layer's input."""
+    """A task's network, in which a small gate network switches each unit on or off for each image."""
     net, units = Branches(layers), unit_layers(layers)
     matrix_of = {units[matrix.name].name: matrix for matrix in matrices(layers)}
     for layer in layers:
@@ -102,7 +104,7 @@ class GatingTrainer(GatedTrainer):
         return {"head.weight": matrix, "head.bias": bias / len(bias)}
 
     def _learn_to_route(self, budget: MacBudget) -> None:
-        """Logistic regression from all tasks' features of some stored examples to their tasks."""
+        """Trains the task classifier, a logistic regression on stored examples' features from all tasks."""
         tasks, load, width = self.task + 1, passes.stored(self, budget), self.weights["head.weight"].shape[1]
         slots = by_class(
             self.memory, self.options["candidates"] * bool(len(self.memory)), self.replay_generator

@@ -1,4 +1,4 @@
-"""Hard attention to the task (Serra et al., 2018): a task learns a gate for each unit, and opens few."""
+"""Hard attention to the task, HAT (Serra et al., 2018): a task learns a gate for each unit, and opens few."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -25,7 +25,7 @@ LEARNING_SHARE = 0.75  # the rest of the task is learned under the rounded gates
 
 
 class HatTrainer(SyncTrainer, GatedTrainer):
-    """With `sync`, it has that loss too."""
+    """Learns the gates with the weights. With the option `sync`, it has the Sync loss too."""
 
     embeddings: Units
     of_gates: Units  # this step's gradient

@@ -75,7 +75,7 @@ class IsolatedTrainer(Trainer):
         self.method_state |= initial_weights(added, self.new_seed())
 
     def weights_of(self, task: int) -> Weights:
-        """Of a finished task. A method lays its masks over these."""
+        """The weights of a finished task. A method lays its masks over these."""
         own = (
             {name: self.method_state[of_task(task, name)] for name in self.own_names()}
             if task < self.task
@@ -88,7 +88,7 @@ class IsolatedTrainer(Trainer):
         return self.method_state | self.weights
 
     def update_tensor(self, name: str, gradient: Tensor, sgd: Sgd) -> None:
-        """`gradient` is for the tensor in `training_weights`."""
+        """Updates one tensor, given the gradient of its counterpart in `training_weights`."""
         sgd.apply(name, self.weights[name] if name in self.weights else self.method_state[name], gradient)
 
     def optimizer(self, rate: float) -> step.Update:
@@ -107,11 +107,14 @@ class IsolatedTrainer(Trainer):
         return replace(super().targets(labels), task_starts=self.task_starts)
 
     def task_logit_head(self, task: int) -> Weights:
-        """More outputs for its head, one for each task. Their sums over the networks choose the task."""
+        """Extra head outputs that give one logit for each task.
+
+        Their sums over the networks choose the task.
+        """
         return {}
 
     def network(self, task: int) -> tuple[Layers, Weights]:
-        """Its head has the task's outputs alone, and then any task_logits."""
+        """A task's layers and weights. The head has that task's outputs alone, and then any task logits."""
         *body, head = self.costs.method.network(task)
         weights, task_logits = self.weights_of(task), self.task_logit_head(task)
         for name in HEAD:
@@ -129,7 +132,7 @@ class IsolatedTrainer(Trainer):
         ]
 
     def logits(self, pixels: Pixels, task: int | None) -> NDArray[np.float32]:
-        """With no task, those of all side by side. export/joined.py writes the same as a graph."""
+        """One task's logits, or with no task those of all side by side, as export/joined.py writes them."""
         parts = []
         for each in range(self.task + 1) if task is None else [task]:
             layers, weights = self.network(each)
@@ -154,7 +157,7 @@ class IsolatedCosts(MethodCosts):
     TEMPORARIES = 3  # of the largest tensor
 
     def own_bytes(self) -> int:
-        """Of what each task has for itself, but for its outputs."""
+        """The bytes of the tensors that each task has for itself, without its outputs."""
         return sum(layer.stored_bytes for layer in self.layers[:-1]) - FLOAT_BYTES * sum(self.matrix_sizes())
 
     def matrix_sizes(self) -> list[int]:

@@ -1,4 +1,4 @@
-"""Masks as they are stored, a bit for each weight, and as they are learned."""
+"""Binary masks over weights: packing them into bits, and learning them through scores."""
 
 from collections.abc import Sequence
 from math import prod
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from edgecl.engines.pytorch.weights import Weights
 
-START, THRESHOLD, PACE = 1e-2, 5e-3, 3e-4  # of a score, and its usual move in one step
+START, THRESHOLD, PACE = 1e-2, 5e-3, 3e-4  # of a score; the last is its mean change in one step
 
 
 def packed(mask: Tensor) -> Tensor:
@@ -21,7 +21,7 @@ def unpacked(bits: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def owners(kept: Weights, name: str, shape: Sequence[int]) -> Tensor:
-    """Each weight's task, counted from 1; 0 is free. They are kept in as many bits as the tasks need."""
+    """Each weight's task, counted from 1; 0 is free. They are stored in as many bits as the tasks need."""
     numbers, plane = torch.zeros(tuple(shape), dtype=torch.int16), 0
     while (bits := kept.get(f"owners{plane}.{name}")) is not None:
         numbers.add_(unpacked(bits, shape), alpha=2**plane)
@@ -36,7 +36,7 @@ def give(kept: Weights, name: str, mask: Tensor, owner: int) -> None:
 
 
 def largest(values: Tensor, among: Tensor, share: float) -> Tensor:
-    """A mask of this share of `among`, or fewer where values are equal."""
+    """A mask of the largest `values` in this share of `among`, or of fewer where values are equal."""
     sizes, count = values.abs().masked_fill_(~among, -1), int(share * int(among.sum()))
     if count == sizes.numel():
         return among.clone()
@@ -44,7 +44,10 @@ def largest(values: Tensor, among: Tensor, share: float) -> Tensor:
 
 
 def nudge(scores: Tensor, gradient: Tensor, pace: float) -> None:
-    """By `pace` on average, whatever the gradient's size. It stands in for Adam, and keeps nothing."""
+    """Updates scores by `pace` on average, whatever the gradient's size.
+
+    It is a stateless stand-in for Adam.
+    """
     scores.sub_(gradient, alpha=pace / (float(gradient.abs().mean()) + 1e-20))
 
 

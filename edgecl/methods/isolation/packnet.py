@@ -13,7 +13,7 @@ LEARNING_SHARE = 2 / 3  # the rest of the task makes up for the pruning
 
 
 class PackNetTrainer(IsolatedTrainer):
-    free: Weights  # while a task is learned: the weights that it may move
+    free: Weights  # while a task is learned: the weights that it may update
 
     def owners(self, name: str) -> Tensor:
         return owners(self.method_state, name, self.weights[name].shape)

@@ -33,7 +33,7 @@ class PiggybackTrainer(IsolatedTrainer):
         }
 
     def update_tensor(self, name: str, gradient: Tensor, sgd: Sgd) -> None:
-        """The gradient passes straight through the threshold."""
+        """Updates a mask's scores, with the straight-through estimator for the threshold."""
         if name in self.scores:
             nudge(
                 self.scores[name],

@@ -1,4 +1,4 @@
-"""Progressive neural networks (Rusu et al., 2016): each task has a column that reads the frozen ones."""
+"""Progressive neural networks, PNN (Rusu et al., 2016): each task has a column that reads the frozen ones."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -14,7 +14,10 @@ from edgecl.recipe.traits import Traits
 
 @lru_cache(maxsize=64)
 def progressive(layers: Layers, task: int) -> Layers:
-    """Each matrix but the first also reads the earlier columns, through an adapter of half its inputs."""
+    """A task's network: its column, whose matrices but the first also read the earlier columns.
+
+    They do so through an adapter of half their inputs.
+    """
     net, columns = Branches(layers), list[dict[str, str]]()
     for column in range(task + 1):
         net.stand_ins, start = {IMAGES: IMAGES}, len(net.layers)

@@ -1,4 +1,4 @@
-"""Relevance mapping networks: a task learns a mask together with the weights.
+"""Relevance mapping networks (RMN): a task learns a mask together with the weights.
 
 Those that it selects are frozen. Without a task, the largest logit of any wins, so each network is taught to
 give 0 for noise.
@@ -72,7 +72,7 @@ class RmnTrainer(IsolatedTrainer):
     def train_step(
         self, inputs: Example, targets: Targets, update: step.Update, momentum: float, budget: MacBudget
     ) -> None:
-        """The last images give way to noise."""
+        """Runs a step in which, in the class scenario, noise replaces the batch's last images."""
         real = len(inputs) - int(NOISE_SHARE * len(inputs)) * (self.recipe.scenario == "class")
         random = self.new_random()
         torch.from_numpy(inputs[real:]).random_(256, generator=random)

@@ -1,4 +1,4 @@
-"""Ternary feature masks (Masana et al., 2021): a task adds units, and reads all that came before."""
+"""Ternary feature masks, TFM (Masana et al., 2021): a task adds units, and reads all that came before."""
 
 from edgecl.engines.pytorch.trainer import Task, Trainer
 from edgecl.methods.isolation.isolated import IsolationMethod
@@ -7,7 +7,10 @@ from edgecl.methods.isolation.units import GatedCosts, GatedTrainer, between, le
 
 class TfmTrainer(GatedTrainer):
     def learn_task(self, task: Task) -> None:
-        """The first task has the share `claim` of the units, and the others share the rest evenly."""
+        """Trains a task's units.
+
+        The first task has the share `claim`, and the others split the rest evenly.
+        """
         first, later = self.options["claim"], max(self.recipe.max_tasks - 1, 1)
         self.gates = leading(self.costs.layers, first + (1 - first) * self.task / later)
         self.protect()

@@ -33,7 +33,7 @@ def between(layers: Layers, units: Units) -> dict[str, Tensor]:
 
 
 def leading(layers: Layers, share: float) -> Units:
-    """The first units of each layer, and at least one."""
+    """A mask of the first `share` of each layer's units, and of at least one."""
     return {
         layer.name: torch.arange(layer.shape[0]) < max(share * layer.shape[0], 1)
         for layer in matrices(layers)
@@ -41,7 +41,10 @@ def leading(layers: Layers, share: float) -> Units:
 
 
 class GatedTrainer(IsolatedTrainer):
-    """A unit's gate scales its weight and bias, which before a ReLU is the same as scaling its output."""
+    """A trainer with a gate on each unit.
+
+    A gate scales the unit's weight and bias, which before a ReLU is the same as scaling its output.
+    """
 
     gates: Units  # while a task is learned, as is the next
     free: dict[str, Tensor]
@@ -53,7 +56,7 @@ class GatedTrainer(IsolatedTrainer):
         }
 
     def used_units(self) -> Units:
-        """By any earlier task."""
+        """A mask of the units that any earlier task uses."""
         used = {
             layer.name: torch.zeros(layer.shape[0], dtype=torch.bool) for layer in matrices(self.costs.layers)
         }
@@ -107,6 +110,6 @@ class GatedCosts(IsolatedCosts):
         return tasks * sum(ceil(units / 8) for units in self.units())
 
     def persistent_bytes(self) -> int:
-        """A dense layer's gates are folded into a copy of its weights."""
+        """Adds the copy of each dense layer's weights into which its gates are folded."""
         dense = (layer.stored_bytes for layer in self.layers[:-1] if layer.kind == "dense")
         return super().persistent_bytes() + sum(dense)

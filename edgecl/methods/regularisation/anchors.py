@@ -8,9 +8,9 @@ from edgecl.engines.pytorch.trainer import Trainer
 
 
 def pull(weight: Tensor, anchor: Tensor, importance: Tensor, strength: float) -> None:
-    """A step on strength / 2 * importance * (weight - anchor)^2, taken at its end point.
+    """Takes an implicit gradient step on strength / 2 * importance * (weight - anchor)^2.
 
-    So it never passes the anchor, where a plain step would diverge once strength * importance is over 2.
+    It never passes the anchor, where a plain step would diverge once strength * importance is over 2.
     """
     weight.lerp_(anchor, importance.mul(strength).add_(1).reciprocal_().neg_().add_(1))
 
@@ -27,7 +27,7 @@ class Anchored(Trainer):
                 )
 
     def anchor(self, number: int) -> dict[str, Tensor]:
-        """Notes where the weights stand, and gives that anchor's importances, which start at zero."""
+        """Saves the weights as an anchor, and returns that anchor's importances, which start at zero."""
         importances = {}
         for name in (name for layer in self.costs.layers for name in layer.updated):
             for kind in ("anchor", "importance"):

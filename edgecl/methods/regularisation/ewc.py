@@ -1,4 +1,4 @@
-"""Elastic weight consolidation (Kirkpatrick et al., 2017), with one anchor for each task or one for all."""
+"""Elastic weight consolidation, EWC (Kirkpatrick et al., 2017), with an anchor for each task or for all."""
 
 from functools import partial
 from itertools import islice
@@ -48,7 +48,7 @@ class EwcTrainer(Anchored):
     def probe(self, logits: Tensor, label: int) -> Tensor:
         """A random gradient (1, outputs) whose covariance is the softmax's own Fisher matrix.
 
-        The gradient of a drawn label has that too, and is nearly always zero once the network is sure.
+        The gradient of a sampled label has that too, and is nearly always zero once the network is sure.
         """
         chances = competing(logits, self.targets([label])).softmax(dim=1)
         signs = torch.tensor([2.0 * self.replay_generator.below(2) - 1 for _ in range(self.outputs)])

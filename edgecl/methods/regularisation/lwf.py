@@ -1,4 +1,4 @@
-"""Learning without forgetting (Li and Hoiem, 2016): on the new images, the old outputs stay as they were."""
+"""Learning without forgetting, LwF (Li and Hoiem, 2016): the old outputs are distilled on the new images."""
 
 import torch
 from torch import Tensor
@@ -12,8 +12,13 @@ from edgecl.recipe.traits import Traits
 
 
 class Unchanged(Distilled):
+    """Cross-entropy among the task's classes, plus distillation of the old outputs."""
+
     def gradient(self, logits: Tensor, targets: Targets) -> Tensor:
-        """The task's classes compete alone, or the old ones, with no images, would be pushed down."""
+        """The loss's gradient.
+
+        The task's classes compete alone, or the old ones, with no images, would be pushed down.
+        """
         assert targets.imbalance.prior is not None
         asked = (
             None if targets.teacher is None else self.distillation_gradient(logits, targets.teacher, targets)

@@ -1,4 +1,4 @@
-"""Synaptic intelligence (Zenke et al., 2017): a weight matters as much as its moves have lowered the loss."""
+"""Synaptic intelligence, SI (Zenke et al., 2017): a weight matters as far as its updates lowered the loss."""
 
 from torch import Tensor
 
@@ -17,7 +17,7 @@ DAMPING = 0.1
 
 
 class SiTrainer(Anchored):
-    fall: Weights  # of this task's loss, by each weight's moves
+    fall: Weights  # how much each weight's updates have lowered this task's loss
 
     def optimizer(self, rate: float) -> step.Update:
         plain = super().optimizer(rate)

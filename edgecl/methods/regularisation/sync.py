@@ -1,4 +1,4 @@
-"""The Sync loss: features that are near one another draw nearer still.
+"""The Sync loss, which pulls features that are near one another nearer still.
 
 It is a proposal with no published constants or results, so every choice here is edgecl's.
 """
@@ -42,7 +42,7 @@ def sync_refusals(recipe: Recipe) -> Iterator[str]:
 
 
 class SyncTrainer(Trainer):
-    """Its schedule ends at the features, and the head is worked out here."""
+    """A trainer with the Sync loss. Its schedule ends at the features, and it computes the head itself."""
 
     def train_step(
         self, inputs: Example, targets: Targets, update: step.Update, momentum: float, budget: MacBudget
@@ -71,7 +71,7 @@ class SyncTrainer(Trainer):
 
 
 class SyncCosts(MethodCosts):
-    """The plain step ends at the features, so the head is counted here."""
+    """The costs of the Sync loss, and of the head, since the plain step ends at the features."""
 
     def trained_layers(self, task: int) -> Layers:
         return self.layers[:-1] if self.options["sync"] else self.layers

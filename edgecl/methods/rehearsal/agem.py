@@ -1,6 +1,7 @@
 """Averaged gradient episodic memory, A-GEM (Chaudhry et al., 2019).
 
-Stored examples are not trained on. The new images' gradient is bent as little as it takes not to harm them.
+Stored examples are not trained on. The new images' gradient is projected so that it does not raise their
+loss.
 """
 
 from dataclasses import replace
@@ -23,9 +24,9 @@ GEM_SWEEPS = 20  # over the constraints, when there are several
 
 
 def project(gradient: Tensor, constraints: Tensor, margin: float, budget: MacBudget) -> None:
-    """In place, to the nearest vector whose product with no row of `constraints` is negative.
+    """Projects `gradient`, in place, to the nearest vector with no negative product with `constraints`.
 
-    If it is bent at all, it takes at least `margin` of each. The dual problem is solved a row at a time.
+    If it changes at all, it takes at least `margin` of each row. The dual problem is solved a row at a time.
     """
     count = len(constraints)
     budget.spend(constraints.numel())
@@ -69,7 +70,10 @@ class AveragedGemTrainer(Trainer):
         momentum: float,
         budget: MacBudget,
     ) -> None:
-        """Under BatchNorm the whole batch goes through, as one task's statistics would fit no test image."""
+        """Writes the gradient of these rows' loss `into` a vector.
+
+        Under BatchNorm the whole batch goes through, as one task's statistics would fit no test image.
+        """
         if not has_batch_norm(self.costs.layers):
             targets = replace(targets, labels=[targets.labels[row] for row in rows])
             inputs, rows = inputs[rows], [*range(len(rows))]

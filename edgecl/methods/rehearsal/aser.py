@@ -1,4 +1,4 @@
-"""Adversarial Shapley value experience replay (Shim et al., 2021).
+"""Adversarial Shapley value experience replay, ASER (Shim et al., 2021).
 
 An example is worth replaying if, as a nearest neighbour, it helps other stored examples and stands in the way
 of the new ones. It is worth keeping if it helps.
@@ -25,7 +25,7 @@ SHAPLEY_COPIES = 12  # of a float for each pair of images, with the indices of a
 
 
 def shapley_values(distances: Tensor, matches: Tensor) -> Tensor:
-    """Both are (points to classify, candidates), and so is each candidate's worth to each point."""
+    """Each candidate's nearest-neighbour Shapley value for each point. All three are (points, candidates)."""
     order, count = distances.argsort(dim=1, stable=True), distances.shape[1]
     ranked, ranks = matches.float().gather(1, order), torch.arange(1, count + 1)
     shares = ranks.clamp(max=NEIGHBOURS) / (NEIGHBOURS * ranks)

@@ -1,5 +1,7 @@
-"""Bias correction (Wu et al., 2019): after distilling, one scale and one shift for the new classes' logits,
-fitted on images that the task did not train on."""
+"""Bias correction, BiC (Wu et al., 2019): a scale and a shift for the new classes' logits.
+
+They are fitted after distilling, on images that the task did not train on.
+"""
 
 from collections import Counter
 
@@ -26,7 +28,7 @@ BIC_MOST_HELD = 10  # held-out images of a class
 
 
 def fitted_pair(logits: Tensor, targets: Targets, new: slice, budget: MacBudget) -> Tensor:
-    """The scale and the shift of the outputs `new`."""
+    """Fits the scale and the shift of the outputs `new`."""
     pair, velocity, own = torch.tensor([1.0, 0.0]), torch.zeros(2), logits[:, new].flatten()
     for _ in range(BIC_STEPS):
         corrected = logits.clone()
@@ -67,7 +69,7 @@ class BicTrainer(Trainer):
         return max(min(self.held, images - 1), 0)
 
     def sample_replay(self, images: Example, labels: list[int], count: int, budget: MacBudget) -> list[int]:
-        """A class' first examples are held out."""
+        """Samples by class, and leaves out each class's first examples, which are held out."""
         classes, slots, below = self.memory.classes(), [], self.replay_generator.below
         for _ in range(count):
             size = self.memory.class_size(label := classes[below(len(classes))])

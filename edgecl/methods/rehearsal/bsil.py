@@ -1,4 +1,4 @@
-"""Balanced softmax (Jodelet et al., 2021): the loss knows each class' share of a batch."""
+"""Balanced softmax incremental learning, BSIL (Jodelet et al., 2021): the loss corrects for class shares."""
 
 from torch import Tensor
 

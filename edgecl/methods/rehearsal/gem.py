@@ -12,7 +12,7 @@ from edgecl.recipe.traits import Traits
 
 class GemTrainer(AveragedGemTrainer):
     def groups(self, targets: Targets) -> list[list[int]]:
-        """One for each earlier task that was drawn. A class that returns stays with its first."""
+        """The replayed rows, grouped by earlier task. A class that returns stays with its first task."""
         tasks: dict[int, list[int]] = {}
         for row in range(targets.new, len(targets.labels)):
             tasks.setdefault(bisect_right(self.task_starts, targets.labels[row]), []).append(row)

@@ -1,5 +1,8 @@
-"""iCaRL (Rebuffi et al., 2017): a sigmoid for each class, taught by the last network, and an answer by the
-nearest mean of the stored examples."""
+"""Incremental classifier and representation learning, iCaRL (Rebuffi et al., 2017).
+
+It trains a sigmoid for each class, with the last network as a teacher, and predicts by the nearest mean of
+the stored examples.
+"""
 
 import torch
 from torch import Tensor
@@ -17,7 +20,7 @@ from edgecl.recipe.traits import Traits
 
 
 class Sigmoids(CrossEntropy):
-    """Summed over the classes, so that the usual step sizes suit it."""
+    """Binary cross-entropy with distillation, summed over the classes so that the usual step sizes work."""
 
     def gradient(self, logits: Tensor, targets: Targets) -> Tensor:
         wanted, old = torch.zeros_like(logits), len(targets.imbalance.old)
@@ -34,7 +37,7 @@ class IcarlTrainer(Trainer):
 
     @property
     def predicting_weights(self) -> Weights:
-        """Among means of length 1, the nearest has the largest product with the features."""
+        """The weights with the class means as the head: the nearest unit mean has the largest dot product."""
         if "means" not in self.method_state:
             return self.trained_weights
         means = self.method_state["means"]
@@ -68,7 +71,7 @@ class IcarlCosts(TeacherCosts):
 
 
 class Icarl(Method):
-    """Incremental classifier and representation learning."""
+    """Distillation and replay, with a nearest-class-mean classifier."""
 
     name = "icarl"
     costs = IcarlCosts

@@ -1,4 +1,4 @@
-"""Maximally interfered retrieval (Aljundi et al., 2019): replay what the next step would hurt most."""
+"""Maximally interfered retrieval, MIR (Aljundi et al., 2019): replay what the next step would hurt most."""
 
 from functools import partial
 
@@ -33,7 +33,10 @@ class MirTrainer(Trainer):
         return [slots[place] for place in rise.argsort(descending=True, stable=True)[:count].tolist()]
 
     def after_a_step(self, images: Example, labels: list[int], budget: MacBudget) -> Weights:
-        """On the new images alone. BatchNorm is as when predicting, so that the losses compare."""
+        """The weights after a trial step on the new images.
+
+        BatchNorm is as when predicting, so that the losses compare.
+        """
         moved, schedule, rate = dict(self.weights), self.costs.fixed_training, self.recipe.learning_rate
 
         def update(name: str, weight: Tensor, gradient: Tensor) -> None:

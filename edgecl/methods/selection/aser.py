@@ -23,7 +23,7 @@ class AserSelector(BatchSelector):
         judges = list(dict.fromkeys(by_class(memory, half, exemplars.generator)))
         seen, first = Neighbours(trainer, rivals + judges, images, labels, budget), len(rivals) + len(judges)
         newcomers = range(first, first + len(records))
-        # A class with less than its share judges too, or its images would never be worth anything.
+        # Images of a class with less than its share are evaluation points too, or they would always score 0.
         rare = [
             row for row in newcomers if memory.class_size(labels[row - first]) * trainer.classes < len(memory)
         ]

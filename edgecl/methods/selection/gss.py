@@ -1,4 +1,4 @@
-"""Greedy gradient-based sample selection (Aljundi et al., 2019): keep examples whose gradients disagree.
+"""Greedy gradient-based sample selection, GSS (Aljundi et al., 2019): keep examples whose gradients differ.
 
 An example's score is its gradient's largest cosine with those of some stored batches. It is the last four
 bytes of its record.
@@ -67,14 +67,14 @@ def scores_in(store: PackedStore) -> NDArray[np.float32]:
 
 
 def _victim(exemplars: Exemplars) -> int:
-    """The higher its score above the lowest, the likelier."""
+    """Samples the slot to evict: the higher its score is above the lowest, the likelier."""
     scores = scores_in(exemplars.store)
     odds = np.cumsum(((scores - scores.min()) * STEPS).astype(np.int64) + 1)
     return int(odds.searchsorted(exemplars.generator.below(int(odds[-1])), side="right"))
 
 
 def _stored_gradients(trainer: Trainer, budget: MacBudget) -> Tensor:
-    """(batches, weights), each of length 1 or 0."""
+    """The gradients of some stored batches, (batches, weights), each of length 1 or 0."""
     count = min(max(trainer.options["candidates"] // GSS_BATCH, 1) * GSS_BATCH, len(trainer.memory))
     slots = by_example(trainer.memory, count, exemplars_of(trainer).generator)
     batches = [slots[start : start + GSS_BATCH] for start in range(0, count, GSS_BATCH)]

@@ -23,7 +23,7 @@ from edgecl.recipe.traits import SelectionTraits
 
 
 def herded(features: Tensor, budget: MacBudget) -> Iterator[int]:
-    """The rows of `features`, which have a length of 1, best first."""
+    """Yields the rows of `features`, which have a length of 1, in herding's order: the best first."""
     mean, taken = features.mean(dim=0), torch.zeros(len(features))
     lacking = mean.clone()
     for _ in range(len(features)):
@@ -45,7 +45,10 @@ class HerdingSelector(Selector):
         lengths, counts = Counter[int](), Counter[int]()
 
         def takes(label: int, length: int, share: float = 1) -> bool:
-            """Once it has refused one of a class, it refuses the rest. One example is never too much."""
+            """Whether a class has room for one more.
+
+            Its first always fits, and after one refusal none does.
+            """
             lengths[label], counts[label] = lengths[label] + length, counts[label] + 1
             return counts[label] == 1 or (lengths[label] <= share * room and counts[label] <= share * slots)
 

@@ -1,4 +1,4 @@
-"""What a pretrained network gives a learner."""
+"""The protocol of a backbone: a pretrained network that a learner starts from."""
 
 from typing import Protocol
 

@@ -27,13 +27,16 @@ def condense(
     device: torch.device,
     advance: Callable[[], object],
 ) -> Factors:
-    """`real` draws images (H, W, C) of the class without end. `advance` is called after each proxy step."""
+    """Condenses one class.
+
+    `real` yields its images (H, W, C) without end, and `advance` is called after each proxy step.
+    """
     recipe, sizes = costs.recipe, costs.composition
 
     def batch(images: Iterator[Pixels], count: int) -> Tensor:
         return as_floats(stacked(images, sizes.shape, count), device)
 
-    # CUDA's convolutions round to ten bits by default, which is as much as the nudge changes.
+    # CUDA's convolutions round to ten bits by default, which is as much as the perturbation changes.
     with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
         seeded = torch.Generator().manual_seed(generator.below(2**32))
         factors = Factors(sizes, recipe.start == "real", seeded, device)
@@ -60,7 +63,7 @@ def condense(
 
 
 def _fit(factors: Factors, targets: Tensor) -> None:
-    """Least squares, so that each example starts as near to one real image as the components allow."""
+    """Fits the factors by least squares, so that each example starts near one real image."""
     for done in range(START_STEPS):
         images = factors.images()
         factors.update(images, images - targets, START_RATE * (1 - done / START_STEPS))

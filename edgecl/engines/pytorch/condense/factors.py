@@ -14,12 +14,15 @@ LARGEST_VALUE = 30_000  # two of them apart still fit a float16
 
 
 class Factors:
-    """`components` is (P, C * h * w), and `weights`, which DCGM does without, (P, examples)."""
+    """A class's components (P, C * h * w) and, in a weighted store, their weights (P, examples)."""
 
     def __init__(
         self, sizes: Composition, small: bool, generator: torch.Generator, device: torch.device
     ) -> None:
-        """The thesis' random start saturates many pixels. A `small` one does not, and suits a fit."""
+        """Starts from random values.
+
+        The thesis' saturate many pixels; `small` ones do not, and suit a fit.
+        """
         self.sizes = sizes
         components = torch.empty(sizes.components, prod(sizes.component_shape), dtype=torch.float32)
         components.uniform_(*((-0.17, 0.17) if small else (0, 1)), generator=generator)
@@ -32,7 +35,7 @@ class Factors:
         self.rows, self.columns = (torch.from_numpy(matrix).to(device) for matrix in stretches)
 
     def images(self) -> Tensor:
-        """(examples, H, W, C), from 0 to 1."""
+        """Composes the synthetic images (examples, H, W, C), from 0 to 1."""
         self.enlarged = self.values[0]
         if self.sizes.enlarges:
             planes = self.enlarged.view(-1, *self.sizes.component_shape[1:])
@@ -41,7 +44,10 @@ class Factors:
         return summed.sigmoid().view(-1, *self.sizes.shape).permute(0, 2, 3, 1).contiguous()
 
     def update(self, images: Tensor, gradient: Tensor, rate: float) -> None:
-        """One RMSprop step, given the last `images()` and a loss's gradient there. It overwrites both."""
+        """Takes one RMSprop step, given the last `images()` and a loss's gradient there.
+
+        It overwrites both.
+        """
         gradient.mul_(images).mul_(images.neg_().add_(1))
         gradients = [gradient.permute(0, 3, 1, 2).flatten(1)]
         if self.sizes.weighted:
@@ -55,7 +61,7 @@ class Factors:
             values.addcdiv_(slope, squares.sqrt().add_(EPSILON), value=-rate)
 
     def forget_gradients(self) -> None:
-        """For a change of loss."""
+        """Resets RMSprop's mean squares, for a change of loss."""
         for squares in self.squares:
             squares.fill_(0)
 

@@ -23,7 +23,7 @@ PROXY_RATE = 0.01
 
 
 def loss_gradient(labels: list[int], logits: Tensor) -> Tensor:
-    """Of the mean cross-entropy over all outputs, (N, outputs) -> (N, outputs)."""
+    """The gradient of the mean cross-entropy over all outputs, (N, outputs) -> (N, outputs)."""
     gradient = logits.softmax(dim=1)
     own = (torch.arange(len(labels), device=logits.device), torch.tensor(labels, device=logits.device))
     # Minus the others' sum is p - 1 without its rounding, which the nudge would drown in.
@@ -33,13 +33,13 @@ def loss_gradient(labels: list[int], logits: Tensor) -> Tensor:
 
 
 def _row_products(first: Tensor, second: Tensor) -> Tensor:
-    """(rows, n) and (rows, n) -> (rows, 1)."""
+    """The dot product of each pair of rows: (rows, n) and (rows, n) -> (rows, 1)."""
     return torch.bmm(first[:, None, :], second[:, :, None])[:, 0]
 
 
 @dataclass(frozen=True)
 class Keep:
-    """An update that moves nothing, and copies the gradients."""
+    """An update that changes no weight, and copies the gradients."""
 
     gradients: Weights
 
@@ -49,7 +49,7 @@ class Keep:
 
 @dataclass(frozen=True)
 class Aim:
-    """An update that moves nothing, and notes v, for one minus the cosine at each output unit of a kernel."""
+    """An update that changes no weight, and records v = dD/dg for each output unit's cosine distance."""
 
     real: Weights
     directions: Weights
@@ -87,12 +87,12 @@ class Proxy:
         self.nudged = {name: torch.empty_like(tensor) for name, tensor in weights.items()}
 
     def look_at(self, images: Tensor) -> None:
-        """Notes the gradient of real `images` (N, H, W, C)."""
+        """Records the gradient of real `images` (N, H, W, C)."""
         loss = partial(loss_gradient, [self.label] * len(images))
         step.train(self.passes.real_pass, self.weights, images, loss, Keep(self.real))
 
     def distance_gradient(self, images: Tensor) -> Tensor:
-        """dD/dx for synthetic `images`, both (N, H, W, C)."""
+        """The matching distance's gradient dD/dx at synthetic `images`, both (N, H, W, C)."""
         loss, aim = partial(loss_gradient, [self.label] * len(images)), Aim(self.real, self.nudged, [])
         results = step.train(self.passes.synthetic_pass, self.weights, images, loss, aim)
         reach = NUDGE / torch.stack(aim.squares).sum().add_(TINY).sqrt_()
@@ -104,12 +104,12 @@ class Proxy:
         return after.sub_(before).div_(reach).permute(0, 2, 3, 1)
 
     def learn(self, images: Tensor, labels: list[int]) -> None:
-        """One step on the last real batch and on these stored examples."""
+        """Trains the proxy for one step, on the last real batch and on these stored examples."""
         step.train(
             self.passes.real_pass, self.weights, images, partial(loss_gradient, labels), Blend(self.real)
         )
 
     def learn_alone(self) -> None:
-        """One step on the last real batch."""
+        """Trains the proxy for one step, on the last real batch."""
         for name, tensor in self.weights.items():
             tensor.sub_(self.real[name], alpha=PROXY_RATE)
