@@ -25,7 +25,7 @@ static uint32_t host(uint32_t operation, uint32_t first, uint32_t second, uint32
 
 void sim_exit(int status) { host(EXIT, APPLICATION_EXIT, (uint32_t)status, 0); }
 
-/* A pipe may take or give only some. The host says how many are left. */
+/* Reads or writes all of the bytes. A pipe may take or give only some, and the host says how many are left. */
 static void transfer(uint32_t operation, uint32_t handle, const void *bytes, uint32_t length) {
     for (uint32_t at = (uint32_t)bytes, left; length; at += length - left, length = left)
         if ((left = host(operation, handle, at, length)) >= length) sim_exit(SIM_DONE);
@@ -45,7 +45,7 @@ void sim_file_write(uint32_t at, const void *bytes, uint32_t length) {
     transfer(WRITE, file, bytes, length);
 }
 
-/* QEMU's clock goes a nanosecond for each instruction, and SysTick counts it down. */
+/* Counts instructions. QEMU's clock goes a nanosecond for each, and SysTick counts it down. */
 uint64_t sim_instructions(void) {
     uint32_t whole, value;
     do whole = wraps, value = SYSTICK_VALUE;
@@ -63,7 +63,7 @@ static void on_tick(void) { wraps++; }
 
 static void on_fault(void) { sim_exit(SIM_FAULT); }
 
-/* QEMU has loaded the data and cleared the rest. */
+/* The reset handler. QEMU has loaded the data and cleared the rest. */
 void on_reset(void) {
     COPROCESSOR_ACCESS |= 0xFu << 20;
     __asm__ volatile("dsb; isb" ::: "memory");

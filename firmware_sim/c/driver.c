@@ -24,7 +24,7 @@ static edgecl_learner *learner;
 static uint8_t image[EDGECL_IMAGE_BYTES];
 static float logits[EDGECL_MAX_CLASSES];
 
-/* What precedes a reply: pieces that start with their length, and then one of none. */
+/* Sends one piece of the data that precedes a reply. Each starts with its length, and an empty one ends them. */
 static int send_piece(void *context, const void *bytes, uint32_t length) {
     (void)context;
     if (length) sim_send(&length, sizeof length), sim_send(bytes, length);

@@ -16,7 +16,7 @@ static uintptr_t painted;
 
 void sim_exit(int status) { _exit(status); }
 
-/* The answers so far go out before it waits for more. */
+/* Reads from the simulator. The answers so far go out before it waits for more. */
 void sim_receive(void *into, uint32_t length) {
     if (fflush(stdout) || fread(into, 1, length, stdin) != length) sim_exit(SIM_DONE);
 }
@@ -31,7 +31,7 @@ void sim_file_write(uint32_t at, const void *bytes, uint32_t length) { memcpy(fi
 
 uint64_t sim_instructions(void) { return 0; }
 
-/* Its frame lies where those of sim_serve and the library will. */
+/* Fills the stack with a pattern, to measure its depth. Its frame lies where sim_serve's and the library's will. */
 __attribute__((noinline, no_sanitize_address)) static void paint_stack(void) {
     volatile uint8_t frame[PAINTED_BYTES] __attribute__((aligned(8)));
     for (int i = 0; i < PAINTED_BYTES; i++) frame[i] = SIM_STACK_PAINT;

@@ -71,7 +71,7 @@ static int program_page(void *context, uint32_t address, const void *bytes) {
     return 0;
 }
 
-/* After a torn erase no page may be programmed, even if all of them read as erased. */
+/* Erases a sector. After a torn erase no page may be programmed, even if all of them read as erased. */
 static int erase_sector(void *context, uint32_t address) {
     (void)context;
     require(address < head.bytes && address % head.sector_bytes == 0);

@@ -6,7 +6,7 @@
 
 edgecl_flash sim_flash(void);
 
-/* The power fails in the operation after `operations` more. Reads count only `with_reads`. */
+/* Plans a power cut, in the operation after `operations` more. Reads count only `with_reads`. */
 void sim_plan_cut(uint32_t operations, int with_reads);
 
 #endif

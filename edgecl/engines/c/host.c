@@ -8,7 +8,7 @@ static int read_memory(void *context, uint32_t address, void *into, uint32_t len
     return 0;
 }
 
-/* As edgecl_init, from a checkpoint in memory, so that no copy of it stays among the constants. */
+/* Starts as edgecl_init does, but from a checkpoint in memory, so that no copy stays among the constants. */
 bool ecl_host_start(edgecl_learner *zeroed_arena, void *checkpoint, uint32_t body_bytes) {
     zeroed_arena->flash.context = checkpoint, zeroed_arena->flash.read = read_memory;
     const bool whole = ecl_load(zeroed_arena, (ecl_place){false, 0}, body_bytes);
@@ -16,7 +16,7 @@ bool ecl_host_start(edgecl_learner *zeroed_arena, void *checkpoint, uint32_t bod
     return whole;
 }
 
-/* A task's classes all compete from its first step, so they are added before any image of theirs. */
+/* Adds a class before any image of it, since a task's classes all compete from its first step. */
 void ecl_host_add_class(edgecl_learner *learner) {
     ECL_PART(uint16_t, learner, labels)[learner->now.classes] = (uint16_t)learner->now.classes;
     learner->now.classes++;

@@ -29,7 +29,7 @@ static void take_picture(uint32_t number) {
         image[i] = (i / (EDGECL_IMAGE_WIDTH * EDGECL_IMAGE_CHANNELS) + number) % 4 < 2 ? 220 : 30;
 }
 
-/* At every power-on. Whatever edgecl_restore finds, the learner can go on. */
+/* Starts the learner, as at every power-on. Whatever edgecl_restore finds, the learner can go on. */
 static edgecl_status start(edgecl_learner **learner) {
     const edgecl_flash flash = {chip, sizeof chip, SECTOR_BYTES, read_flash, program_page, erase_sector};
     edgecl_status status = edgecl_init(learner, arena, sizeof arena, &flash);
@@ -40,7 +40,8 @@ static edgecl_status start(edgecl_learner **learner) {
     return status == EDGECL_FLASH_FAILED ? status : EDGECL_OK;
 }
 
-/* On a device, put test_photo.ppm through your own cropping and resizing, and compare that image too. */
+/* Checks the test image's logits. On a device, also put test_photo.ppm through your own cropping and resizing, and
+ * compare that image. */
 static int answers_as_exported(edgecl_learner *learner) {
     static float logits[EDGECL_MAX_CLASSES];
     uint32_t label;

@@ -1,10 +1,10 @@
-/* Random crop, flip and colour, with the same draws as in Python. Images are (H, W, C). */
+/* Random crop, flip and colour, with the same random numbers as in Python. Images are (H, W, C). */
 #include "learner.h"
 
 #define MIDDLE 120 /* the grey that contrast turns about */
 #define SATURATION (8.0f / 3) /* it varies this many times as far as the contrast */
 
-/* 2 1 | 0 1 2 3 | 2 1, for a side of 4. */
+/* The index of a pixel under mirrored padding: 2 1 | 0 1 2 3 | 2 1, for a side of 4. */
 static int mirrored(int place, int side) {
     place = ECL_GREATER(place, -place);
     return place < side ? place : 2 * (side - 1) - place;

@@ -1,4 +1,4 @@
-/* The plain twins of conv.c's kernels: slow, and easy to check by eye. Define EDGECL_PLAIN to use them. */
+/* Reference versions of conv.c's kernels: slow, and easy to check by eye. Define EDGECL_PLAIN to use them. */
 #include "kernels.h"
 
 #ifdef EDGECL_PLAIN

@@ -42,14 +42,14 @@ edgecl_status edgecl_checkpoint(edgecl_learner *learner) {
     return ecl_checkpoint(learner);
 }
 
-/* In the journal, for a batch of the longest records. */
+/* Makes room in the journal for a batch of the longest records. */
 static edgecl_status make_room(edgecl_learner *learner) {
     uint32_t needed = (uint32_t)ecl_model.recipe.batch * (ECL_RECORD_HEAD_BYTES + ecl_model.buffer.longest);
     if (!ecl_model.buffer.in_flash || learner->journal_end - learner->journal_at >= needed) return EDGECL_OK;
     return edgecl_checkpoint(learner);
 }
 
-/* Outputs are given out in the order of arrival, so that those still masked are the last. */
+/* A label's output. Outputs are given out in the order of arrival, so that those still masked are the last. */
 static uint16_t output_for(edgecl_learner *learner, uint32_t label) {
     uint16_t *labels = ECL_PART(uint16_t, learner, labels), output = 0;
     while (output < learner->now.classes && labels[output] != label) output++;

@@ -18,7 +18,7 @@ static bool erase_if_first(edgecl_learner *learner, uint32_t address) {
     return address % learner->flash.sector_bytes || !learner->flash.erase(learner->flash.context, address);
 }
 
-/* A worn page may say that it was programmed, so it is read back. */
+/* Programs a page and reads it back, since a worn one may wrongly report success. */
 static bool program(edgecl_learner *learner, uint32_t address, const uint8_t *page) {
     uint8_t piece[64];
     bool same = !learner->flash.program(learner->flash.context, address, page);
@@ -33,7 +33,7 @@ static ecl_place place_of(const edgecl_learner *learner, uint32_t area) {
     return (ecl_place){false, area * learner->area_bytes};
 }
 
-/* EDGECL_OK if the area starts with a whole head of this model's. */
+/* Reads an area's head. It returns EDGECL_OK if that is whole, and of this model. */
 static edgecl_status read_head(edgecl_learner *learner, uint32_t area, ecl_head *head) {
     ecl_fetch(learner, false, place_of(learner, area).address, head, sizeof *head);
     if (head->magic != ECL_MAGIC) return EDGECL_NO_CHECKPOINT;
@@ -47,7 +47,7 @@ typedef struct {
     uint32_t area, body_bytes, highest_sequence;
 } finding;
 
-/* The newest whole checkpoint. Bodies are long, so they are checked from the newest head down. */
+/* Finds the newest whole checkpoint. Bodies are long, so they are checked from the newest head down. */
 static finding find_newest(edgecl_learner *learner) {
     finding found = {EDGECL_NO_CHECKPOINT, learner->areas, 0, 0};
     for (uint64_t below = UINT64_MAX; !learner->fault;) {
@@ -56,7 +56,8 @@ static finding find_newest(edgecl_learner *learner) {
         for (uint32_t area = 0; area < learner->areas; area++) {
             edgecl_status status = read_head(learner, area, &head);
             found.status = ECL_GREATER(status, found.status);
-            /* Another export's count too, so that a copy of the flash shows which firmware came last. */
+            /* Another export's checkpoints count too, so that a copy of the flash shows which firmware came
+             * last. */
             if (!status || status == EDGECL_OTHER_MODEL)
                 found.highest_sequence = ECL_GREATER(head.sequence, found.highest_sequence);
             if (!status && head.sequence < below && head.sequence >= best.sequence) best = head, best_area = area;
@@ -108,7 +109,7 @@ edgecl_status ecl_restore(edgecl_learner *learner) {
     return EDGECL_FLASH_FAILED;
 }
 
-/* Bytes go into the RAM `page` for `*page_address`, which is programmed when a byte more needs the next. */
+/* Appends bytes to the RAM `page` for `*page_address`, which is programmed when one more byte needs the next. */
 static bool append(
     edgecl_learner *learner, uint8_t *page, uint32_t *page_address, uint32_t *at, const uint8_t *bytes,
     uint32_t length) {
@@ -135,7 +136,7 @@ static int write_piece(void *context, const void *bytes, uint32_t length) {
     return !append(w->learner, ECL_PART(uint8_t, w->learner, page), &w->page_address, &w->at, bytes, length);
 }
 
-/* Gives the body's length, or 0 if it is not there to be read back. */
+/* Writes a checkpoint, and returns its body's length; or 0 if it cannot be read back. */
 static uint32_t commit(edgecl_learner *learner, ecl_place place) {
     writer w = {learner, place.address + PAGE, place.address + PAGE, 0};
     uint8_t *page = ECL_PART(uint8_t, learner, page);

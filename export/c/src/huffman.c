@@ -1,4 +1,4 @@
-/* ITU T.81, annex F. */
+/* JPEG's Huffman coding, as in ITU T.81, annex F. */
 #include "huffman.h"
 
 #include <string.h>
@@ -25,7 +25,7 @@ static void put_bits(ecl_scan *scan, uint32_t bits, int count) {
     }
 }
 
-/* A symbol for the zeros before it and its number of bits, then those bits. */
+/* Writes a coefficient: a symbol for the zeros before it and its number of bits, then those bits. */
 static void put_value(ecl_scan *scan, const ecl_huffman *table, int zeros, int32_t value) {
     int bits = 0;
     for (int32_t size = value < 0 ? -value : value; size; size >>= 1) bits++;
@@ -61,7 +61,8 @@ static int get_bit(ecl_scan *scan) {
     return (int)(scan->held >> --scan->held_bits & 1);
 }
 
-/* The codes of one length are consecutive numbers, so `code` is kept as its distance from the first of them. */
+/* Reads a symbol. The codes of one length are consecutive numbers, so `code` is kept as its distance from the first
+ * of them. */
 static int get_symbol(ecl_scan *scan, const ecl_huffman *table) {
     for (int length = 0, code = 0, passed = 0; length < 16; length++) {
         code = 2 * code + get_bit(scan);

@@ -18,7 +18,7 @@ static const float BASIS[8][8] = {
     {C6, -C2, C2, -C6, -C6, C2, -C2, C6}, {C7, -C5, C3, -C1, C1, -C3, C5, -C7},
 };
 
-/* Brightness lies in the image's first channel, so that only the small colour planes need room. */
+/* One plane of samples. Brightness lies in the image's first channel, so only the small colour planes need room. */
 typedef struct {
     uint8_t *samples;
     int height, width, step;
@@ -30,7 +30,7 @@ static void add_row(float *restrict sum, float factor, const float *restrict row
     for (int i = 0; i < 8; i++) sum[i] += factor * row[i];
 }
 
-/* Past the plane's edges, the last row and column repeat. */
+/* The discrete cosine transform of one block. Past the plane's edges, the last row and column repeat. */
 static void transform(const plane *p, int top, int left, int32_t *block) {
     float columns[8][8] = {{0}};
     for (int y = 0; y < 8; y++) {
@@ -46,7 +46,7 @@ static void transform(const plane *p, int top, int left, int32_t *block) {
     }
 }
 
-/* Most coefficients are 0, and are passed over. */
+/* The inverse transform of one block. Most coefficients are 0, and are skipped. */
 static void transform_back(const plane *p, int top, int left, const int32_t *block) {
     float rows[8][8] = {{0}};
     int used = 0;
@@ -96,7 +96,8 @@ static int neighbour(int place, int samples) {
     return next < 0 || next == samples ? place / 2 : next;
 }
 
-/* Colour is interpolated as libjpeg does it: linearly, unless the image is too narrow. */
+/* Converts the planes to RGB. Colour is interpolated as libjpeg does it: linearly, unless the image is too
+ * narrow. */
 static void from_planes(const plane *planes) {
     const int height = planes[0].height, width = planes[0].width, half = planes[1].width;
     uint8_t *pixel = planes[0].samples;
@@ -116,7 +117,7 @@ static void from_planes(const plane *planes) {
     }
 }
 
-/* Either way, each block ends as what its coefficients decode to. */
+/* Encodes or decodes an image. Either way, each block ends as what its coefficients decode to. */
 static void code_image(
     ecl_scan *scan, const ecl_jpeg_tables *tables, ecl_shape shape, uint8_t *image, uint8_t *scratch) {
     const int colour = shape.channels == 3, side = colour ? 16 : 8;

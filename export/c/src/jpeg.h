@@ -12,7 +12,8 @@
 uint32_t ecl_jpeg_recode(
     const ecl_jpeg_tables *tables, ecl_shape shape, uint8_t *image, uint8_t *payload, uint32_t room, uint8_t *scratch);
 
-/* Any bytes may be given. If they are no whole scan it returns false, and the image is filled all the same. */
+/* Decodes a payload, which may be any bytes. If they are no whole scan it returns false, and the image is filled
+ * all the same. */
 bool ecl_jpeg_decode(
     const ecl_jpeg_tables *tables, ecl_shape shape, const uint8_t *payload, uint32_t length, uint8_t *image,
     uint8_t *scratch);

@@ -6,14 +6,14 @@
 #include "numbers.h"
 #include "tables.h"
 
-/* These start a checkpoint's body, in this order. */
+/* The counters that start a checkpoint's body, in this order. */
 typedef struct {
     uint64_t images_received, images_trained, images_since_new_class, credit, spent;
     uint64_t replay_generator, augment_generator, select_generator, offered;
     uint32_t classes, waiting, examples, record_bytes, peak_examples, peak_record_bytes;
 } ecl_counters;
 
-/* It lies at the start of the arena, and `ecl_model.map` has the rest. */
+/* The learner. It lies at the start of the arena, and `ecl_model.map` locates the rest. */
 struct edgecl_learner {
     ecl_counters now;
     edgecl_status fault; /* the first of this call, from code too deep to return one */

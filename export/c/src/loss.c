@@ -25,7 +25,7 @@ static void add_prior(edgecl_learner *learner, int images, float *logits) {
     }
 }
 
-/* New images compete only among their own classes. */
+/* Masks the logits so that new images compete only among their own classes. */
 static void mask_absent(edgecl_learner *learner, int fresh, float *logits) {
     const uint16_t *targets = ECL_PART(uint16_t, learner, step_outputs);
     for (uint32_t output = 0; output < learner->now.classes; output++) {
@@ -36,7 +36,7 @@ static void mask_absent(edgecl_learner *learner, int fresh, float *logits) {
     }
 }
 
-/* (N, outputs) -> (N, outputs) */
+/* The loss's gradient at the logits, (N, outputs) -> (N, outputs). */
 void ecl_loss_gradient(edgecl_learner *learner, const ecl_pass *pass, const float *logits, float *gradient) {
     const int outputs = (int)ecl_model.outputs, classes = (int)learner->now.classes;
     memcpy(gradient, logits, (size_t)(pass->images * outputs) * sizeof(float));

@@ -1,4 +1,4 @@
-/* All that is kept for rehearsal, whatever its codec, and which of it a step replays. */
+/* The rehearsal buffer, whatever its codec, and the sampling of what a step replays. */
 #include "jpeg.h"
 #include "learner.h"
 
@@ -24,7 +24,7 @@ uint32_t ecl_class_size(edgecl_learner *learner, uint32_t output) {
     return composed_of(output) + ECL_PART(uint32_t, learner, class_sizes)[output];
 }
 
-/* A class, then one of its examples, so that a rare class is replayed as often as any. */
+/* Samples a class, then one of its examples, so that a rare class is replayed as often as any. */
 static uint32_t draw_by_class(edgecl_learner *learner) {
     uint64_t *generator = &learner->now.replay_generator;
     uint32_t present = 0, output = 0;
@@ -41,7 +41,7 @@ void ecl_draw_replay(edgecl_learner *learner, int count, uint32_t *slots) {
         while (left--) *slots++ = draw_by_class(learner);
         return;
     }
-    /* Different examples, all equally likely (Floyd's algorithm). If there are too few, all come first. */
+    /* Samples examples without replacement (Floyd's algorithm). If there are too few, all come first. */
     if (left > stored) {
         for (uint32_t i = 0; i < left - left % stored; i++) *slots++ = i % stored;
         left %= stored;
@@ -74,7 +74,8 @@ uint16_t ecl_example(edgecl_learner *learner, uint32_t slot, void *into) {
     return ECL_PART(uint16_t, learner, stored_outputs)[slot - composed()];
 }
 
-/* `example` becomes what its payload decodes to. A raw image is its own payload, in the same bytes. */
+/* Encodes `example`, and overwrites it with what that decodes to. A raw image is its own payload, in the same
+ * bytes. */
 uint32_t ecl_recode(edgecl_learner *learner, void *example, uint8_t *payload) {
     ecl_spend(learner, 2 * buffer->codec_macs);
     if (buffer->codec == ECL_LATENT) ecl_pack_latent(example, payload);

@@ -32,7 +32,7 @@ static inline float ecl_float_of(uint32_t bits) {
 
 static inline int ecl_is_finite(float value) { return (ecl_bits_of(value) >> 23 & 255) != 255; }
 
-/* The factor moves the exponent from one bias to the other. Ties round to even. */
+/* Converts to float16, with ties rounded to even. The factor moves the exponent from one bias to the other. */
 static inline uint16_t ecl_to_half(float value) {
     uint32_t bits = ecl_bits_of(value * 0x1p-112f), size = bits & 0x7FFFFFFF;
     size = (size + 0xFFF + (size >> 13 & 1)) >> 13;
@@ -43,7 +43,7 @@ static inline float ecl_from_half(uint32_t half) {
     return ecl_float_of((half & 0x8000) << 16 | (half & 0x7FFF) << 13) * 0x1p112f;
 }
 
-/* Rounded down into 0 to 255. A NaN gives 0. */
+/* Rounds down to a byte, clamped to 0 to 255. A NaN gives 0. */
 static inline uint8_t ecl_to_byte(float value) {
     value = value > 0 ? value : 0;
     return (uint8_t)(value < 255 ? value : 255);

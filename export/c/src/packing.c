@@ -1,4 +1,4 @@
-/* Activations in fewer bits, between the forward pass and the backward one. */
+/* Packs activations into fewer bits, between the forward pass and the backward one. */
 #include "kernels.h"
 #include "numbers.h"
 

@@ -4,7 +4,7 @@
 #include "kernels.h"
 #include "numbers.h"
 
-/* One of the two convolution rows that make a row of 2x2 maxima. A place is 2 x down + across. */
+/* Pools one of the two convolution rows that make a row of 2x2 maxima. A place is 2 x down + across. */
 void ecl_pool_row(const ecl_layer *layer, int n, int row, const float *conv_row, float *y, uint8_t *places) {
     const int channels = layer->output.channels, width = layer->output.width / 2, down = row % 2;
     int at = row / 2 * n * width * channels;

@@ -59,7 +59,7 @@ void ecl_pack_latent(float *values, uint8_t *payload) {
     ecl_unpack_latent(payload, values);
 }
 
-/* The sigmoid of a weighted sum of the class's components (C, h, w), enlarged to the image (H, W, C). */
+/* Composes an image (H, W, C): the sigmoid of a weighted sum of the class's components (C, h, w), enlarged. */
 void ecl_compose(uint32_t slot, float *scratch, uint8_t *image) {
     const ecl_composites *sizes = &ecl_model.composites;
     const ecl_shape small = sizes->shape, large = ecl_model.image;

@@ -1,4 +1,5 @@
-/* Which images enter a full buffer, and which leave. It follows edgecl/buffer/selection.py draw for draw. */
+/* Selection: which images enter and leave a full buffer. It takes the same random numbers as
+ * edgecl/buffer/selection.py. */
 #include "learner.h"
 
 static const ecl_buffer *const buffer = &ecl_model.buffer;

@@ -15,7 +15,7 @@ typedef struct {
 
 enum { LABELS, WAITING_OUTPUTS, SECTIONS = 6 };
 
-/* What lies between the counters and the records. */
+/* One of the sections that lie between the counters and the records. */
 static section section_of(const ecl_counters *counters, int index) {
     const ecl_map *map = &ecl_model.map;
     const uint32_t weight_bytes = 4 * ecl_model.weight_count;
@@ -60,7 +60,7 @@ uint8_t *ecl_head_page(edgecl_learner *learner, uint32_t sequence, uint32_t body
     return memcpy(page, &head, sizeof head);
 }
 
-/* What cannot be read comes as zeros. */
+/* Reads from flash, or from the exported state. What cannot be read comes as zeros. */
 void ecl_fetch(edgecl_learner *learner, bool exported, uint32_t address, void *into, uint32_t length) {
     if (exported) {
         memcpy(into, ecl_model.exported + address, length);
@@ -142,13 +142,14 @@ bool ecl_body_is_whole(edgecl_learner *learner, ecl_place place, uint32_t body_b
     return crc == body_crc && read_body(learner, place, body_bytes, false);
 }
 
-/* ESS's caches are rebuilt outside the MAC limit: they were paid for when the images came. */
+/* Loads a checkpoint's body. The selection's caches are rebuilt outside the MAC limit: they were paid for when the
+ * images came. */
 bool ecl_load(edgecl_learner *learner, ecl_place place, uint32_t body_bytes) {
     if (!read_body(learner, place, body_bytes, true)) return false;
     uint8_t *decoded = ECL_PART(uint8_t, learner, decoded);
     for (uint32_t slot = 0; slot < learner->now.examples && buffer->select == ECL_ESS; slot++) {
         ecl_decode_stored(learner, slot, decoded);
-        if (learner->fault == EDGECL_BAD_EXAMPLE) learner->fault = EDGECL_OK; /* it is reported when it is drawn */
+        if (learner->fault == EDGECL_BAD_EXAMPLE) learner->fault = EDGECL_OK; /* it is reported when it is replayed */
         ecl_ess_note(learner, slot, decoded);
     }
     return !learner->fault;
@@ -162,7 +163,7 @@ void ecl_load_exported(edgecl_learner *learner) {
     ecl_load(learner, (ecl_place){true, 0}, head.body_bytes);
 }
 
-/* After the state was written at `place`, its records are read from there. They lie in the order of the slots. */
+/* Points the index at the records of the state just written at `place`. They lie in the order of the slots. */
 void ecl_readdress(edgecl_learner *learner, ecl_place place) {
     uint32_t address = place.address + EDGECL_PAGE_BYTES + bytes_before_records(&learner->now);
     learner->exported = place.exported;

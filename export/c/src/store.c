@@ -14,7 +14,7 @@ static uint32_t put_varint(uint32_t number, uint8_t *bytes) {
     return length + 1;
 }
 
-/* False unless it is in its shortest form, of at most four bytes. */
+/* Reads an unsigned LEB128 number. It returns false unless that is in its shortest form, of at most four bytes. */
 static bool get_varint(const uint8_t *bytes, uint32_t room, uint32_t *at, uint32_t *number) {
     *number = 0;
     for (int shift = 0; shift < 28 && *at < room; shift += 7) {
@@ -55,7 +55,7 @@ uint32_t ecl_record_bytes(edgecl_learner *learner, uint32_t slot) {
     return head_length + length;
 }
 
-/* Where it lies in RAM, or else a copy in `room`. */
+/* A slot's payload: where it lies in RAM, or else a copy in `room`. */
 const uint8_t *ecl_payload(edgecl_learner *learner, uint32_t slot, uint8_t *room, uint32_t *length) {
     uint32_t start = ECL_PART(uint32_t, learner, addresses)[slot] + measure(learner, slot, length);
     if (!buffer->in_flash) return ECL_PART(uint8_t, learner, records) + start;
@@ -84,7 +84,8 @@ bool ecl_append(edgecl_learner *learner, uint32_t output, const uint8_t *payload
     return true;
 }
 
-/* In RAM. If the last record is as long it takes the freed bytes, which moves far less. */
+/* Closes a gap among the records in RAM. If the last record is as long it takes the freed bytes, which moves far
+ * less. */
 static void close_gap(edgecl_learner *learner, uint32_t start, uint32_t size) {
     uint32_t *addresses = ECL_PART(uint32_t, learner, addresses), end = learner->now.record_bytes;
     uint8_t *records = ECL_PART(uint8_t, learner, records);
@@ -98,7 +99,7 @@ static void close_gap(edgecl_learner *learner, uint32_t start, uint32_t size) {
     for (uint32_t slot = 0; slot < learner->now.examples; slot++) addresses[slot] -= addresses[slot] > start ? size : 0;
 }
 
-/* The last example takes the freed slot, so that the others keep theirs. */
+/* Removes an example. The last one takes the freed slot, so that the others keep theirs. */
 void ecl_remove(edgecl_learner *learner, uint32_t slot, uint32_t size) {
     uint32_t *addresses = ECL_PART(uint32_t, learner, addresses);
     uint16_t *outputs = ECL_PART(uint16_t, learner, stored_outputs);

@@ -1,4 +1,5 @@
-/* The training step, top to bottom. It follows edgecl/methods/trainer.py draw for draw and MAC for MAC. */
+/* The training step. It takes the same random numbers, and counts the same MACs, as
+ * edgecl/engines/pytorch/trainer.py. */
 #include "kernels.h"
 #include "learner.h"
 
@@ -16,7 +17,7 @@ static float *latent_at(edgecl_learner *learner, int row) {
     return ECL_PART(float, learner, latents) + (uint32_t)row * ecl_model.prefix.result_floats;
 }
 
-/* Frozen blocks need no batch, so images go through them one at a time. */
+/* Runs the frozen blocks. They need no batch, so images go through them one at a time. */
 static void make_latents(edgecl_learner *learner, uint8_t *images, int count) {
     ecl_spend(learner, ecl_program_macs(&ecl_model.prefix, count));
     for (int row = 0; row < count; row++) {
@@ -26,7 +27,7 @@ static void make_latents(edgecl_learner *learner, uint8_t *images, int count) {
     }
 }
 
-/* The most that all steps on one batch can cost. */
+/* The most MACs that all steps on one batch can cost. */
 static uint64_t batch_macs(int fresh, int replayed) {
     uint64_t step = ecl_program_macs(&ecl_model.training, fresh + replayed);
     if (!stores_latents()) step += ecl_program_macs(&ecl_model.prefix, fresh + replayed);
@@ -34,12 +35,13 @@ static uint64_t batch_macs(int fresh, int replayed) {
     return (uint64_t)recipe->steps * step;
 }
 
-/* With enough left to find the new images a place in the buffer. */
+/* Whether the MAC budget covers this batch's training and its buffer update. */
 static bool affords(const edgecl_learner *learner, int fresh, int replayed) {
     return learner->now.credit >= batch_macs(fresh, replayed) + (uint64_t)fresh * buffer->selection_macs;
 }
 
-/* In proportion to the new images: rounded up, unless that would skip a step that is due. */
+/* The examples to replay, in proportion to the new images: rounded up, unless that would skip a step that is
+ * due. */
 static int replay_count(const edgecl_learner *learner, int fresh) {
     int stored = (int)ecl_memory_size(learner), wanted = recipe->replay * fresh;
     int more = ECL_LESSER(stored, (wanted + recipe->batch - 1) / recipe->batch);
@@ -47,7 +49,7 @@ static int replay_count(const edgecl_learner *learner, int fresh) {
     return ECL_LESSER(stored, wanted / recipe->batch);
 }
 
-/* BatchNorm has no variance for one image that has shrunk to one pixel. */
+/* Whether BatchNorm has a variance. One image that has shrunk to one pixel has none. */
 static bool has_statistics(int images) {
     for (int index = 0; index < ecl_model.training.count && images == 1; index++) {
         const ecl_layer *layer = &ecl_model.layers[ecl_model.training.operations[index].layer];
@@ -56,7 +58,7 @@ static bool has_statistics(int images) {
     return true;
 }
 
-/* The waiting images and a fresh replay, as the network is to see them. */
+/* Gathers the pending images and a fresh replay, as the network is to see them. */
 static void gather(edgecl_learner *learner, int fresh, int images) {
     uint16_t *outputs = ECL_PART(uint16_t, learner, step_outputs);
     uint32_t *slots = ECL_PART(uint32_t, learner, drawn);
