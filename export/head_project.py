@@ -112,7 +112,8 @@ def export_of(view: BackboneView) -> HeadExport:
 
 def head_project(learner: Learner, device: Device | None) -> HeadProject:
     """The export of a learner that `fitted_for_export` gave."""
-    assert isinstance(view := learner.view, BackboneView)
+    view = learner.view
+    assert isinstance(view, BackboneView)
     return HeadProject(view.plan, export_of(view), device)
 
 

@@ -93,7 +93,8 @@ def _exported(request: Request, engine: str, state: State) -> CProject:
 
 def _board_of(learner: Learner) -> BoardEngine | BoardHeadEngine:
     """The engine of a simulated learner. A base phase replaces it, so ask again after one."""
-    assert isinstance(engine := learner.view.engine, BoardEngine | BoardHeadEngine)
+    engine = learner.view.engine
+    assert isinstance(engine, BoardEngine | BoardHeadEngine)
     return engine
 
 

@@ -254,7 +254,8 @@ def learner_from(state: State, engine: str | OpenEngine = PYTORCH) -> Learner:
 
 def network_view(learner: Learner) -> NetworkView:
     """The view of a learner that is known to have no backbone."""
-    assert isinstance(view := learner.view, NetworkView)
+    view = learner.view
+    assert isinstance(view, NetworkView)
     return view
 
 

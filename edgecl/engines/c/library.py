@@ -29,7 +29,7 @@ class Library:
     def __init__(
         self, model_source: str, constants: Mapping[str, bytes], arena_bytes: int, with_backbone: bool = False
     ) -> None:
-        """`constants` fill the arrays that the source leaves empty, by their names."""
+        """Builds and loads the library. `constants` fill the arrays that the source leaves empty, by name."""
         toolchain = _shared_library_toolchain(host_toolchain())
         objects = [*library_objects(toolchain, with_backbone), *([] if with_backbone else [HOST_CALLS])]
         self.calls = _loaded(toolchain, model_source, *INCLUDES, *objects, "-lm")
