@@ -12,7 +12,6 @@ from edgecl.budget.arena import (
 )
 from edgecl.budget.devices import SECTOR_BYTES, Device
 from edgecl.budget.flash import CHECKPOINTS, arena_on, flash_needed, too_little_flash
-from edgecl.budget.limits import Limits
 from edgecl.data.preprocessing import make_test_image, make_test_ppm, preprocessing
 from edgecl.engines.c.labels import device_labels
 from edgecl.engines.c.literals import literal, numbers
@@ -96,7 +95,7 @@ class CProject:
 
     @property
     def allowed_bytes(self) -> int | None:
-        """What the RAM limit leaves for the arena and the stack. It counts frozen weights, and not the buffer."""
+        """What the RAM limit leaves for the arena and the stack."""
         limit = self.learner.view.limits.ram_bytes
         return None if limit is None else limit - self.arena.costs.frozen_bytes + self.buffer_ram
 
@@ -173,7 +172,7 @@ def plan_project(
     view.check_finite()
     if (outputs := outputs or own) < own:
         raise InputError(f"--max-classes: the learner has {own} outputs, and cannot lose any")
-    limits = Limits(**view.limits.arguments() | {"ram": ram_limit})
+    limits = view.limits.changed(ram=ram_limit)
     costs = fit_in_c(view.costs.with_outputs(outputs), limits)
     check_arena_size(arena := arena_on(costs, device))
     state = with_outputs(view.state(), outputs) | {"plan": asdict(costs.plan), "limits": limits.arguments()}

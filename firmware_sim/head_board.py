@@ -1,4 +1,4 @@
-"""An engine that runs the exported C of a learner with a backbone on a simulated board, through power cuts."""
+"""An engine that runs a backbone and its head as exported C on a simulated board, through power cuts."""
 
 import tempfile
 import time

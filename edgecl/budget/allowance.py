@@ -26,6 +26,10 @@ class Allowance:
         return self.macs
 
     @property
+    def device_flash(self) -> int | None:
+        return self.device.flash if self.device else None
+
+    @property
     def buffer_takes_ram(self) -> bool:
         """Whether the buffer comes out of the device's RAM. `ram` is the RAM beside the buffer already."""
         return self.ram is None and self.device is not None and self.device.buffer_in == "ram"

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 from edgecl.budget.allowance import Allowance
@@ -29,7 +30,7 @@ LIMITS_IN_WORDS = {
 
 @dataclass(frozen=True)
 class BackboneRequest(Allowance):
-    """What a user asks of a learner with a backbone. With no `shape`, the backbone's own input size serves."""
+    """What a user asks of a learner with a backbone. With no `shape`, the backbone's own serves."""
 
     settings: Settings
     shape: tuple[int, ...] | None
@@ -48,14 +49,18 @@ class BackboneRequest(Allowance):
             except DoesNotFit as refusal:
                 refusals.append(refusal)
                 continue
-            if self._is_ample(plan.head):
+            if self._is_ample(plan):
                 return plan
             cramped.append(plan)
         if cramped:
             return cramped[0]
         raise min(refusals, key=lambda refusal: (len(refusal.needed), sum(refusal.needed.values())))
 
-    def _is_ample(self, head: HeadCosts) -> bool:
+    def _is_ample(self, plan: BackbonePlan) -> bool:
+        """Whether the backbone leaves enough to the head, the buffer, and the application's one image."""
+        head, image = plan.head, prod(plan.backbone.input_shape)
+        if self.device and self.ram is None and plan.ram_bytes + image > (plan.limits.ram_bytes or 0):
+            return False
         roomy = head.slots >= AMPLE_PHOTOS_A_CLASS * self.classes or head.buffer_bytes >= AMPLE_BUFFER_BYTES
         is_given = self.buffer is not None or self.buffer_examples is not None
         return head.rank >= min(AMPLE_RANK, head.features) and (roomy or is_given)
@@ -94,7 +99,7 @@ class BackboneRequest(Allowance):
         """The flash that would do where there is too little, with this many photos in the export."""
         sizes = {
             "program_flash": (sum(plan.program_flash(examples).values()), self.program_flash),
-            "flash": (sum(plan.flash(self.sector, examples).values()), self.device and self.device.flash),
+            "flash": (sum(plan.flash(self.sector, examples).values()), self.device_flash),
         }
         return {name: size for name, (size, limit) in sizes.items() if limit is not None and size > limit}
 
@@ -103,7 +108,7 @@ class BackboneRequest(Allowance):
             "ram": plan.limits.ram_bytes,
             "macs": plan.limits.macs_per_image,
             "program_flash": self.program_flash,
-            "flash": self.device and self.device.flash,
+            "flash": self.device_flash,
         }
         wants = [
             f"{show(needed[name], units, round_up=True)} {what} "

@@ -68,6 +68,10 @@ class Limits:
             arguments |= dict.fromkeys(self._left_to_device) | {"device": self.device}
         return arguments
 
+    def changed(self, **arguments: Any) -> "Limits":
+        """A copy with some of the arguments replaced."""
+        return Limits(**self.arguments() | arguments)
+
     def as_dict(self) -> dict[str, int | None]:
         """The limits as reports have them."""
         flash = self.program_flash_bytes

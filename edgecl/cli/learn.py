@@ -37,7 +37,8 @@ SPARE_CLASSES = 10
 
 def main(options: Namespace) -> Result:
     check_accelerator(options.accelerator)
-    options.data, options.labelled = options.paths[0], _labelled(options)
+    options.data = options.paths[0]
+    options.labelled = _labelled(options)
     with held_for_change(options.state):
         before = _version_of(options.state)
         try:
@@ -114,7 +115,8 @@ def _learn(options: Namespace) -> Result:
 def _what_is_kept(learner: Learner, trained_before: int) -> str:
     if isinstance(view := learner.view, NetworkView):
         return f"; trained on {view.counters.images_trained - trained_before:,}"
-    return f" at {show_shape(view.input_shape)}; it holds {view.counters.examples:,} of at most {view.plan.head.slots:,}"
+    held = f"{view.counters.examples:,} of at most {view.plan.head.slots:,}"
+    return f" of {show_shape(view.input_shape)}; the buffer holds {held}"
 
 
 def _create(options: Namespace) -> tuple[Learner, Dataset]:

@@ -137,7 +137,7 @@ def _trained_candidates(
 def _backbone_candidates(
     options: Namespace, settings: Settings, read: Callable[[Any], Dataset], refusals: list[Exception]
 ) -> list[Candidate]:
-    """The named backbone or `auto`, and cheaper ones. There are none if the settings are for a trained network."""
+    """The named backbone or `auto`, and cheaper ones. Settings for a trained network allow none."""
     settings, candidates, macs = {"backbone": AUTO, **settings}, dict[object, Candidate](), options.macs
     for why in (
         f"--backbone {backbone_name(settings['backbone'])}",

@@ -1,7 +1,8 @@
-"""`edgecl profile --backbone`: where a backbone and its head take RAM, MACs and flash, and whether they fit."""
+"""`edgecl profile --backbone`: the RAM, MACs and flash of a backbone and its head, and whether they fit."""
 
 from contextlib import suppress
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 from edgecl.budget.backbone import BackbonePlan
@@ -55,13 +56,13 @@ def profile_backbone(request: BackboneRequest, engine_needs_c: bool) -> Result:
         "needed": refusal.needed if refusal else {},
         "advice": advice,
     }
-    device, program = request.device, plan.program_flash()
+    program = plan.program_flash()
     sections = [
         (Gauge("RAM", plan.ram_bytes, plan.limits.ram_bytes, BINARY), plan.ram),
         (Gauge("MACs a photo", head.least_macs, plan.limits.macs_per_image, COUNTS), macs),
         (Gauge("program flash", sum(program.values()), request.program_flash, BINARY), program),
         (
-            Gauge("flash in all", data["flash_bytes"], device and device.flash, BINARY),
+            Gauge("flash in all", sum(flash.values()), request.device_flash, BINARY),
             {"program": sum(program.values())} | head.data_flash(request.sector),
         ),
     ]
@@ -109,6 +110,10 @@ def _targets(plan: BackbonePlan) -> dict[str, dict[str, Any]]:
 def _notes(request: BackboneRequest, plan: BackbonePlan) -> list[str]:
     head, device = plan.head, request.device
     notes = [f"Each photo that is exported adds {head.record_bytes} bytes to the program flash."]
+    if plan.backbone.network:
+        notes.append(
+            f"The application holds the image, which takes {prod(plan.backbone.input_shape):,} bytes more of RAM."
+        )
     if origin := request.ram_origin(plan):
         notes.append(f"The RAM limit is {origin}.")
     if device and device.macs_per_second:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from edgecl.budget.backbone import BackbonePlan
-from edgecl.budget.limits import Limits
 from edgecl.budget.usage import Usage
 from edgecl.data.labels import Label, checked_labels
 from edgecl.engines.head import Floats, HeadState, OpenHeadEngine
@@ -91,7 +90,7 @@ class BackboneLearner:
             self.flush()
             return
         # It runs on the workstation with no limit on MACs, and the stream starts with none in hand.
-        limits = Limits(**self._plan.limits.arguments() | {"macs": None})
+        limits = self._plan.limits.changed(macs=None)
         trained = BackboneLearner(
             replace(self._plan, limits=limits), self._seed, NumpyEngine, self._engine.state()
         )

@@ -175,12 +175,13 @@ class Learner:
         return [label if is_known and sure >= min_confidence else None for label, sure, is_known in answers]
 
     def predict_proba(self, images: Any, task: int | None = None) -> NDArray[np.float32]:
-        """Each image's probability of each class: (N, classes), in the order of `classes` or of one task's."""
+        """Each image's probability of each class, (N, classes), in the order of `classes`, or one task's."""
         view = self.view
         none = np.empty((0, len(view.classes_of(task := view.chosen_task(task)))), np.float32)
         logits = np.concatenate([none, *view.logits(images, task)])
         odds: NDArray[np.float32] = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return np.divide(odds, odds.sum(axis=1, keepdims=True), out=odds)
+        odds /= odds.sum(axis=1, keepdims=True)
+        return odds
 
     def embed(self, images: Any) -> NDArray[np.float32]:
         """Each image's features, (N, features): the backbone's, or what the network's last layer reads."""

@@ -84,7 +84,7 @@ class View(ABC):
     def judged_answers(
         self, images: Any, task: int | None, reject_unknown: bool
     ) -> Iterator[tuple[Label, float, bool]]:
-        """Yields `answers`, each with whether the image is like those taught; all are, unless that is asked."""
+        """Yields `answers`, each with whether the image is like those taught, if that is asked."""
         if reject_unknown:
             raise InputError("rejecting unknown images needs a backbone; without one, set a least confidence")
         return ((label, confidence, True) for label, confidence in self.answers(images, task))

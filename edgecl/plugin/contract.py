@@ -13,7 +13,7 @@ from edgecl.budget.limits import Limits
 from edgecl.budget.precheck import Precheck
 from edgecl.buffer.codecs import Pixels
 from edgecl.errors import DoesNotFit, ExportMismatch, InputError, MacsOverspent
-from edgecl.learner.learner import Learner, load
+from edgecl.learner.learner import Learner, load, network_view
 from edgecl.methods.method import Method
 from edgecl.methods.registry import METHODS
 from edgecl.plugin.meter import Meter
@@ -92,7 +92,7 @@ def _needs_base(settings: Settings) -> bool:
 
 def _teach(learner: Learner, task: tuple[Pixels, list[int]], base: bool) -> None:
     """Teaches a stream if it can, which leaves some images pending."""
-    if base or learner.view.recipe.needs_tasks:
+    if base or network_view(learner).recipe.needs_tasks:
         learner.learn_task(*task, base=base)
     else:
         learner.learn(*task)
@@ -132,11 +132,11 @@ def _check_limits(settings: Settings) -> Measurement:
             spent = meter.macs
             learner.predict(task[0], asked)
             meter.macs = spent  # predicting is not charged
-            buffer_bytes = sum(part.store.array.nbytes for part in learner.view.memory.parts)
+            buffer_bytes = sum(part.store.array.nbytes for part in network_view(learner).memory.parts)
             if index or not base:
                 peak = max(peak, meter.peak_bytes - buffer_bytes)
 
-    usage, view = learner.usage(), learner.view
+    usage, view = learner.usage(), network_view(learner)
     _require(
         peak <= usage.ram_bytes,
         f"it took {peak:,} bytes of RAM, and its costs allow {usage.ram_bytes:,}; "
@@ -157,7 +157,7 @@ def _check_limits(settings: Settings) -> Measurement:
 
 
 def _check_macs(learner: Learner, measured: int) -> None:
-    usage, view = learner.usage(), learner.view
+    usage, view = learner.usage(), network_view(learner)
     charged, earned = (
         usage.macs_total + usage.base_macs,
         view.counters.images_received * (view.limits.macs_per_image or 0),
@@ -172,7 +172,7 @@ def _check_macs(learner: Learner, measured: int) -> None:
 
 
 def _check_model_size(learner: Learner) -> None:
-    view = learner.view
+    view = network_view(learner)
     state, counted = view.state(), sum(view.costs.method.model_bytes(len(view.task_starts)).values())
     saved = sum(array.nbytes for part in ("method", "discriminant") for array in state.get(part, {}).values())
     _require(saved == counted, f"it saves {saved:,} bytes of its own, and its model_bytes says {counted:,}")

@@ -64,7 +64,7 @@ def host_toolchain() -> Toolchain:
 
 
 def library_files(with_backbone: bool = False) -> dict[str, Path]:
-    """One learner's library, by the files' paths in an exported folder. The two share little but the header."""
+    """One learner's library, by the files' paths in an exported folder."""
     files = {
         path.relative_to(LIBRARY).as_posix(): path for path in sorted(LIBRARY.rglob("*")) if path.is_file()
     }

@@ -81,7 +81,7 @@ def _shipped_sizes(recipe: BackboneRecipe, shape: Shape | None) -> Iterator[tupl
 
 
 def _factors(recipe: BackboneRecipe, shape: Shape, side: int) -> list[int]:
-    """The enlargements to try, largest first. A network that learned on photos sees little in a small image."""
+    """The enlargements to try, largest first. A pretrained network sees little in a small image."""
     least = min(-(-SMALLEST_SIDE // min(shape[1:])), LARGEST_ENLARGEMENT)
     most = max(least, min(side // max(shape[1:]), LARGEST_ENLARGEMENT))
     return [recipe.enlarge] if recipe.enlarge else [*range(most, least - 1, -1)]

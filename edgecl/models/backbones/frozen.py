@@ -27,7 +27,7 @@ FEWEST_CALIBRATION_IMAGES, MOST_CALIBRATION_IMAGES = 32, 64
 class FrozenBackbone:
     """With no `network`, the inputs are the features already, and `input_shape` is (features,)."""
 
-    input_shape: tuple[int, ...]
+    input_shape: Any  # (channels, height, width)
     network: Network | None = None
     enlarge: int = 1  # an image is enlarged so many times before the network sees it
     notes: tuple[str, ...] = ()  # sentences for the user about how the network was read
@@ -35,7 +35,7 @@ class FrozenBackbone:
 
     @property
     def features(self) -> int:
-        return self.network.features if self.network else self.input_shape[0]
+        return self.network.features if self.network else int(self.input_shape[0])
 
     @property
     def groups(self) -> tuple[int, ...]:
@@ -44,7 +44,7 @@ class FrozenBackbone:
 
     @property
     def enlarged_bytes(self) -> int:
-        return prod(self.input_shape) * self.enlarge**2 if self.enlarge > 1 else 0
+        return int(prod(self.input_shape)) * self.enlarge**2 if self.enlarge > 1 else 0
 
     @property
     def macs(self) -> int:
@@ -88,13 +88,13 @@ class FrozenBackbone:
 
     @cached_property
     def checksum(self) -> int:
-        """32 bits that change with the weights, so that one backbone's features are not taken for another's."""
+        """32 bits that change with the weights, to tell one backbone's features from another's."""
         arrays = [value for _, value in sorted(self.state().items()) if isinstance(value, np.ndarray)]
         sizes = np.array([*self.input_shape, self.enlarge], "<u4")
         return zlib.crc32(b"".join(array.tobytes() for array in (sizes, *arrays)))
 
     def state(self) -> dict[str, Any]:
-        """The whole network, so that the file needs neither the user's original nor this release's weights."""
+        """The whole network, so that a state needs neither the user's file nor the shipped weights."""
         return self.network.state() if self.network else {}
 
     @classmethod
@@ -118,7 +118,7 @@ def enlargement(length: int, factor: int) -> NDArray[np.float32]:
 
 
 def enlarged(images: Pixels, factor: int) -> Pixels:
-    """(N, H, W, C) -> (N, H * factor, W * factor, C). The sums are exact, so C and ONNX get the same pixels."""
+    """(N, H, W, C) -> (N, H * factor, W * factor, C). The sums are exact, so C and ONNX give the same."""
     if factor == 1:
         return images
     rows, columns = (enlargement(length, factor) for length in images.shape[1:3])
