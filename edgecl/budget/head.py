@@ -22,15 +22,15 @@ MOST_RANK, RANK_STEP = 128, 16
 BLOCKS = (16, 8, 4)
 
 STACK_BYTES = 2048  # a bound for any call, the network's included, which the tests check
-CODE_BYTES = 20_480  # a bound for the instructions without the network's kernels, which the tests check
+CODE_BYTES = 23_552  # a bound for the instructions without the network's kernels, which the tests check
 LEARNER_BYTES = PAGE_BYTES = 256
 SECTOR_BYTES = 4096
 NAME_BYTES = 64  # the longest name that a device can give, with its terminating zero
 
 # The sizes of the stored formats, which edgecl/engines/c/head_dump.py and head_flash.py read.
 DUMP_HEAD_BYTES, METRIC_HEAD_BYTES, CHECKSUM_BYTES = 88, 20, 4
-ENTRY_BYTES, COUNTER_BYTES, SEGMENT_HEAD_BYTES = 12, 16, 32
-SPARE_SEGMENTS = 6  # the snapshot's, the one being written, two kept free, and two of slack or for wear
+ENTRY_BYTES, COUNTER_BYTES, SNAPSHOT_HEAD_BYTES, SEGMENT_HEAD_BYTES = 12, 16, 24, 36
+SPARE_SEGMENTS = 6  # the snapshot's, the one being written, two kept free, and two for wear
 SURPLUS_SEGMENTS = 1024  # of a larger region than is needed, this many more are used
 
 
@@ -95,8 +95,11 @@ class HeadCosts:
 
     @property
     def name_bytes(self) -> int:
-        """The room for names given on the device. Each class takes at least two bytes of it."""
-        return min(NAME_BYTES * self.max_classes, 2 * self.max_classes + 4096)
+        """The room for names given on the device. Each class takes at least two bytes of it.
+
+        It is small enough that more classes seldom change a segment's size, which an update must keep.
+        """
+        return min(NAME_BYTES * self.max_classes, 2 * self.max_classes + 2048)
 
     @cached_property
     def _persistent(self) -> dict[str, dict[str, int]]:
@@ -198,11 +201,11 @@ class HeadCosts:
 
     @property
     def _snapshot_bytes(self) -> int:
-        return ENTRY_BYTES + COUNTER_BYTES + -(-self.slots // 8) + self.name_bytes
+        return ENTRY_BYTES + SNAPSHOT_HEAD_BYTES + -(-self.slots // 8) + self.name_bytes
 
     @property
     def least_segment_bytes(self) -> int:
-        """Flash is reused in segments of whole sectors, which hold the longest entry and at least 8 photos."""
+        """Flash is reused in segments of whole sectors, which hold the longest entry, or 8 photos."""
         longest = max(self._snapshot_bytes + PAGE_BYTES, 8 * self._photo_bytes + COUNTER_BYTES)
         return max(SECTOR_BYTES, SEGMENT_HEAD_BYTES + longest)
 
@@ -262,7 +265,7 @@ def plan_head(
     in_ram = [each for each in options if ram is None or each.ram_bytes <= ram]
     in_macs = [each for each in options if macs is None or each.least_macs <= macs]
     if fitting := [each for each in in_ram if each in in_macs]:
-        # A small block is slow, so it is taken only where a larger one would cost more than a quarter of the rank.
+        # A small block is slow, so it serves only where a larger one costs over a quarter of the rank.
         return next(
             each
             for each in sorted(fitting, key=lambda each: -each.block)

@@ -73,7 +73,7 @@ static void embed(const uint8_t *image, uint8_t *scratch, float *features) {
 def head_header(
     export: HeadExport, input_shape: Shape | None = None, test_logits: Sequence[float] = ()
 ) -> str:
-    """edgecl_model.h. `test_logits` are those of `make_test_image`, by output. With no shape it takes features."""
+    """edgecl_model.h. `test_logits` are `make_test_image`'s, by output. No shape means features."""
     costs, images = export.costs, ""
     if input_shape:
         by_label = dict(zip(export.labels, map(float, test_logits), strict=True))

@@ -21,10 +21,12 @@ static uint32_t metric_bytes(uint32_t rank) {
     return (uint32_t)sizeof(ecl_metric) + 2 * MODEL.features + rank * (4 + MODEL.features);
 }
 
-bool ecl_names_are_sound(const uint8_t *names, uint32_t bytes) {
+/* Whether they are a string for each of the first `classes` labels, and leave room for the other labels' zeros. */
+bool ecl_names_are_sound(const uint8_t *names, uint32_t bytes, uint32_t classes) {
     uint32_t count = 0;
     for (uint32_t at = 0; at < bytes; at++) count += !names[at];
-    return bytes <= MODEL.name_bytes && count == MODEL.max_classes && !names[bytes - 1];
+    if (!count || count != classes || classes > MODEL.max_classes || names[bytes - 1]) return false;
+    return bytes + (MODEL.max_classes - classes) <= MODEL.name_bytes;
 }
 
 static void take_log(edgecl_learner *learner, const uint8_t *dump, const ecl_dump_head *head) {
@@ -61,7 +63,9 @@ void ecl_take_exported_log(edgecl_learner *learner) {
     const ecl_dump_head head = ecl_exported_head();
     take_log(learner, MODEL.exported, &head);
     learner->serial = head.counters.examples; /* the exported photos have the first */
-    learner->at = learner->end = learner->snapshot_at = 0;
+    learner->at = learner->end = learner->snapshot_at = learner->check = 0;
+    for (uint32_t serial = 1; serial <= learner->serial; serial++)
+        learner->check = (uint16_t)(learner->check + ecl_share_of(serial));
 }
 
 void ecl_take_exported(edgecl_learner *learner) {
@@ -74,7 +78,8 @@ static bool body_is_sound(const uint8_t *dump, const ecl_dump_head *head) {
     const ecl_head_counters *counters = &head->counters;
     if (counters->undoable > counters->examples || counters->unsolved > MODEL.slots) return false;
     if (head->name_bytes > MODEL.name_bytes || counters->balance > ECL_LARGEST_COUNT) return false;
-    if (metric_at(head) + 4 > head->bytes || !ecl_names_are_sound(dump + sizeof *head, head->name_bytes)) return false;
+    if (metric_at(head) + 4 > head->bytes) return false;
+    if (!ecl_names_are_sound(dump + sizeof *head, head->name_bytes, MODEL.max_classes)) return false;
     for (uint32_t at = (uint32_t)sizeof *head + head->name_bytes; at < metric_at(head); at += RECORD_BYTES)
         if (ecl_label_of(dump + at) >= MODEL.max_classes) return false;
     const uint32_t left = head->bytes - metric_at(head) - 4;
@@ -134,7 +139,8 @@ edgecl_status edgecl_dump(
         put(&w, &learner->metric, sizeof learner->metric);
         put(&w, PART(int16_t, centre), 2 * MODEL.features);
         put(&w, PART(float, strengths), 4 * rank);
-        for (uint32_t row = 0; row < rank; row++) put(&w, PART(int8_t, directions) + row * MODEL.padded, MODEL.features);
+        for (uint32_t row = 0; row < rank; row++)
+            put(&w, PART(int8_t, directions) + row * MODEL.padded, MODEL.features);
     }
     const uint32_t crc = w.crc;
     put(&w, &crc, sizeof crc);
