@@ -1,28 +1,39 @@
-"""What to change when a recipe does not fit, or fits only once lowered. Each change is tried first."""
+"""Advice on what to change when a recipe does not fit, or fits only when lowered.
+
+Each change is tried first.
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
 from decimal import ROUND_FLOOR, Context
 
+from edgecl.budget.allowance import Allowance
 from edgecl.budget.arena import planned_ram
 from edgecl.budget.cost import Costs
-from edgecl.budget.devices import flash_needed
 from edgecl.budget.fit import candidates
+from edgecl.budget.flash import flash_needed
 from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
-from edgecl.cli.request import Request
 from edgecl.errors import DoesNotFit, InputError
+from edgecl.learner.request import Request
 from edgecl.methods.registry import METHODS
 from edgecl.recipe.defaults import complete
 from edgecl.recipe.fields import AUTO, DEFAULT_WIDTHS
 
 SMALLER_BUFFERS = (3_000_000, 1_000_000, 300_000, 200_000, 100_000, 50_000, 20_000)
+FLAG_UNITS = {
+    "ram": BINARY,
+    "buffer": DECIMAL,
+    "buffer_examples": COUNTS,
+    "macs": COUNTS,
+    "program_flash": BINARY,
+}
 FALLBACK_FIELDS = ("batch", "replay", "average", "select", "train_share")
 
 
 def raised_to_fit(request: Request, first: str = "") -> Request:
-    """With each limit at fault raised just enough, starting with `first` where there is a choice."""
+    """Raises each limit at fault just enough to fit, starting with `first` where there is a choice."""
     while True:
         try:
             request.fit()
@@ -47,10 +58,13 @@ def _raised(request: Request, name: str, needed: int) -> Request:
     return replace(request, buffer=needed) if name == "buffer" else replace(request, buffer_examples=needed)
 
 
-def _in_words(old: Request, new: Request) -> str:
-    """A device's own figures are never offered as flags, which would only hide that it is too small."""
+def limits_in_words(old: Allowance, new: Allowance) -> str:
+    """Describes how the limits differ between two requests.
+
+    A device's own figures are never offered as flags, which would only hide that it is too small.
+    """
     flags, device = [], []
-    for name, units in (("ram", BINARY), ("buffer", DECIMAL), ("buffer_examples", COUNTS), ("macs", COUNTS)):
+    for name, units in FLAG_UNITS.items():
         if (value := getattr(new, name)) == getattr(old, name):
             continue
         if name == "macs" and old.macs is None and old.device and old.device.macs_per_second:
@@ -75,7 +89,7 @@ def _try(request: Request) -> Costs | None:
 def _changes(request: Request, refusal: DoesNotFit) -> Iterator[tuple[str, Request]]:
     for name in refusal.needed:
         raised = raised_to_fit(request, first=name)
-        yield _in_words(request, raised), raised
+        yield limits_in_words(request, raised), raised
 
     if pinned := [name for name in FALLBACK_FIELDS if name in request.settings]:
         freed = {name: value for name, value in request.settings.items() if name not in pinned}
@@ -97,7 +111,7 @@ def _changes(request: Request, refusal: DoesNotFit) -> Iterator[tuple[str, Reque
 
 
 def ways_to_fit(request: Request, refusal: DoesNotFit) -> list[str]:
-    """Each is enough alone, and says what is left of the step."""
+    """Lists the changes that would each make the recipe fit, with the step size that results."""
     ways = []
     for words, changed in _changes(request, refusal):
         if costs := _try(changed):
@@ -108,6 +122,7 @@ def ways_to_fit(request: Request, refusal: DoesNotFit) -> list[str]:
 
 
 def what_was_lowered(request: Request, costs: Costs) -> list[str]:
+    """Says which fields were lowered to fit, and which limits would avoid that."""
     best = complete(request.settings, request.shape, METHODS)
     if costs.recipe == best or request.settings.get("model") == AUTO:
         return []
