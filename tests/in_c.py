@@ -6,7 +6,8 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from edgecl.budget.devices import arena_on, find_device
+from edgecl.budget.devices import find_device
+from edgecl.budget.flash import arena_on
 from edgecl.budget.plans import c_plans
 from edgecl.engines.c.checkpoint import encode_checkpoint, fingerprint, newest_checkpoint
 from edgecl.engines.c.labels import device_labels

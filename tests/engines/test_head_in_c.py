@@ -279,7 +279,6 @@ def test_the_stack_and_the_arena_hold_every_call_on_a_board(core, tmp_path):
             Call(Command.REMOVE_CLASS, 1), Call(Command.START), Call(Command.PREDICT_KNOWN, 0, bytes(768))
         )
         assert device.call(Command.SPARE_FLASH).value == 4096
-        print("STACK", device.call(Command.DUMP).stack_bytes)
         assert device.call(Command.DUMP).stack_bytes < STACK_BYTES - 256
 
 
@@ -307,5 +306,4 @@ def test_the_code_is_within_its_bound_and_has_no_static_state(core):
     sizes = subprocess.run(["arm-none-eabi-size", "--totals", *objects], capture_output=True, text=True)
     text, data, zeroed = map(int, sizes.stdout.splitlines()[-1].split()[:3])
     assert (data, zeroed) == (0, 0)
-    print("CODE", text)
     assert text < CODE_BYTES - 3072  # the rest is for model.c's tables, and what it calls of the C library
