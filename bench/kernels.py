@@ -26,13 +26,14 @@ from edgecl.models.backbones.shipped import Choice
 
 KINDS = ("first, 3x3", "1x1", "depthwise")  # in beside_cmsis_nn.c's order
 RESOLVERS = {"LiteRT with XNNPACK": "BUILTIN", "LiteRT without": "BUILTIN_WITHOUT_DEFAULT_DELEGATES"}
+FASTEST = ["-DCMSIS_NN_USE_SINGLE_ROUNDING", "-DOPTIONAL_RESTRICT_KEYWORD=__restrict"]
 ROUNDS, CALLS_A_ROUND = 101, 10
 
 
 def beside_cmsis_nn(checkout: Path, settings: dict[str, Any], seed: int) -> Figures:
     network = Choice(settings["cut"], settings["side"]).network()
     with Kernels(arm_toolchain(CORES[settings["core"]])) as kernels:
-        toolchain = kernels.toolchain.with_flags(f"-I{checkout / 'Include'}")
+        toolchain = kernels.toolchain.with_flags(f"-I{checkout / 'Include'}", *settings["options"])
         parts: list[str | Path] = [
             *(DRIVERS / "beside_cmsis_nn.c", kernels.model_object(network), *kernels.objects),
             checkout / "build" / settings["core"] / "libcmsis-nn.a",
@@ -71,7 +72,10 @@ def lay_out_instructions(measured: Measured) -> list[list[str]]:
 
 CMSIS_NN = Table(
     "instructions a MAC of the int8 network under QEMU, beside CMSIS-NN; cmsis-nn=PATH is a checkout of it",
-    [Case(core.title, {"core": name, "cut": "4.0+", "side": 128}) for name, core in CORES.items()],
+    [
+        Case(core.title, {"core": name, "cut": "4.0+", "side": 128, "options": FASTEST})
+        for name, core in CORES.items()
+    ],
     beside_cmsis_nn,
     lay_out_instructions,
     data="cmsis-nn",

@@ -92,3 +92,10 @@ def extreme_network():
     return builder.finish(
         "extreme", [first, depthwise, conv(depthwise, (9, 7, 7, 40), False, padding=(2,) * 4)]
     )
+
+
+def group_errors(network, images, exact):
+    """For each group of features: its distance from the exact ones, as a share of their length."""
+    ends = np.cumsum(network.feature_groups)[:-1]
+    pairs = zip(np.split(network.embed(images), ends, axis=1), np.split(exact, ends, axis=1), strict=True)
+    return [np.linalg.norm(ours - theirs) / np.linalg.norm(theirs) for ours, theirs in pairs]

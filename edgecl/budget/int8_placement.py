@@ -11,7 +11,7 @@ from edgecl.budget.placement import Block, _pack
 from edgecl.models.backbones.int8 import Int8Network
 from edgecl.models.backbones.int8_layers import WINDOWED, padded
 
-KERNEL_CODE_BYTES = 12_288  # a bound for the network's instructions on any Cortex-M, which the tests check
+KERNEL_CODE_BYTES = 12_288  # a bound for its instructions on any Cortex-M at -O2 or -Os, which tests check
 LONGEST_CHAIN, TILE = 8, 4  # as in network.c and int8_kernels.h
 VECTOR_BYTES = 16  # a wide load may reach so far past a tensor
 WRITES_OVER_SOURCE = ("add", "multiply", "lookup")

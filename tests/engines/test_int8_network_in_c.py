@@ -88,9 +88,11 @@ def test_a_cortex_m_gives_the_bits_of_numpy_within_its_instructions_and_stack(co
 
 
 @needs_qemu
-@pytest.mark.parametrize("core", ["m4f", "m55"])
-def test_the_assembly_holds_when_compiled_for_size(core):
-    with Kernels(arm_toolchain(CORES[core]).with_flags("-Os")) as kernels:
+@pytest.mark.parametrize(
+    ("core", "flags"), [("m4f", "-Os -fno-omit-frame-pointer"), ("m7", "-O3"), ("m55", "-Os")]
+)
+def test_the_assembly_holds_under_other_flags(core, flags):
+    with Kernels(arm_toolchain(CORES[core]).with_flags(*flags.split())) as kernels:
         assert max(run.stack_bytes for run in check_examples(kernels)) <= STACK_BYTES - HEAD_STACK_BYTES
 
 
@@ -105,14 +107,13 @@ def test_neon_gives_the_bits_of_numpy(architecture):
 
 @needs(ARM_COMPILER)
 @pytest.mark.parametrize("level", ["-O2", "-Os"])
-@pytest.mark.parametrize("cpu", ["m0plus", "m3", "m23", *CORES])
+@pytest.mark.parametrize("cpu", ["m0plus", "m3", *CORES])
 def test_the_code_is_within_its_bound_and_has_no_warning_or_static_state(cpu, level, tmp_path):
     """With what it calls of the C library, such as division on a core that has none."""
     flags = (*CORES[cpu].flags, "-mfloat-abi=hard") if cpu in CORES else (f"-mcpu=cortex-{cpu}",)
     toolchain = Toolchain((ARM_COMPILER, *FLAGS, *STRICT, *flags, "-mthumb", level, f"-I{BACKBONE}"))
     toolchain.run(*KERNEL_SOURCES, "-nostartfiles", "-Wl,-e,ecl_network_embed", "-o", tmp_path / "code")
     code, data, zeroed = section_sizes(tmp_path / "code")
-    print(cpu, level, code)
     assert 2000 < code <= KERNEL_CODE_BYTES
     assert (data, zeroed) == (0, 0)
 

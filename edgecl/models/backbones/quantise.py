@@ -56,6 +56,12 @@ class RoundedLayer:
 
 def quantise(network: FloatNetwork, images: NDArray[np.uint8]) -> Int8Network:
     """The int8 network, calibrated on images (N, H, W, C). Some tens of varied photos are enough."""
+    channels = network.input_shape[0]
+    if images.dtype != np.uint8 or images.ndim != 4 or images.shape[3] != channels:
+        raise InputError(
+            f"the images to calibrate on must be uint8 of shape (N, H, W, {channels}), "
+            f"not {images.dtype} of shape {images.shape}"
+        )
     return assemble(network.name, network.input_shape, *round_layers(network, [images]), network.taps)
 
 

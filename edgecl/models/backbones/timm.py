@@ -23,6 +23,7 @@ from edgecl.support.files import blamed_on
 HUB_NAME, EXAMPLE = r"timm/\w[\w.-]*", "timm/mobilenetv2_100.ra_in1k"
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 LARGEST_BYTES = {CONFIG: 5_000_000, WEIGHTS: 100_000_000}
+MOST_TENSORS = 2000
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,8 @@ def _read_config(path: Path) -> tuple[str, Floats, Floats]:
 class _Reader:
     def __init__(self, tensors: dict[str, Any], from_tensorflow: bool, input_shape: Shape) -> None:
         self.tensors, self.from_tensorflow = tensors, from_tensorflow
+        if len(tensors) > MOST_TENSORS:
+            raise InputError(f"its {WEIGHTS} may have at most {MOST_TENSORS:,} tensors")
         self.layers: list[FloatLayer] = []
         self.shapes = [(3, *input_shape[1:])]
         self.blocks: dict[str, int] = {}
@@ -135,22 +138,26 @@ class _Reader:
         x, taps = self.conv(0, "conv_stem", "bn1", family.activation, 2), []
         for stage, stride in enumerate(family.strides):
             activation, index = "relu" if stage < family.relu_stages else family.activation, 0
-            while not index or f"blocks.{stage}.{index}.bn1.weight" in self.tensors:
+            while not index or self.has(f"blocks.{stage}.{index}."):
                 x = self.block(x, f"blocks.{stage}.{index}.", activation, 1 if index else stride)
                 self.blocks[f"{stage}.{index}"] = x
                 index += 1
             taps.append(x)
-        if "bn2.weight" in self.tensors:  # in MobileNetV3, the head comes after the pooling
+        if self.has("bn2."):  # in MobileNetV3, the head comes after the pooling
             taps.append(self.conv(x, "conv_head", "bn2", family.activation))
         return tuple(taps)
 
+    def has(self, prefix: str) -> bool:
+        """Whether a part has any tensor. One that is missing is then an error, not a smaller network."""
+        return any(name.startswith(prefix) for name in self.tensors)
+
     def block(self, source: int, at: str, activation: str, stride: int) -> int:
-        if f"{at}conv.weight" in self.tensors:
+        if self.has(f"{at}conv."):
             return self.conv(source, f"{at}conv", f"{at}bn1", activation, stride)
-        expands = f"{at}conv_pwl.weight" in self.tensors
+        expands = self.has(f"{at}bn3.")
         x = self.conv(source, f"{at}conv_pw", f"{at}bn1", activation) if expands else source
         x = self.conv(x, f"{at}conv_dw", f"{at}bn{1 + expands}", activation, stride)
-        if f"{at}se.conv_reduce.weight" in self.tensors:
+        if self.has(f"{at}se."):
             mean = self.append(FloatLayer("mean", (x,)), (self.shapes[x][0], 1, 1))
             squeezed = self.conv(mean, f"{at}se.conv_reduce", None, "relu")
             gate = self.conv(squeezed, f"{at}se.conv_expand", None, "hard_sigmoid")

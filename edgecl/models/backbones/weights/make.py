@@ -2,7 +2,8 @@
 
     python -m edgecl.models.backbones.weights.make timm/mobilenetv3_small_100.lamb_in1k PHOTOS.zip...
 
-Each zip has photos under `train/`, of which some are taken to calibrate on.
+Each zip has photos under `train/`, of which some are taken to calibrate on. The shipped file had the
+three sets of docs/backbone-speed.md.
 """
 
 import argparse
@@ -47,12 +48,12 @@ def most_varied(network: FloatNetwork, tensor: int, batches: list[NDArray[np.uin
     return [int(channel) for channel in np.argsort(-spread)]
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("network", help="timm/NAME, or a folder with timm's files")
     parser.add_argument("photos", nargs="+", type=Path)
     parser.add_argument("--out", type=Path, default=FILE)
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     network, blocks = read_timm_blocks(options.network, DEFAULT_INPUT)
     batches = list(calibration_batches(sorted(options.photos)))
     usual = [batch for batch in batches if batch.shape[1] in (96, 128)]
