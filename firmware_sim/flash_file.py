@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from edgecl.budget.arena import PAGE_BYTES
 
 NAME = "flash.bin"
-HEAD = struct.Struct("<IIQ")
+HEAD = struct.Struct("<IIQ24x")  # flash_faults.py fills the last bytes
 
 
 @dataclass(frozen=True)
@@ -36,5 +36,5 @@ class FlashFile:
         return PAGE_BYTES * int(np.fromfile(self.path, "<u8", 2)[1])
 
     def erases(self) -> NDArray[np.uint32]:
-        """Of each sector."""
+        """How often each sector has been erased."""
         return np.fromfile(self.path, "<u4", self.size // self.sector, offset=HEAD.size)

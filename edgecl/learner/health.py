@@ -1,4 +1,4 @@
-"""Signs that a learner has gone wrong, from the images that it keeps and any that it is shown."""
+"""Detects a learner that has diverged or collapsed, from its stored examples and any other images."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 
 from edgecl.data.labels import Label
 from edgecl.errors import InputError
-from edgecl.learner.view import View
+from edgecl.learner.network_view import NetworkView
 
 MOST_IMAGES, IMAGES_AT_ONCE = 200, 16
 COLLAPSED_SHARE = 0.95
@@ -30,8 +30,8 @@ def collapse(pairs: Counter[tuple[Label, Label]]) -> list[str]:
     ]
 
 
-def warnings_about(view: View, images: Any = (), labels: Sequence[Label] = ()) -> list[str]:
-    """Warnings from the answers for stored examples and these images. With tasks, they are of the last."""
+def warnings_about(view: NetworkView, images: Any = (), labels: Sequence[Label] = ()) -> list[str]:
+    """Lists warnings from the answers for stored examples and these images; with tasks, for the last."""
     starts, memory = view.task_starts, view.memory
     task = len(starts) - 1 if view.recipe.scenario == "task" and starts else None
     first = 0 if task is None else starts[task]
