@@ -5,7 +5,6 @@ byte times 2 ** exponent. export/c/backbone/head_log.c is the twin of this file.
 """
 
 from collections.abc import Sequence
-from math import isqrt
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ LOWEST_EXPONENT, HIGHEST_EXPONENT = -64, 121  # the highest is that of the large
 FRACTION_BITS = 2  # kept below a code's last bit, for means and for records with smaller exponents
 HEADROOM_BITS = 2  # a record may be this much larger than those that the unit was chosen for
 SELECTIONS = ("ess", "balanced")
+ODDS_BITS = 16
 GENERATOR_STEP = 0x9E3779B97F4A7C15
 
 
@@ -141,7 +141,8 @@ class EmbeddingLog:
 def _crowded(records: Records, generator: Generator) -> int:
     """Entropy-based sample selection (ESS): the nearer a photo's neighbour, the likelier it is to leave.
 
-    Its odds are how much nearer that is than the loneliest photo's, as in `selection.Ess`.
+    Its odds are the inverse of that squared distance. Those of `selection.Ess` fall to 0 for the loneliest
+    photo, so outliers would stay for ever, and pull the mean of a small class away.
     """
     if len(records) == 1:
         return 0
@@ -149,6 +150,6 @@ def _crowded(records: Records, generator: Generator) -> int:
     products = values @ values.T
     squared = products.diagonal() + products.diagonal()[:, None] - 2 * products
     np.fill_diagonal(squared, np.inf)
-    spacings = np.array([isqrt(256 * int(nearest)) for nearest in squared.min(axis=1)])
-    odds = np.cumsum(spacings.max() - spacings)
-    return int(odds.searchsorted(generator.below(int(odds[-1])), side="right")) if odds[-1] else 0
+    nearest = squared.min(axis=1).astype(np.int64) + 1
+    odds = np.cumsum((nearest.min() << ODDS_BITS) // nearest)
+    return int(odds.searchsorted(generator.below(int(odds[-1])), side="right"))

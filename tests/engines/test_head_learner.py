@@ -101,7 +101,7 @@ def test_ess_drops_near_copies_first():
             each.tobytes() in first for each in taught(vectors, [0] * 60, 30, select=select).log.records
         )
 
-    assert distinct_left("ess") > distinct_left("balanced") + 3
+    assert distinct_left("ess") == 20 > 2 * distinct_left("balanced")
 
 
 @pytest.mark.slow

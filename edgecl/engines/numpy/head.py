@@ -18,8 +18,8 @@ f32 = np.float32
 LARGEST_VALUE = 2.0**24  # in the metric's units; it keeps the logits of any finite vector finite
 TERMS_AT_ONCE = 2**20
 # The mean of n photos lies off the true one, by a squared distance of about spread / n. Unless that is taken
-# off, a small class loses to large ones. Real photos need a little more than 1 / n, and a single one less.
-SMALL_CLASS_BONUS, SMALL_CLASS_OFFSET = f32(1.33), f32(0.5)
+# off, a small class loses to large ones. Real photos need more than 1 / n, and a single one less.
+SMALL_CLASS_BONUS, SMALL_CLASS_OFFSET = f32(1.55), f32(0.7)
 
 
 @dataclass(frozen=True)

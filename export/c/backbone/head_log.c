@@ -89,7 +89,7 @@ static uint32_t crowded(edgecl_learner *learner, const uint16_t *slots, uint32_t
     const int exponent = ecl_highest_exponent(learner, slots, count);
     int16_t *window = PART(int16_t, window);
     int32_t *norms = PART(int32_t, norms), *products = norms + MODEL.window;
-    uint64_t *nearest = PART(uint64_t, nearest), widest = 0, sum = 0;
+    uint64_t *nearest = PART(uint64_t, nearest), least = UINT32_MAX;
     for (uint32_t own = 0; own < count; own++) {
         ecl_expand(ecl_record(learner, slots[own]), exponent, window + own * MODEL.padded);
         memset(products, 0, MODEL.window * sizeof *products);
@@ -100,14 +100,11 @@ static uint32_t crowded(edgecl_learner *learner, const uint16_t *slots, uint32_t
             nearest[own] = ECL_LESSER(squared, nearest[own]), nearest[other] = ECL_LESSER(squared, nearest[other]);
         }
     }
-    for (uint32_t own = 0; own < count; own++) {
-        sum += nearest[own] = ecl_root(256 * nearest[own]);
-        widest = ECL_GREATER(nearest[own], widest);
-    }
-    if (count * widest == sum) return 0;
-    uint32_t chosen = 0;
-    for (uint64_t drawn = ecl_draw(generator) % (count * widest - sum); drawn >= widest - nearest[chosen];)
-        drawn -= widest - nearest[chosen++];
+    uint64_t *odds = nearest;
+    uint32_t sum = 0, chosen = 0;
+    for (uint32_t own = 0; own < count; own++) least = ECL_LESSER(nearest[own], least);
+    for (uint32_t own = 0; own < count; own++) sum += (uint32_t)(odds[own] = ((least + 1) << 16) / (nearest[own] + 1));
+    for (uint64_t drawn = ecl_below(generator, sum); drawn >= odds[chosen];) drawn -= odds[chosen++];
     return chosen;
 }
 

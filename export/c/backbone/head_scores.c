@@ -55,7 +55,7 @@ void ecl_update_bias(edgecl_learner *learner, uint32_t label) {
         const float overlap = product_of_codes(mean, PART(int8_t, directions) + row * MODEL.padded) * unit;
         squared -= overlap * overlap * PART(float, strengths)[row];
     }
-    const float bonus = learner->metric.spread * 1.33f / ((float)PART(uint16_t, class_sizes)[label] + 0.5f);
+    const float bonus = learner->metric.spread * 1.55f / ((float)PART(uint16_t, class_sizes)[label] + 0.7f);
     PART(float, biases)[label] = 0.5f * (squared - bonus);
 }
 
