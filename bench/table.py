@@ -59,13 +59,21 @@ class Table:
                         lines.write(json.dumps({"settings": case.settings, "seed": seed} | figures) + "\n")
                     yield f"{case.row} {case.column}, seed {seed}: {figures}"
 
-    def markdown(self, file: Path) -> str:
+    def markdown(self, file: Path, every_row: bool = False) -> str:
+        """The table as the docs have it, without the rows that have no result, or with `every_row`."""
         header, *rows = self.lay_out(self.results(file))
+        if not (rows := [row for row in rows if every_row or not _is_unmeasured(row)]):
+            return f"No cell of `{file.stem}` has been run."
         return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
+def _is_unmeasured(row: list[str]) -> bool:
+    missing = any(cell.startswith(("not run", "absent")) for cell in row)
+    return missing and not any(cell[:1].isdigit() for cell in row[1:])
+
+
 def accuracy_cell(runs: list[Figures], figure: str = "accuracy") -> str:
-    """Percent: the mean and the standard deviation over the seeds."""
+    """A cell with the mean and the standard deviation over the seeds, in percent."""
     values = [100 * run[figure] for run in runs]
     if not values:
         return "not run"
@@ -73,7 +81,7 @@ def accuracy_cell(runs: list[Figures], figure: str = "accuracy") -> str:
 
 
 def accuracy_grid(measured: Measured, figure: str = "accuracy") -> list[list[str]]:
-    """With the published figure in brackets, where a case has one."""
+    """Lays accuracies out by row and column, with any published figure in brackets."""
     columns = list(dict.fromkeys(case.column for case, _ in measured))
     rows: dict[str, dict[str, str]] = {}
     for case, runs in measured:

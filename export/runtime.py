@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgecl.models.backbones.files.opaque import FEATURES
 from edgecl.models.layers import IMAGES
 
 
@@ -24,17 +25,18 @@ def open_session(content: bytes, threads: int = 0) -> Any:
 
 
 def as_input(images: NDArray[np.uint8]) -> NDArray[np.float32]:
-    """(N, H, W, C) -> (N, C, H, W), from 0 to 1."""
+    """Converts uint8 images (N, H, W, C) to the model's input (N, C, H, W), from 0 to 1."""
     return np.ascontiguousarray(images.transpose(0, 3, 1, 2), np.float32) / np.float32(255)
 
 
 def feeds(images: NDArray[np.uint8], batch: int) -> Iterator[dict[str, NDArray[np.float32]]]:
     """A model's inputs, in batches of exactly `batch`. The last is filled up with the first images."""
     for start in range(0, len(images), batch):
-        yield {IMAGES: as_input(images.take(range(start, start + batch), axis=0, mode="wrap"))}
+        some: NDArray[Any] = images.take(range(start, start + batch), axis=0, mode="wrap")
+        yield {FEATURES: some} if some.ndim == 2 else {IMAGES: as_input(some)}
 
 
 def run_onnx(content: bytes, images: NDArray[np.uint8], batch: int) -> NDArray[np.float32]:
-    """`images` (N, H, W, C) -> logits (N, classes)."""
+    """Runs an ONNX file on `images` (N, H, W, C), and returns the logits (N, classes)."""
     session = open_session(content)
     return np.concatenate([session.run(None, inputs)[0] for inputs in feeds(images, batch)])[: len(images)]

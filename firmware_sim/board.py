@@ -15,7 +15,7 @@ from edgecl.errors import FirmwareFault
 Command = IntEnum(  # as in c/driver.c, which says what each is sent and answers
     "Command",
     "START LEARN FLUSH REHEARSE PREDICT CHECKPOINT DUMP CUT CUT_WITH_READS INIT EMBED PREDICT_KNOWN "
-    "LEARN_FEATURES PREDICT_FEATURES PREDICT_KNOWN_FEATURES UNDO REMOVE_CLASS NAME_CLASS NAME_OF",
+    "LEARN_FEATURES PREDICT_FEATURES PREDICT_KNOWN_FEATURES UNDO REMOVE_CLASS NAME_CLASS NAME_OF SPARE_FLASH",
     start=0,
 )
 REPLY = struct.Struct("<2Q4IQ3I4x")
@@ -24,11 +24,13 @@ ENDINGS = {4: "it broke a rule of the flash", 5: "the processor faulted", 6: "it
 
 
 class PowerCut(Exception):
-    """The planned cut came during the call."""
+    """Raised when a planned power cut comes during a call."""
 
 
 @dataclass(frozen=True)
 class Call:
+    """One request to the simulated firmware."""
+
     command: Command
     argument: int = 0
     image: bytes = b""
@@ -36,6 +38,8 @@ class Call:
 
 @dataclass(frozen=True)
 class Reply:
+    """The firmware's answer to a call, with its counters."""
+
     data: bytes  # logits, or a dump
     images: int
     macs: int
@@ -45,13 +49,15 @@ class Reply:
     checkpoints: int
     instructions: int  # of this call
     status: int
-    value: int  # a prediction's label, or the steps rehearsed
+    value: int  # a prediction's label, the steps rehearsed, or the spare bytes of flash
     stack_bytes: int
 
 
 class Board:
+    """A running firmware process."""
+
     def __init__(self, command: Sequence[str | Path], folder: Path) -> None:
-        """`folder` has the flash file."""
+        """Starts the process in `folder`, which has the flash file."""
         self._errors = folder / "errors.txt"
         with self._errors.open("wb") as errors:
             self._process = subprocess.Popen(

@@ -7,6 +7,7 @@ from math import ceil, log2
 
 import numpy as np
 
+from edgecl.budget.backbone import BackbonePlan
 from edgecl.budget.cost import Costs
 from edgecl.data.dataset import Dataset
 from edgecl.errors import DoesNotFit, InputError
@@ -14,7 +15,8 @@ from edgecl.evaluation.run import Deadline, OutOfTime
 from edgecl.planning.trial import Figures, Trial, run_trial
 
 FEWEST_A_CLASS = 10
-IMAGE_MACS, STEP_MACS = 5e6, 20e6  # what each costs beside the network, as the MACs that take as long
+IMAGE_MACS, STEP_MACS = 5e6, 20e6  # the overhead of an image and of a step, as the MACs that take as long
+INT8_SLOWNESS = 8  # a backbone's MAC in NumPy, over a float one in PyTorch
 FIRST_MACS_PER_SECOND = 10e9  # until it has been timed
 MARGIN = 0.8  # of the time that is left
 
@@ -22,13 +24,14 @@ MARGIN = 0.8  # of the time that is left
 @dataclass
 class Candidate:
     why: str
-    costs: Costs
+    costs: Costs | BackbonePlan
     trial: Trial
+    data: Dataset | None = None  # where it takes photos of another size than the search's
     rounds: list[Figures] = field(default_factory=list)
     failure: str = ""
 
     def rank(self) -> tuple[int, float, float]:
-        """The longer it lasted the better, then the more accurate, then the cheaper."""
+        """A sort key: more rounds survived is better, then more accurate, then cheaper."""
         last = self.rounds[-1] if self.rounds else {"final_accuracy": 0, "macs_per_image": 0}
         return len(self.rounds), last["final_accuracy"], -last["macs_per_image"]
 
@@ -36,9 +39,10 @@ class Candidate:
 def search(
     candidates: list[Candidate], data: Dataset, seconds: float, note: Callable[[str], None]
 ) -> list[int]:
-    """Fills in their rounds, and gives each round's images of a class. The first candidate is in every round.
+    """Runs the search, fills in the candidates' rounds, and returns each round's images of a class.
 
-    `data.test` is what they are scored on. A round that the time cuts short counts only if it is the first.
+    They are scored on `data.test`, and the first candidate is in every round. A round that the time cuts
+    short counts only if it is the first.
     """
     deadline, pace = Deadline(time.monotonic() + seconds), _Pace(data)
     most = candidates[0].trial.stream["per_class"] or int(np.bincount(data.train.labels).max())
@@ -56,7 +60,12 @@ def search(
                 started = time.monotonic()
                 try:
                     results.append(
-                        (candidate, run_trial(replace(candidate.trial, stream=stream), data, deadline))
+                        (
+                            candidate,
+                            run_trial(
+                                replace(candidate.trial, stream=stream), candidate.data or data, deadline
+                            ),
+                        )
                     )
                 except (InputError, DoesNotFit) as error:
                     candidate.failure = str(error)
@@ -85,6 +94,8 @@ class _Pace:
 
     def _macs(self, candidate: Candidate, size: int) -> float:
         costs = candidate.costs
+        if isinstance(costs, BackbonePlan):
+            return (size * self.classes + self.scored) * (INT8_SLOWNESS * costs.backbone.macs + IMAGE_MACS)
         steps = costs.recipe.steps * costs.recipe.epochs * costs.recipe.train_share / costs.recipe.batch
         learning = (costs.macs_per_image + steps * STEP_MACS) * (
             10 if candidate.trial.rehearse else 1

@@ -26,7 +26,8 @@ BODY_AT = SIZES_AT + SIZES.size
 METRIC = struct.Struct("<iI")  # the exponent and the rank
 EXPORTED_NAME = b"\1"
 OTHER_EXPORT = (
-    "its firmware was exported from another state; use the learner.ecl of that export, or its copy in earlier/"
+    "its firmware was exported from another state; "
+    "use the learner.ecl of that export, or its copy in earlier/"
 )
 
 
@@ -54,7 +55,9 @@ class HeadExport:
     def __post_init__(self) -> None:
         classes = len(np.unique(decode_state(self.state, self.costs)[1]["output"]))
         if len({*self.labels} & {*range(self.costs.max_classes)}) != classes or len(self.labels) != classes:
-            raise InputError(f"each of the {classes} classes needs its own label below {self.costs.max_classes}")
+            raise InputError(
+                f"each of the {classes} classes needs its own label below {self.costs.max_classes}"
+            )
         if len(self.names) not in (0, classes):
             raise InputError(f"there are {classes} classes and {len(self.names)} names")
 
@@ -103,9 +106,9 @@ class HeadExport:
     def read(self, content: bytes) -> Learned:
         """From what `edgecl_dump` wrote, or a copy of the flash. Other bytes may come before and after."""
         segments, dumps = segments_in(content), list(_dumps_in(content))
-        if log := FlashLog.read(segments, self.origin, self.costs.features, self._records):
+        if log := FlashLog.read(content, segments, self.origin, self.costs.features, self._records):
             return self._from_flash(log)
-        # A copy of all of a device's flash has the exported state too, which must not stand in for a foreign log.
+        # A copy of a whole flash has the exported state too, which must not stand in for a foreign log.
         if any(segment.origin != self.origin for segment in segments):
             raise InputError(OTHER_EXPORT)
         if not dumps:
@@ -122,7 +125,7 @@ class HeadExport:
         raise InputError("its dump is damaged or cut short")
 
     def read_dump(self, dump: bytes, damaged: bool = False) -> Learned:
-        """From exactly one dump of this backbone, whichever export it comes from, as after `ecl_load_dump`."""
+        """From exactly one dump of this backbone, from any export, as after `ecl_load_dump`."""
         if not _is_whole(dump):
             raise InputError("its dump is damaged or cut short")
         if START.unpack_from(dump)[:3] != (MAGIC, VERSION, self.identity):
@@ -166,8 +169,8 @@ class HeadExport:
         present = dict.fromkeys(records["output"].tolist())
         labels = [*dict.fromkeys([*(label for label in self.labels if label in present), *present])]
         stored_names = name_table.split(b"\0")[:-1]
-        if max(labels, default=-1) >= len(stored_names):
-            raise InputError("the device's labels are not those of its classes")
+        if max(labels, default=-1) >= self.costs.max_classes:
+            raise InputError(f"its firmware was exported with more than {self.costs.max_classes} classes")
         output_of = {label: output for output, label in enumerate(labels)}
         records["output"] = [output_of[label] for label in records["output"].tolist()]
         state["records"] = records.view(np.uint8).reshape(-1, self.costs.record_bytes)
