@@ -36,7 +36,7 @@ def score(learner: Learner, data: Labelled, task: int | None = None) -> Scores:
     taught, task_of = _tasks(learner, list(own.values()), task)
     labels = [own[label] for label in data.labels]
     rows = [row for row, label in enumerate(labels) if label in task_of]
-    pairs, mistakes = Counter[tuple[Label, Label]](), []
+    pairs, mistakes = Counter[tuple[Label, Label]](), list[dict[str, Any]]()
     for row, answer, confidence in _answers(learner, data, {row: task_of[labels[row]] for row in rows}):
         pairs[labels[row], answer] += 1
         if answer != labels[row]:

@@ -290,6 +290,14 @@ def test_the_features_are_found_before_any_classifier(path, opened, ending):
     check(opened(path), values.mean(axis=(2, 3)) if values.ndim == 4 else values)
 
 
+def test_a_hidden_layer_on_a_large_map_suggests_that_map(path, opened):
+    net = Onnx()
+    last = net("Relu", net.conv("x", 3, 8), name="map")
+    net.dense(net("Relu", net.dense(net("Flatten", last), 8 * SIDE * SIDE, 10)), 10, 5)
+    assert "Gemm operator on a map above 7x7 (name the tensor 'map'" in opened(net.save(path)).why_not_in_c
+    assert isinstance(opened(path, tensor="map"), Int8Network)
+
+
 def test_without_photos_it_is_calibrated_on_drawings_and_costs_the_same(path, opened):
     drawn, shapes = opened(onnx_classifier(path), calibration=None), []
     real = opened(path, calibration=lambda shape: shapes.append(shape) or IMAGES)

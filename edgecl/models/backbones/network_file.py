@@ -131,6 +131,5 @@ def _calibration_images(calibration: Calibration | None, shape: Shape) -> Images
             f"calibration images must be uint8 of shape (N, {height}, {width}, {channels}), "
             f"not {images.dtype} of shape {images.shape}"
         )
-    return images[
-        np.linspace(0, len(images) - 1, min(len(images), MOST_CALIBRATION_IMAGES)).round().astype(int)
-    ]
+    rows = np.linspace(0, len(images) - 1, min(len(images), MOST_CALIBRATION_IMAGES))
+    return np.asarray(images[rows.round().astype(int)])

@@ -47,7 +47,7 @@ class Scaling:
 
     def apply(self, images: NDArray[np.uint8]) -> NDArray[np.float64]:
         """`images` is (N, H, W, C), and so is the result."""
-        return images * np.array(self.gain) + np.array(self.offset)
+        return np.asarray(images * np.array(self.gain) + np.array(self.offset))
 
 
 def only_input(names: Sequence[str]) -> str:

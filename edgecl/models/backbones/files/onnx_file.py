@@ -50,7 +50,7 @@ class OnnxFile:
         name = only_input([each.name for each in entries])
         given = entries[0].type.tensor_type
         lengths = [each.dim_value if each.dim_value > 0 else None for each in given.shape.dim]
-        dtype = TensorProto.DataType.Name(given.elem_type)  # type: ignore[arg-type]
+        dtype = TensorProto.DataType.Name(given.elem_type)
         self.free_size = None in lengths[1:]
         self.image = image_input(lengths, DTYPES.get(dtype, dtype.lower()), wanted, "nchw")
         entry = helper.make_tensor_value_info(name, given.elem_type, self.image.file_shape)

@@ -119,7 +119,7 @@ class NodeReader:
     def _operands(self, node: onnx.NodeProto) -> list[str]:
         """An integer operator's inputs as the float one would have them, with its constants dequantised."""
         operator, operands, _ = ON_INTEGERS[node.op_type]
-        names, units = [], 1.0
+        names, units = [], np.ones(())
         for at, scale_at, zero_at in operands:
             scale, zero_point = self._value(node, scale_at), self._value(node, zero_at)
             scale, zero_point = 1.0 if scale is None else scale, 0 if zero_point is None else zero_point

@@ -150,7 +150,7 @@ def _compared(
 
 def relative_error(features: NDArray[np.float32], expected: NDArray[np.float32]) -> float:
     exact = expected.astype(np.float64)
-    return float(np.linalg.norm(features - exact) / max(np.linalg.norm(exact), 1e-30))
+    return float(np.linalg.norm(features - exact) / max(float(np.linalg.norm(exact)), 1e-30))
 
 
 def _open(path: Path, input_shape: Shape | None) -> "OnnxFile | TfliteFile":

@@ -252,6 +252,9 @@ class Translator:
         if node.kind == "dense":
             weights = self._dense_as_convolution(node, source)
         outputs, height, width, inputs = weights.shape
+        if node.kind == "dense" and max(height, width) > LARGEST_KERNEL:
+            instead = f"name the tensor {value.flattened or source!r} to use that map's mean"
+            raise refusal(node, f"on a map above {LARGEST_KERNEL}x{LARGEST_KERNEL} ({instead})")
         if max(height, width, *window.get("stride", ())) > LARGEST_KERNEL:
             raise refusal(node, f"with a kernel of {height}x{width} or a stride above {LARGEST_KERNEL}")
         on_image = value.step.kind == "image" and value.function is None
