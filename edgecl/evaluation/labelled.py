@@ -39,12 +39,9 @@ class Labelled:
 def read_labelled(path: Path, shape: Any, fit_arrays: bool = False) -> Labelled:
     """Reads whatever `read_dataset` does, for a learner that takes inputs of `shape`."""
     if path.is_dir():
-        data = read_published(path)
-        return (
-            _of_arrays(path, data, shape, fit_arrays)
-            if data
-            else _of_photos(path, find_photos(path, shape), shape)
-        )
+        if data := read_published(path):
+            return _of_arrays(path, data, shape, fit_arrays)
+        return _of_photos(path, find_photos(path, shape), shape)
     if path.suffix.lower() in LIST_ENDINGS:
         return _of_photos(path, listed_photos(path), shape)
     return _of_arrays(path, read_dataset(path, shape), shape, fit_arrays)
@@ -63,10 +60,11 @@ def _of_photos(source: Path, found: dict[str, Classes], shape: tuple[int, ...]) 
 
 
 def _of_arrays(source: Path, data: Dataset, shape: Any, fit: bool) -> Labelled:
+    part = "test" if data.test else "train"
+    data = Dataset(data.classes, data.test or data.train, None)  # so that only what is scored is fitted
     data = data.fitted(shape) if fit and data.shape != shape else data
     if data.shape != shape:
         raise InputError(
             f"{source}: its inputs are {show_shape(data.shape)}, and the learner takes {show_shape(shape)}"
         )
-    split = data.test or data.train
-    return Labelled(data.names(split.labels), "test" if data.test else "train", arrays=split.images)
+    return Labelled(data.names(data.train.labels), part, arrays=data.train.images)

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from math import sqrt
 from typing import Any
 
-from tqdm import tqdm
-
 from edgecl.data.labels import Label
 from edgecl.errors import InputError
 from edgecl.evaluation.labelled import Labelled
 from edgecl.learner.learner import Learner
+from edgecl.support.progress import progress_bar
 
 IMAGES_PER_CALL = 64
+QUIET_UP_TO = 500  # images; more get a progress bar
 GOOD_ENOUGH = 0.8  # a class with a lower accuracy needs more photos
 SUSPICIOUSLY_GOOD = 0.95
 FEWEST_TO_JUDGE = 5  # images of a class
@@ -107,7 +107,7 @@ def _answers(
     learner: Learner, data: Labelled, tasks: dict[int, int | None]
 ) -> Iterator[tuple[int, Label, float]]:
     """Yields each row with its answer and confidence. `tasks` has the task of each row to be scored."""
-    with tqdm(total=len(tasks), unit=" images", delay=2, leave=False) as bar:
+    with progress_bar(len(tasks), shown=len(tasks) > QUIET_UP_TO) as bar:
         for task in dict.fromkeys(tasks.values()):
             rows = [row for row in tasks if tasks[row] == task]
             for start in range(0, len(rows), IMAGES_PER_CALL):

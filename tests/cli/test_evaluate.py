@@ -14,6 +14,7 @@ from PIL import Image
 import edgecl
 from edgecl.evaluation import scores_page
 from edgecl.evaluation.scores import wilson_interval
+from tests.network_files import tflite_classifier
 from tests.photos import TINTS, photo, photo_folder
 
 BIRDS = ("heron", "stork", "crane")
@@ -182,6 +183,31 @@ def test_names_stay_text(tmp_path, cli, evaluate):
     assert [sorted(each.attrs) for each in page("img")] == [["alt", "src"]] * 2
     assert all(name in page.text for name in names)
     assert evaluate(state, folder)["confusion"] == [[0, 1, 0], [1, 0, 0], [0, 0, 1]]
+
+
+def test_a_backbone_is_scored_as_any_learner(misfiled, tmp_path, evaluate):
+    learner = edgecl.Learner((3, 32, 32), backbone="mobilenetv3-small")
+    learner.learn([photo(bird, number) for number in range(100, 120) for bird in BIRDS], [*BIRDS] * 20)
+    learner.save(state := tmp_path / "a.ecl")
+    assert evaluate(state, misfiled)["confusion"] == [[10, 0, 0], [0, 3, 2], [0, 0, 5]]
+
+
+def test_arrays_are_fitted_to_a_network_file_as_learn_fits_them(tmp_path, cli, evaluate):
+    test = {"x_test": pixels(["crane", "heron"]), "y_test": ["crane", "stork"]}
+    np.savez(data := tmp_path / "a.npz", x_train=pixels(BIRDS * 20), y_train=BIRDS * 20, **test)
+    cli("learn", tmp_path / "a.ecl", data, "--backbone", tflite_classifier(tmp_path / "net.tflite", "int8"))
+    (mistake,) = evaluate(tmp_path / "a.ecl", data)["mistakes"]
+    assert (mistake["row"], mistake["predicted"]) == (1, "heron")
+
+
+def test_a_learner_of_vectors_has_a_page_without_pictures(misfiled, tmp_path, evaluate, cli):
+    learner, vectors = edgecl.Learner((4,), backbone="features"), np.eye(3, 4, dtype=np.float32)
+    learner.learn(vectors, BIRDS)
+    learner.save(state := tmp_path / "a.ecl")
+    np.savez(tmp_path / "a.npz", x_train=vectors[[0, 1, 0]], y_train=BIRDS)
+    assert evaluate(state, tmp_path / "a.npz", "--out", tmp_path)["correct"] == 2
+    assert (page_in(tmp_path).figure.small.text, page_in(tmp_path).img) == ("row 2", None)
+    assert "takes vectors" in cli("evaluate", state, misfiled, status=2)
 
 
 def task_learner(path, *tasks):
