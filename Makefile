@@ -12,7 +12,10 @@ $(INSTALLED): pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
 
+# Ten photos a class with a backbone, the same with the reduced ResNet18, and that on 3,000 images.
 demo: $(INSTALLED)
+	$(BIN)/edgecl run examples/photos --backbone auto --device nrf52840 --tasks 4 --out out/backbone
+	$(BIN)/edgecl run examples/photos --ram 32MiB --buffer 100KB --macs 330M --tasks 4 --out out/from-scratch
 	$(BIN)/edgecl run --ram 32MiB --buffer 100KB --macs 330M --out out/demo
 
 test: $(INSTALLED)

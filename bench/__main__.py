@@ -12,6 +12,7 @@ from bench.curves import CURVES, plot
 from bench.cuts import CUTS
 from bench.dpncl import ONLINE, OVERSAMPLING, TABLE_7_1
 from bench.efficiency import EFFICIENCY
+from bench.few_photos import FEW_PHOTOS, PRETRAINED_CIFAR, SMALL_CLASS, TEACHING, UNKNOWN
 from bench.firmware import C_SPEED, FIRMWARE, INSTRUCTIONS
 from bench.forgetting import TABLE_4
 from bench.int8 import INT8
@@ -26,6 +27,11 @@ from bench.thesis import TABLE_5_1, TABLE_5_2, TABLE_5_3, TABLE_5_4, TABLE_5_5
 
 RESULTS = Path(__file__).parent / "results"
 TABLES = {
+    "few-photos": FEW_PHOTOS,
+    "unknown": UNKNOWN,
+    "small-class": SMALL_CLASS,
+    "pretrained-cifar": PRETRAINED_CIFAR,
+    "teaching": TEACHING,
     "targets": TARGETS,
     "efficiency": EFFICIENCY,
     "curves": CURVES,

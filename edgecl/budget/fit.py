@@ -73,6 +73,12 @@ def fit(
     return replace(costs, recipe=replace(costs.recipe, train_share=settings.get("train_share", share)))
 
 
+def with_defaults_for_c(settings: Settings, shape: Shape, methods: Methods) -> Settings:
+    """The settings for the C library. It has no discriminant, so a frozen network's default is latent replay."""
+    chose_it = "method" not in settings and complete(settings, shape, methods).traits.closed_form
+    return {"store": "latent", **settings} if chose_it else settings
+
+
 def _holds(limits: Limits, costs: Costs) -> bool:
     ram = limits.ram_bytes
     return ram is None or (costs.model_bytes <= ram and planned_ram(costs) <= ram)  # the first is quick

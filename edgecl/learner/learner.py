@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from edgecl.budget.arena import check_runs_in_c
 from edgecl.budget.backbone_request import BackboneRequest
 from edgecl.budget.cost import Costs
-from edgecl.budget.fit import fit
+from edgecl.budget.fit import fit, with_defaults_for_c
 from edgecl.budget.limits import Limits
 from edgecl.budget.usage import Usage
 from edgecl.data.labels import Label, checked_labels
@@ -83,6 +83,7 @@ class Learner:
             return
         shape = checked_shape(DEFAULT_SHAPE if input_shape is None else input_shape)
         if engine == C:
+            settings = with_defaults_for_c(settings, shape, METHODS)
             check_runs_in_c(complete(settings, shape, METHODS))
         if limits.device or limits.program_flash_bytes is not None:
             request = Request(settings, shape, max_classes, engine == C, **limits.arguments()).settled()

@@ -8,7 +8,7 @@ from math import inf
 from edgecl.budget import auto
 from edgecl.budget.allowance import Allowance
 from edgecl.budget.cost import Costs
-from edgecl.budget.fit import fit
+from edgecl.budget.fit import fit, with_defaults_for_c
 from edgecl.budget.flash import flash_needed, too_little_flash
 from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, DECIMAL, show
@@ -90,6 +90,11 @@ class Request(Allowance):
 
     def settled(self) -> "Request":
         """This request with `auto`'s network chosen, if the RAM limit depends on its frozen weights."""
+        if (
+            self.in_c
+            and (settings := with_defaults_for_c(self.settings, self.shape, METHODS)) != self.settings
+        ):
+            return replace(self, settings=settings).settled()
         if self.settings.get("model") != AUTO or not self.frozen_in_flash:
             return self
         options = [self.with_settings(**network) for network in auto.networks(self.settings)]
