@@ -186,6 +186,19 @@ def test_names_are_kept_until_their_class_is_removed(tmp_path):
         assert len(device.export.read(device.flash_copy()).names) == 3 + 31
 
 
+def test_a_flush_a_photo_stays_within_the_credit_until_the_buffer_is_full(tmp_path):
+    twin, exact = learner_of(100, slots=120, buffer_in_flash=True, backbone_macs=5000), []
+    with Device(export_of(twin), sanitised(), tmp_path) as device:
+        for number, (vector, label) in enumerate(zip(*lessons(120, 3, 100), strict=True), 1):
+            device.learn(vector, label)
+            twin.learn([vector], [label])
+            twin.flush()
+            exact.append(twin.exact)
+            assert device.call(Command.FLUSH).macs == twin.counters.spent <= number * twin.macs
+            assert np.array_equal(device.logits([vector])[:, : twin.classes], twin.logits([vector]))
+    assert 0 < sum(exact[60:]) < 60
+
+
 def test_a_buffer_in_ram_needs_no_flash(tmp_path):
     twin = learner_of()
     with Device(export_of(twin), sanitised(), tmp_path) as device:
@@ -266,7 +279,6 @@ def test_the_stack_and_the_arena_hold_every_call_on_a_board(core, tmp_path):
             Call(Command.REMOVE_CLASS, 1), Call(Command.START), Call(Command.PREDICT_KNOWN, 0, bytes(768))
         )
         assert device.call(Command.SPARE_FLASH).value == 4096
-        print("STACK", device.call(Command.DUMP).stack_bytes)
         assert device.call(Command.DUMP).stack_bytes < STACK_BYTES - 256
 
 
@@ -294,5 +306,4 @@ def test_the_code_is_within_its_bound_and_has_no_static_state(core):
     sizes = subprocess.run(["arm-none-eabi-size", "--totals", *objects], capture_output=True, text=True)
     text, data, zeroed = map(int, sizes.stdout.splitlines()[-1].split()[:3])
     assert (data, zeroed) == (0, 0)
-    print("CODE", text)
     assert text < CODE_BYTES - 3072  # the rest is for model.c's tables, and what it calls of the C library
