@@ -1,5 +1,7 @@
 import os
 
+os.environ["OMP_NUM_THREADS"] = "1"  # before NumPy and PyTorch load; each test process has one core
+
 import hypothesis
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import torch
 from edgecl.cli.main import main
 from edgecl.data.read import read_dataset
 
+pytest.register_assert_rewrite("c_steps", "metered")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 torch.set_num_threads(1)
 hypothesis.settings.register_profile(

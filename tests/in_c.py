@@ -8,10 +8,12 @@ import pytest
 
 from edgecl.budget.devices import arena_on, find_device
 from edgecl.budget.plans import c_plans
-from edgecl.engines.c.checkpoint import learned_on_device, newest_checkpoint
+from edgecl.engines.c.checkpoint import encode_checkpoint, fingerprint, newest_checkpoint
+from edgecl.engines.c.labels import device_labels
+from edgecl.engines.c.toolchain import host_toolchain
 from edgecl.export.c_project import CProject
+from edgecl.export.device_state import learned_on_device
 from edgecl.firmware_sim.board import Call, Command
-from edgecl.firmware_sim.build import host_toolchain
 from edgecl.learner.learner import learner_from
 
 BUFFER_IN_FLASH = replace(find_device("rp2350"), sector=1024)
@@ -52,4 +54,9 @@ def teach(supply, images, labels):
 
 
 def read_back(supply, project):
-    return learned_on_device(project.learner, newest_checkpoint(supply.dump(), project.learner))
+    return learned_on_device(project.learner, newest_checkpoint(supply.dump(), project.learner.view.state()))
+
+
+def checkpoint_of(learner):
+    state = learner.view.state()
+    return encode_checkpoint(learner.view.costs, state, device_labels(state), fingerprint(state))

@@ -8,8 +8,8 @@ import torch
 from in_c import needs
 from torch.nn import functional
 
+from edgecl.engines.c.toolchain import host_toolchain
 from edgecl.export.c_project import LIBRARY
-from edgecl.firmware_sim.build import host_toolchain
 
 pytestmark = needs("cc")
 

@@ -10,9 +10,10 @@ from bench.scenario import run_scenario
 from bench.table import Case, Table, accuracy_grid
 from edgecl import Limits
 from edgecl.budget.fit import fit
+from edgecl.methods.registry import METHODS
 from edgecl.recipe.presets import gather_settings
 
-PAGES = [Path(__file__).parents[1] / "docs" / name for name in ("results.md", "reproduction.md")]
+PAGES = [Path(__file__).parents[2] / "docs" / name for name in ("results.md", "reproduction.md")]
 
 
 @pytest.mark.parametrize("name", TABLES)
@@ -25,8 +26,11 @@ def test_the_docs_show_the_committed_results(name):
 def test_every_case_has_a_recipe_that_fits_also_where_it_is_not_run(name):
     for settings in (case.settings for case in TABLES[name].cases if case.seeds):
         shape = (1, 28, 28) if "mnist" in settings.get("data", "") else settings.get("input", (3, 32, 32))
-        recipe, limits = gather_settings(None, settings["recipe"], {}), Limits(**settings.get("limits", {}))
-        assert fit(recipe, tuple(shape), 10, limits).buffer_bytes <= (limits.buffer_bytes or 10**9)
+        recipe, limits = (
+            gather_settings(None, settings["recipe"], {}, METHODS),
+            Limits(**settings.get("limits", {})),
+        )
+        assert fit(recipe, tuple(shape), 10, limits, METHODS).buffer_bytes <= (limits.buffer_bytes or 10**9)
 
 
 def test_the_curves_are_drawn(tmp_path):

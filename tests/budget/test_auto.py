@@ -4,19 +4,20 @@ import json
 from dataclasses import asdict
 
 import pytest
+from metered import check_stream_under_meter
 from streams import patterns
-from test_limits import check_under_meter
 
 import edgecl
 from edgecl import DoesNotFit, InputError, Limits
 from edgecl.budget.auto import accuracy_gain
 from edgecl.budget.fit import fit
+from edgecl.methods.registry import METHODS
 
 CIFAR = (3, 32, 32)
 
 
 def chosen(fields=None, shape=CIFAR, **limits):
-    return fit({"model": "auto"} | (fields or {}), shape, 10, Limits(**limits))
+    return fit({"model": "auto"} | (fields or {}), shape, 10, Limits(**limits), METHODS)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +74,7 @@ def test_recipes_whose_macs_follow_the_task_need_a_named_model():
 @pytest.mark.parametrize(("ram", "macs"), [("1MiB", "20M"), ("512KiB", "30M"), ("8MiB", "330M")])
 def test_what_it_picks_keeps_the_limits(ram, macs):
     limits = Limits(ram=ram, buffer="100KB", macs=macs)
-    learner, _ = check_under_meter(CIFAR, 10, limits, {"model": "auto"}, *patterns(24, CIFAR))
+    learner, _ = check_stream_under_meter(CIFAR, 10, limits, {"model": "auto"}, *patterns(24, CIFAR))
     assert learner.recipe["model"] == "compact-max"
 
 

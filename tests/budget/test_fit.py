@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from edgecl import DoesNotFit, InputError, Limits
 from edgecl.budget.fit import fit
 from edgecl.budget.units import BINARY, COUNTS, parse_bytes, parse_count, show
+from edgecl.methods.registry import METHODS
 from edgecl.recipe.defaults import complete
 from edgecl.recipe.presets import gather_settings
 
@@ -14,11 +15,11 @@ CIFAR = (3, 32, 32)
 
 
 def fitted(fields=None, **limits):
-    return fit(fields or {}, CIFAR, 10, Limits(**limits))
+    return fit(fields or {}, CIFAR, 10, Limits(**limits), METHODS)
 
 
 def recipe_of(preset=None, recipe=None, **flags):
-    return complete(gather_settings(preset, recipe, flags), CIFAR)
+    return complete(gather_settings(preset, recipe, flags, METHODS), CIFAR, METHODS)
 
 
 def test_units():
@@ -117,7 +118,7 @@ def test_senseless_recipes_are_refused(flags, message):
 
 def test_plans_are_tried_before_the_recipe_is_lowered():
     free, roomy, tight = fitted(), fitted(ram="32MiB", macs="330M"), fitted(ram="8MiB", macs="330M")
-    assert roomy.recipe == free.recipe == complete({}, CIFAR)
+    assert roomy.recipe == free.recipe == complete({}, CIFAR, METHODS)
     assert (str(free.plan), roomy.plan.recompute_norm_relu) == ("plain", True)
     assert tight.recipe.batch < free.recipe.batch
 

@@ -5,45 +5,15 @@ import random
 import numpy as np
 import pytest
 import torch
+from metered import check_stream_under_meter
 from streams import patterns
 
 import edgecl
 from edgecl.budget.fit import fit
 from edgecl.budget.plans import step_plans
+from edgecl.methods.registry import METHODS
 from edgecl.models.networks import describe
 from edgecl.plugin.meter import Meter
-
-
-def check_under_meter(shape, classes, limits, recipe, images, labels):
-    arguments = {"input_shape": shape, "max_classes": classes, "limits": limits, "recipe": recipe}
-    warm = edgecl.Learner(**arguments)  # so that imports and caches of Python objects are not measured
-    warm.learn(images[:1], labels[:1])
-    with Meter():
-        warm.flush()
-    del warm
-    with Meter() as meter:
-        learner = edgecl.Learner(**arguments)
-        costs, memory = learner.view.costs, learner.view.memory
-        meter.macs = 0  # making the JPEG header
-        meter.start_peak()
-        for received in range(1, len(images) + 1):
-            learner.learn(images[received - 1 : received], labels[received - 1 : received])
-            if received == len(images):
-                learner.flush()
-            assert meter.macs <= received * costs.macs_per_image
-            assert meter.macs == learner.usage().macs_total
-            assert learner.usage().buffer_bits <= 8 * (limits.buffer_bytes or np.inf)
-            assert learner.usage().buffer_examples <= (limits.buffer_examples or np.inf)
-        spent = meter.macs
-        learner.predict(images)
-
-    buffer_bytes = sum(part.store.array.nbytes for part in memory.parts)
-    assert buffer_bytes <= (limits.buffer_bytes or np.inf)
-    measured, predicted = meter.peak_bytes - buffer_bytes, learner.usage().ram_bytes
-    assert measured <= predicted <= (limits.ram_bytes or np.inf)
-    assert predicted <= 1.15 * measured
-    assert costs.macs_per_image <= (limits.macs_per_image or np.inf)
-    return learner, spent
 
 
 @pytest.mark.parametrize("seed", range(36))
@@ -77,15 +47,15 @@ def test_seeded_recipes_keep_their_limits(seed):
     )
 
     # Anywhere between the least that is accepted and what the whole recipe takes.
-    whole = fit(recipe, shape, classes, edgecl.Limits(**buffer))
+    whole = fit(recipe, shape, classes, edgecl.Limits(**buffer), METHODS)
     with pytest.raises(edgecl.DoesNotFit) as refusal:
-        fit(recipe, shape, classes, edgecl.Limits(ram=0, **buffer))
+        fit(recipe, shape, classes, edgecl.Limits(ram=0, **buffer), METHODS)
     least = refusal.value.needed["ram"]
     ram = least + int((whole.ram_bytes - least) * draw.choice([0, draw.random() ** 2, draw.random(), 1]))
     macs = draw.choice([None, int(whole.macs_per_image * draw.uniform(0.5, 1.2))])
     images, labels = patterns(40, shape, seed=seed)
     limits = edgecl.Limits(ram=ram, macs=macs, **buffer)
-    learner, spent = check_under_meter(shape, classes, limits, recipe, images, labels)
+    learner, spent = check_stream_under_meter(shape, classes, limits, recipe, images, labels)
 
     # The MACs are as predicted, but for the first batch, which has nothing to replay, for a step's worth
     # that is still being saved up, and for the part of ESS's allowance that these images did not need.
@@ -102,7 +72,7 @@ def test_seeded_recipes_keep_their_limits(seed):
 def test_the_reduced_resnet18_keeps_its_limits(ram, macs):
     images, labels = patterns(170 if macs == "120M" else 60, (3, 32, 32))
     limits = edgecl.Limits(ram=ram, macs=macs)
-    learner, spent = check_under_meter((3, 32, 32), 10, limits, {}, images, labels)
+    learner, spent = check_stream_under_meter((3, 32, 32), 10, limits, {}, images, labels)
     assert (learner.recipe["model"], learner.recipe["width"]) == ("reduced-resnet18", 20)
     assert len(images) * learner.view.costs.macs_per_image <= 1.15 * spent
 
@@ -133,7 +103,9 @@ def test_every_step_plan_is_as_the_meter_finds_it(model, width, monkeypatch):
     plans = [plan for plan in step_plans(describe(model, width, shape, 4)) if plan.recompute_blocks in (0, 2)]
     for plan in plans:
         monkeypatch.setattr("edgecl.budget.fit.step_plans", lambda _, plan=plan: [plan])
-        learner, _ = check_under_meter(shape, 4, edgecl.Limits(buffer="9KB"), recipe, *patterns(10, shape))
+        learner, _ = check_stream_under_meter(
+            shape, 4, edgecl.Limits(buffer="9KB"), recipe, *patterns(10, shape)
+        )
         assert learner.view.costs.plan == plan
 
 
@@ -141,23 +113,27 @@ def test_ess_on_a_large_raw_buffer_keeps_its_limits():
     """Here selection, and not the network, sets the peak of RAM and most of the MACs."""
     images, labels = patterns(260, (1, 28, 28), classes=1)
     recipe = {"preset": "ess-mnist", "width": 8, "steps": 1}
-    check_under_meter((1, 28, 28), 2, edgecl.Limits(buffer_examples=200), recipe, images, labels)
+    check_stream_under_meter((1, 28, 28), 2, edgecl.Limits(buffer_examples=200), recipe, images, labels)
 
 
 def test_predicting_many_images_with_a_wide_head_keeps_the_ram_limit():
     recipe = {"model": "compact", "width": 4, "select": "balanced"}
-    check_under_meter((1, 16, 16), 1000, edgecl.Limits(buffer="5KB"), recipe, *patterns(200, (1, 16, 16)))
+    check_stream_under_meter(
+        (1, 16, 16), 1000, edgecl.Limits(buffer="5KB"), recipe, *patterns(200, (1, 16, 16))
+    )
 
 
 def test_a_full_jpeg_buffer_of_one_class_keeps_the_ram_limit(fashion):
     """The worst case for ESS's scratch, which grows with the largest class."""
     images, recipe = fashion.train.images[:1300], {"model": "mlp", "width": 4, "train_share": 0.01}
-    check_under_meter(fashion.shape, 2, edgecl.Limits(buffer_examples=1200), recipe, images, [0] * 1300)
+    check_stream_under_meter(
+        fashion.shape, 2, edgecl.Limits(buffer_examples=1200), recipe, images, [0] * 1300
+    )
 
 
 def test_a_head_that_grows_keeps_the_mac_limit():
     recipe, shape = {"model": "mlp", "width": 8, "store": "raw", "select": "balanced"}, (1, 4, 4)
-    limit = fit(recipe, shape, 1, edgecl.Limits()).macs_per_image
+    limit = fit(recipe, shape, 1, edgecl.Limits(), METHODS).macs_per_image
     learner = edgecl.Learner(shape, 1, limits=edgecl.Limits(macs=limit), recipe=recipe)
     images, labels = patterns(400, shape, classes=40)
     with Meter() as meter:

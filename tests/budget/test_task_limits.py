@@ -2,15 +2,15 @@
 
 import random
 
-import numpy as np
 import pytest
+from metered import check_tasks_under_meter
 from streams import TASK_RECIPES, tasks_of
 
 import edgecl
 from edgecl.budget.fit import fit
 from edgecl.budget.precheck import Precheck
 from edgecl.engines.pytorch.condense import algorithm as condense
-from edgecl.plugin.meter import Meter
+from edgecl.methods.registry import METHODS
 
 SHAPES = [(3, 24, 24), (1, 28, 28), (3, 17, 25)]
 
@@ -21,51 +21,28 @@ def short_start(monkeypatch):
     monkeypatch.setattr("edgecl.budget.condensation.START_STEPS", 3)
 
 
-def check_under_meter(shape, classes, limits, recipe, tasks, base=False, resume=None):
-    warm = edgecl.Learner(shape, classes, limits=edgecl.Limits(buffer=limits.buffer_bytes), recipe=recipe)
-    for index, task in enumerate(tasks[:2]):  # so that imports and caches of Python objects are not measured
-        warm.learn_task(task[0][::5], task[1][::5], base=base and not index)
-    with Meter():
-        warm.predict(task[0][:1], task=0 if recipe.get("scenario") == "task" else None)
-    del warm
-    with Meter() as meter:
-        learner, received, peak = edgecl.Learner(shape, classes, limits=limits, recipe=recipe), 0, 0
-        meter.macs = 0  # making the JPEG header
-        for index, (images, labels) in enumerate(tasks):
-            meter.start_peak()
-            learner.learn_task(images, labels, base=base and not index, resume=resume)
-            usage = learner.usage()
-            assert meter.macs == usage.macs_total + usage.base_macs
-            buffer_bytes = sum(part.store.array.nbytes for part in learner.view.memory.parts)
-            assert buffer_bytes <= limits.buffer_bytes or recipe["method"] == "joint"
-            if index or not base:
-                received, peak = received + len(images), max(peak, meter.peak_bytes - buffer_bytes)
-            assert usage.macs_total <= received * (limits.macs_per_image or 10**15)
-    assert peak <= usage.ram_bytes <= (limits.ram_bytes or np.inf)
-    assert usage.ram_bytes <= 1.15 * peak or usage.ram_bytes < 50_000  # the small arrays are a fixed sum
-    return learner
-
-
 @pytest.mark.parametrize("name", TASK_RECIPES)
 def test_each_kind_of_task_keeps_the_tightest_limits_that_it_is_given(name):
     draw, base = random.Random(name), "base" in name
     shape, classes = draw.choice(SHAPES), draw.choice([4, 12])
     recipe = {"model": "compact", "width": 12, "method": "replay", "batch": 6} | TASK_RECIPES[name]
     tasks, buffer = tasks_of(shape, per_class=9), classes * 2500
-    ram = fit(recipe, shape, classes, edgecl.Limits(buffer=buffer)).ram_bytes
+    ram = fit(recipe, shape, classes, edgecl.Limits(buffer=buffer), METHODS).ram_bytes
     with pytest.raises(edgecl.DoesNotFit) as refusal:
-        fit(recipe, shape, classes, edgecl.Limits(buffer=buffer, ram=0))
+        fit(recipe, shape, classes, edgecl.Limits(buffer=buffer, ram=0), METHODS)
     ram = draw.choice([ram, (ram + refusal.value.needed["ram"]) // 2])
-    costs = fit(recipe, shape, classes, edgecl.Limits(buffer=buffer, ram=ram))
+    costs = fit(recipe, shape, classes, edgecl.Limits(buffer=buffer, ram=ram), METHODS)
     macs = costs.macs_per_image
-    costs = fit(recipe, shape, classes, edgecl.Limits(buffer=buffer, ram=ram, macs=macs))
+    costs = fit(recipe, shape, classes, edgecl.Limits(buffer=buffer, ram=ram, macs=macs), METHODS)
     try:
         Precheck(costs, edgecl.Limits(buffer=buffer, macs=macs)).check_run(
             [labels for _, labels in tasks], base
         )
     except edgecl.DoesNotFit as refusal:
         macs = refusal.needed["macs"]
-    check_under_meter(shape, classes, edgecl.Limits(buffer=buffer, ram=ram, macs=macs), recipe, tasks, base)
+    check_tasks_under_meter(
+        shape, classes, edgecl.Limits(buffer=buffer, ram=ram, macs=macs), recipe, tasks, base
+    )
 
 
 @pytest.mark.parametrize(
@@ -81,7 +58,7 @@ def test_each_kind_of_task_keeps_the_tightest_limits_that_it_is_given(name):
 )
 def test_condensation_is_counted_where_it_sets_the_peak(changes):
     recipe = TASK_RECIPES["ccmcl"] | {"width": 2, "batch": 1, "matches": 1} | changes
-    learner = check_under_meter(
+    learner = check_tasks_under_meter(
         SHAPES[0], 4, edgecl.Limits(buffer="40KB"), recipe, tasks_of(SHAPES[0], per_class=5)
     )
     assert "condensation" in learner.view.costs.ram
@@ -101,19 +78,21 @@ def test_a_teacher_with_many_classes_is_counted(method):
     tasks = [
         (images[part], labels[part]) for images, labels in tasks for part in (slice(195), slice(195, None))
     ]
-    check_under_meter((1, 16, 16), 200, edgecl.Limits(buffer="20KB"), recipe | {"store": "raw"}, tasks)
+    check_tasks_under_meter((1, 16, 16), 200, edgecl.Limits(buffer="20KB"), recipe | {"store": "raw"}, tasks)
 
 
 def test_ram_does_not_grow_with_the_task():
     recipe = {"model": "mlp", "width": 30, "method": "replay", "offline": True, "store": "raw", "batch": 50}
     tasks = tasks_of((1, 12, 12), tasks=1, per_class=1500)
-    check_under_meter((1, 12, 12), 2, edgecl.Limits(buffer="1KB"), recipe | {"keep_per_class": 2}, tasks)
+    check_tasks_under_meter(
+        (1, 12, 12), 2, edgecl.Limits(buffer="1KB"), recipe | {"keep_per_class": 2}, tasks
+    )
 
 
 def test_too_few_macs_for_every_epoch_shorten_the_training():
     recipe = {"model": "compact", "width": 12, "method": "replay", "epochs": 4, "batch": 6}
-    half = fit(recipe, SHAPES[1], 4, edgecl.Limits()).macs_per_image // 2
-    learner = check_under_meter(SHAPES[1], 4, edgecl.Limits(macs=half), recipe, tasks_of(SHAPES[1]))
+    half = fit(recipe, SHAPES[1], 4, edgecl.Limits(), METHODS).macs_per_image // 2
+    learner = check_tasks_under_meter(SHAPES[1], 4, edgecl.Limits(macs=half), recipe, tasks_of(SHAPES[1]))
     assert 0.4 < learner.recipe["train_share"] < 0.5
 
 
@@ -128,11 +107,11 @@ def test_a_buffer_far_larger_than_the_ram_is_never_copied(tmp_path):
     }
     tasks = tasks_of((1, 16, 16), tasks=2, per_class=200)
     tasks[1] = tasks[1][0][:5], tasks[1][1][:5]
-    check_under_meter((1, 16, 16), 4, edgecl.Limits(buffer="110KB", ram="50KB"), recipe, tasks)
+    check_tasks_under_meter((1, 16, 16), 4, edgecl.Limits(buffer="110KB", ram="50KB"), recipe, tasks)
     recipe = {"model": "mlp", "width": 2, "method": "ccmcl", "batch": 1, "task_steps": 1, "restarts": 0}
     recipe |= {"bits": 32, "component_size": 1, "examples_per_component": 1}
     tasks = tasks_of((1, 16, 16), tasks=2, per_task=30, per_class=1)
-    check_under_meter(
+    check_tasks_under_meter(
         (1, 16, 16), 60, edgecl.Limits(buffer="130KB", ram="50KB"), recipe, tasks, resume=tmp_path
     )
 

@@ -14,12 +14,13 @@ from edgecl.buffer.distances import thumbnail
 from edgecl.buffer.exemplars import Exemplars
 from edgecl.buffer.selection import ALONE
 from edgecl.buffer.store import PackedStore, record
+from edgecl.methods.registry import METHODS
 from edgecl.recipe.defaults import complete
 from edgecl.support.generator import Generator
 
 
 def memory_of(select="ess", store="raw", shape=(1, 2, 2), limit=None, examples=None, seed=0):
-    recipe = complete({"select": select, "store": store}, shape)
+    recipe = complete({"select": select, "store": store}, shape, METHODS)
     codec = make_codec(recipe, shape)
     return Exemplars(BufferCapacity(codec, *size_buffer(codec, limit, examples), select), seed)
 

@@ -68,8 +68,10 @@ def test_waiting_images_leave_with_their_class_and_a_refusal_changes_nothing(tmp
     learner = edgecl.Learner(SHAPE, model="mlp")
     learner.learn(patterns(5, SHAPE)[0], ["a", "b", "c", "b", "a"])
     learner.remove_class("b")
-    assert learner._pending_outputs == [0, 1, 0]
-    np.testing.assert_array_equal(learner._pending[:3], patterns(5, SHAPE)[0][::2])
+    assert learner.view.state()["learner"]["waiting_outputs"] == [0, 1, 0]
+    np.testing.assert_array_equal(
+        learner.view.state()["learner"]["waiting_images"], patterns(5, SHAPE)[0][::2]
+    )
     learner.rename_class("c", "d")
     learner.learn(patterns(1, SHAPE)[0], ["d"])
     learner.remove_class("a")
@@ -136,14 +138,14 @@ def test_a_collapsed_or_diverged_learner_is_warned_of(state, cli, tmp_path):
     assert "has collapsed" in json.loads(cli("run", tmp_path / "photos", *options))["warnings"][0]
     assert "has collapsed" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
     learner = edgecl.load(state)
-    learner._trainer.predicting_weights["head.bias"][1] = 1e4
+    learner.view.engine.trainer.predicting_weights["head.bias"][1] = 1e4
     learner.save(state)
     done = subprocess.run([sys.executable, "-m", "edgecl", "inspect", state], capture_output=True, text=True)
     assert (done.returncode, done.stderr.split(":")[:3]) == (
         0,
         ["edgecl", " warning", " the learner has collapsed"],
     )
-    learner._trainer.weights["head.bias"][1] = np.nan
+    learner.view.engine.trainer.weights["head.bias"][1] = np.nan
     assert "diverged" in learner.warnings()[0]
 
 

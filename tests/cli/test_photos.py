@@ -14,6 +14,7 @@ import edgecl
 from edgecl.data import images, spool
 from edgecl.data.images import read_photo
 from edgecl.data.read import read_dataset
+from edgecl.methods.registry import METHODS
 from edgecl.recipe.presets import gather_settings
 
 SHAPE, CLEAN = (3, 12, 12), photo("heron", 0)
@@ -195,7 +196,7 @@ def test_a_list_gives_what_its_folders_do(form, listed):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_an_empty_recipe_is_the_default(encoding, tmp_path):
     (tmp_path / "r.toml").write_bytes("".encode(encoding))
-    assert gather_settings(None, tmp_path / "r.toml", {}) == {}
+    assert gather_settings(None, tmp_path / "r.toml", {}, METHODS) == {}
 
 
 def test_a_list_may_name_the_test_photos(listed):
@@ -245,7 +246,7 @@ def test_a_recipe_is_read_as_windows_editors_save_it(encoding, tmp_path):
     (tmp_path / "r.toml").write_bytes(
         '# für Störche\r\nModel = "Compact"\r\npretrained = "é.pth"\r\n'.encode(encoding)
     )
-    assert gather_settings(None, tmp_path / "r.toml", {}) == {
+    assert gather_settings(None, tmp_path / "r.toml", {}, METHODS) == {
         "model": "compact",
         "pretrained": str(tmp_path / "é.pth"),
     }

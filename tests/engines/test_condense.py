@@ -20,6 +20,7 @@ from edgecl.engines.pytorch.condense.factors import Factors
 from edgecl.engines.pytorch.condense.matching import Proxy
 from edgecl.engines.pytorch.kernels import KERNELS
 from edgecl.engines.pytorch.weights import initial_weights
+from edgecl.methods.registry import METHODS
 from edgecl.support.generator import Generator
 
 CPU, SHAPE = torch.device("cpu"), (3, 12, 16)
@@ -28,7 +29,7 @@ TINY = {"preset": "ccmcl-quick", "width": 4, "task_steps": 3, **TINY_CONDENSATIO
 
 def condensation(shape=SHAPE, buffer="4KB", classes=4, **changes):
     settings = {"method": "ccmcl", "component_size": 0.5, **TINY_CONDENSATION, **changes}
-    return fit(settings, shape, classes, edgecl.Limits(buffer=buffer)).condensation
+    return fit(settings, shape, classes, edgecl.Limits(buffer=buffer), METHODS).condensation
 
 
 @given(

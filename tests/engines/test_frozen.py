@@ -9,13 +9,14 @@ import pytest
 import safetensors.torch
 import torch
 import torchvision
+from metered import check_tasks_under_meter
 from streams import patterns, state_bytes, tasks_of
-from test_task_limits import check_under_meter
 
 import edgecl
 from edgecl.budget.fit import fit
 from edgecl.engines.pytorch import discriminant, step
 from edgecl.export.runtime import run_onnx
+from edgecl.methods.registry import METHODS
 
 HUB_NAME = "timm/resnet18.a1_in1k"
 SHAPE = (3, 16, 20)
@@ -60,7 +61,7 @@ def weights_file(network, tmp_path_factory):
 
 
 def features(learner, images):
-    trainer = learner._trainer
+    trainer = learner.view.engine.trainer
     return step.features(trainer.costs.prefix, trainer.weights, images, 0).reshape(len(images), -1)
 
 
@@ -165,12 +166,13 @@ def test_frozen_blocks_keep_the_limits(name, tight):
     recipe, shape, limits = from_base(name), (3, 24, 24), {"buffer": "20KB"}
     if tight:
         with pytest.raises(edgecl.DoesNotFit) as refusal:
-            fit(recipe, shape, 6, edgecl.Limits(ram=0, **limits))
+            fit(recipe, shape, 6, edgecl.Limits(ram=0, **limits), METHODS)
         limits["ram"] = refusal.value.needed["ram"]
         limits["macs"] = int(
-            (1 if "pooled" in name else 0.9) * fit(recipe, shape, 6, edgecl.Limits(**limits)).macs_per_image
+            (1 if "pooled" in name else 0.9)
+            * fit(recipe, shape, 6, edgecl.Limits(**limits), METHODS).macs_per_image
         )
-    check_under_meter(
+    check_tasks_under_meter(
         shape, 6, edgecl.Limits(**limits), recipe, tasks_of(shape, tasks=3, per_class=9), base=True
     )
 
@@ -193,17 +195,17 @@ def test_a_pretrained_network_keeps_the_limits(weights_file, changes):
         "method": "replay",
         "batch": 4,
     } | changes
-    check_under_meter(SHAPE, 4, edgecl.Limits(buffer="30KB"), recipe, tasks_of(SHAPE, per_class=5))
+    check_tasks_under_meter(SHAPE, 4, edgecl.Limits(buffer="30KB"), recipe, tasks_of(SHAPE, per_class=5))
 
 
 @pytest.mark.parametrize("name", FROM_A_BASE_PHASE)
 def test_frozen_blocks_stay_as_the_base_phase_left_them_through_a_save_and_an_export(name, tmp_path):
     base, *later = tasks_of(SHAPE, tasks=3, per_class=30)
     unbroken = edgecl.Learner(SHAPE, recipe=from_base(name))
-    stages = [{name: tensor.clone() for name, tensor in unbroken._trainer.weights.items()}]
+    stages = [{name: tensor.clone() for name, tensor in unbroken.view.engine.trainer.weights.items()}]
     for index, task in enumerate([base, later[0]]):
         unbroken.learn_task(*task, base=not index)
-        stages.append({name: tensor.clone() for name, tensor in unbroken._trainer.weights.items()})
+        stages.append({name: tensor.clone() for name, tensor in unbroken.view.engine.trainer.weights.items()})
     layers = unbroken.view.costs.layers
     in_base, after = ({n for n in old if not old[n].equal(new[n])} for old, new in pairwise(stages))
     assert in_base == set(stages[0])

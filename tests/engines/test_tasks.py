@@ -83,7 +83,7 @@ def test_freeze_moves_only_the_head_after_the_first_task(epochs):
     learner = learner_for({"method": "freeze", "epochs": epochs, "momentum": 0.9})
     first, second = tasks_of(SHAPE)
     learner.learn_task(*first)
-    spent, weights = learner.usage().macs_total, learner._trainer.weights
+    spent, weights = learner.usage().macs_total, learner.view.engine.trainer.weights
     before = {name: tensor.clone() for name, tensor in weights.items()}
     learner.learn_task(*second)
     assert [name for name in weights if not torch.equal(weights[name], before[name])] == [

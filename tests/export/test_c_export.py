@@ -17,9 +17,10 @@ from edgecl.budget.cores import CORES
 from edgecl.cli.main import main
 from edgecl.engines.c import tables as c_tables
 from edgecl.engines.c.checkpoint import encode_checkpoint
+from edgecl.engines.c.toolchain import host_toolchain, library_objects
 from edgecl.export.c_project import plan_project
 from edgecl.firmware_sim.board import Board, Call, Command
-from edgecl.firmware_sim.build import arm_toolchain, build, host_toolchain, library_objects
+from edgecl.firmware_sim.build import arm_toolchain, build
 from edgecl.firmware_sim.firmware import switched_on
 from edgecl.firmware_sim.flash_file import FlashFile
 from edgecl.learner.learner import learner_from
@@ -39,7 +40,7 @@ STRICT = (
     "-Wdouble-promotion",
     "-Werror",
 )
-RELEASED = Path(__file__).parent / "checkpoints"
+RELEASED = Path(__file__).parents[1] / "checkpoints"
 
 
 def run(*command, **options):
@@ -138,7 +139,7 @@ def test_export_refuses_and_writes_nothing(state, cli, tmp_path, monkeypatch):
         "export", tmp_path / "other.ecl", "--to", "c", "--out", out, status=2
     )
     with monkeypatch.context() as patch:
-        patch.setattr(c_tables, "encode_checkpoint", lambda learner: encode_checkpoint(_changed(learner)))
+        patch.setattr(c_tables, "encode_checkpoint", _changed_checkpoint)
         assert "logits differ" in cli("export", state, "--to", "c", "--out", out, status=1)
     assert not out.exists()
     out.mkdir()
@@ -147,10 +148,10 @@ def test_export_refuses_and_writes_nothing(state, cli, tmp_path, monkeypatch):
     assert [path.read_text() for path in out.iterdir()] == ["mine"]
 
 
-def _changed(learner):
-    copy = learner_from(learner.view.state())
+def _changed_checkpoint(costs, state, *rest):
+    copy = learner_from(state)
     copy.learn(patterns(30, SHAPE, seed=5)[0], [NAMES[0]] * 30)
-    return copy
+    return encode_checkpoint(costs, copy.view.state(), *rest)
 
 
 def test_without_a_compiler_it_is_written_and_says_so(state, cli, tmp_path, monkeypatch):

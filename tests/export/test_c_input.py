@@ -14,8 +14,9 @@ import edgecl
 from edgecl.buffer.codecs import END_OF_IMAGE, Jpeg
 from edgecl.engines.c.literals import array
 from edgecl.engines.c.tables import jpeg_tables
+from edgecl.engines.c.toolchain import host_toolchain
 from edgecl.export.c_project import LIBRARY
-from edgecl.firmware_sim.build import host_toolchain, link
+from edgecl.firmware_sim.build import link
 
 pytestmark = needs("cc")
 
@@ -71,7 +72,7 @@ def test_each_coder_reads_the_other_and_they_lose_as_much(shape, quality, flat, 
 def passes(program, store, device, folder, **recipe):
     settings = {"model": "mlp", "width": 3, "batch": 4, "store": store} | recipe
     learner = edgecl.Learner((3, 8, 8), 5, recipe=settings, limits=edgecl.Limits(buffer="2.5KB"))
-    built = link(project_of(learner, device), sanitised(), folder, Path(__file__).parent / "c" / program)
+    built = link(project_of(learner, device), sanitised(), folder, Path(__file__).parents[1] / "c" / program)
     done = subprocess.run([built], capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stderr) == (0, "")
 

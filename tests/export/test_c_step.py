@@ -2,91 +2,20 @@
 
 from dataclasses import asdict
 
-import numpy as np
 import pytest
-from in_c import BUFFER_IN_FLASH, needs, project_of, read_back, sanitised, teach
-from streams import TINY_CONDENSATION, patterns
+from c_steps import RECIPES, SHAPE, assert_same_batch, assert_same_step, noise, taught
+from in_c import BUFFER_IN_FLASH, checkpoint_of, needs, project_of, read_back, sanitised, teach
+from streams import patterns
 
 import edgecl
 from edgecl.budget.arena import PAGE_BYTES
 from edgecl.budget.plans import c_plans
-from edgecl.engines.c.checkpoint import counters_of, encode_checkpoint
+from edgecl.engines.c.checkpoint import CheckpointCounters
+from edgecl.engines.c.toolchain import host_toolchain
 from edgecl.firmware_sim.board import Call, Command
-from edgecl.firmware_sim.build import host_toolchain
 from edgecl.firmware_sim.firmware import checked_logits, switched_on
 
 pytestmark = needs("cc")
-
-SHAPE = (3, 18, 14)
-SMALL = {"model": "compact", "width": 5, "batch": 4, "replay": 4, "store": "raw"}
-BASE = {"base_epochs": 1}
-RECIPES = {
-    "compact": {},
-    "compact-max": {"model": "compact-max", "width": 6, "jitter": 0.3, "steps": 2},
-    "reduced ResNet18": {"model": "reduced-resnet18", "width": 3},
-    "ResNet18": {"model": "resnet18", "width": 2, "learning_rate": 0.01},
-    "MLP": {"model": "mlp", "width": 9, "weight_decay": 0.1},
-    "plain replay": {
-        "method": "replay",
-        "prior": False,
-        "average": 0,
-        "whiten": False,
-        "replay_by": "example",
-    },
-    "ace": {"method": "ace", "prior": False, "weight_decay": 0.1, "crop": 0, "flip": False},
-    "finetune": {"method": "finetune", "replay": 0},
-    "frozen, images stored": {"frozen": 1, **BASE},
-    "frozen, latents stored": {"frozen": 2, "store": "latent", **BASE},
-    "frozen ResNet, enlarged": {"model": "reduced-resnet18", "width": 3, "frozen": 3, "enlarge": 2, **BASE},
-    "composites": {"store": "composite+raw", **TINY_CONDENSATION, **BASE},
-}
-
-
-def taught(settings, shape=SHAPE, count=42, **limits):
-    """Its buffer is full, two images wait, and one class is still to come."""
-    images, labels = patterns(count, shape, classes=3)
-    limits = edgecl.Limits(**{"buffer": "12KB"} | limits)
-    learner = edgecl.Learner(shape, 5, recipe=SMALL | settings, limits=limits)
-    if "base_epochs" in settings:
-        learner.learn_task(*patterns(24, shape, classes=1), base=True)
-    learner.learn(images, labels)
-    assert learner.classes == [0, 1, 2]
-    return learner
-
-
-def noise(count, shape=SHAPE, seed=1):
-    """So that no two maxima are equal."""
-    return np.random.default_rng(seed).integers(0, 256, (count, *shape[1:], shape[0]), np.uint8)
-
-
-def assert_same_step(project, act_in_c, act_in_python, tolerance=1e-3, toolchain=None):
-    oracle = project.learner
-    before = {name: array.copy() for name, array in oracle.view.state()["weights"].items()}
-    with switched_on(project, toolchain or sanitised()) as (supply, _):
-        assert supply.dump() == encode_checkpoint(oracle)
-        act_in_c(supply)
-        device = read_back(supply, project)
-    act_in_python(oracle)
-    found, expected = device.view.state(), oracle.view.state()
-    assert asdict(counters_of(encode_checkpoint(device))) == asdict(counters_of(encode_checkpoint(oracle)))
-    assert device.usage() == oracle.usage()
-    moved = {name: np.linalg.norm(expected["weights"][name] - before[name]) for name in before}
-    assert moved["head.weight"] > 0
-    for part in {"weights", "average"} & {*expected}:
-        for name in before.keys() & expected[part].keys():
-            apart = np.linalg.norm(found[part][name] - expected[part][name])
-            assert apart <= tolerance * moved[name] + 1e-6 * (1 + np.linalg.norm(before[name])), (part, name)
-    return found, expected
-
-
-def assert_same_batch(project, **options):
-    images, labels = noise(2, project.learner.input_shape), [3, 1]
-    return assert_same_step(
-        project,
-        lambda supply: teach(supply, images, labels),
-        lambda oracle: oracle.learn(images, labels),
-        **options,
-    )
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -159,9 +88,9 @@ def test_a_long_stream_leaves_the_same_raw_buffer_and_the_same_macs(name, device
     oracle.learn(images, labels)
     oracle.flush()
     assert steps == oracle.rehearse(6)
-    expected = encode_checkpoint(oracle)
-    records = counters_of(expected).record_bytes
-    assert asdict(counters_of(dump)) == asdict(counters_of(expected))
+    expected = checkpoint_of(oracle)
+    records = CheckpointCounters.at(expected).record_bytes
+    assert asdict(CheckpointCounters.at(dump)) == asdict(CheckpointCounters.at(expected))
     assert records > 0
     assert dump[-records:] == expected[-records:]
 
@@ -176,6 +105,6 @@ def test_a_state_goes_to_the_device_and_back_and_on_again(settings):
         assert 2000 < supply.latest.buffer_bytes <= 4000
         learned, dump = read_back(supply, project), supply.dump()
     assert learned.usage().buffer_bits == 8 * supply.latest.buffer_bytes
-    assert encode_checkpoint(learned)[PAGE_BYTES:] == dump[PAGE_BYTES:]
+    assert checkpoint_of(learned)[PAGE_BYTES:] == dump[PAGE_BYTES:]
     assert checked_logits(project_of(learned), sanitised()) < 1e-4
     learned.learn(noise(8), [4] * 8)

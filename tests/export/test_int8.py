@@ -73,7 +73,9 @@ def test_int8_answers_as_the_float_file_does_in_both_runtimes(fashion, cli, tmp_
 @pytest.mark.parametrize(("model", "left"), [("compact", 1), ("reduced-resnet18", 0)])
 def test_folding_changes_no_logit_even_under_a_negative_scale(fashion, model, left):
     learner, (images, _) = taught(fashion, model, train_share=0.2), shrunk(fashion.test)
-    learner._trainer.predicting_weights["block1.norm.weight" if left else "stem.norm.weight"][0] = -1
+    learner.view.engine.trainer.predicting_weights["block1.norm.weight" if left else "stem.norm.weight"][
+        0
+    ] = -1
     folded = float_model(learner, None, None, for_int8=True)
     assert [node.op_type for node in folded.graph.node].count("BatchNormalization") == left
     expected = next(learner.view.logits(images[:4]))

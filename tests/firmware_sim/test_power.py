@@ -11,9 +11,10 @@ from streams import patterns
 
 import edgecl
 from edgecl.budget.arena import PAGE_BYTES
+from edgecl.engines.c.toolchain import host_toolchain
 from edgecl.errors import FirmwareFault
 from edgecl.firmware_sim.board import Board, Call, Command, PowerCut
-from edgecl.firmware_sim.build import SOURCES, build, host_toolchain, link
+from edgecl.firmware_sim.build import SOURCES, build, link
 from edgecl.firmware_sim.flash_file import FlashFile
 from edgecl.firmware_sim.power import Supply
 

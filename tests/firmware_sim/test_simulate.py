@@ -5,9 +5,9 @@ import shutil
 from dataclasses import replace
 
 import pytest
+from c_steps import RECIPES, assert_same_batch, taught
 from in_c import needs, needs_qemu, project_of
 from streams import TINY_CONDENSATION
-from test_c_step import RECIPES, assert_same_batch, taught
 
 import edgecl
 from edgecl.budget.arena import STACK_BYTES

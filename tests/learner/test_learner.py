@@ -191,13 +191,13 @@ def test_ctrl_c_in_a_step_leaves_a_learner_that_took_a_whole_prefix(tmp_path, mo
     images, labels = patterns(40)
     expected, learner = small(), small()
     expected.learn(images[:10], labels[:10])
-    gradient = learner._trainer.loss.gradient
+    gradient = learner.view.engine.trainer.loss.gradient
 
     def interrupted(logits, targets):
         signal.raise_signal(signal.SIGINT)
         return gradient(logits, targets)
 
-    monkeypatch.setattr(learner._trainer.loss, "gradient", interrupted)
+    monkeypatch.setattr(learner.view.engine.trainer.loss, "gradient", interrupted)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with pytest.raises(KeyboardInterrupt):
         learner.learn(images, labels)
@@ -208,8 +208,8 @@ def test_ctrl_c_in_a_step_leaves_a_learner_that_took_a_whole_prefix(tmp_path, mo
 def test_a_diverged_learner_does_not_replace_a_good_file(tmp_path):
     learner = edgecl.Learner(SHAPE, model="mlp")
     before = state_bytes(learner, tmp_path)
-    learner._trainer.weights["hidden0.dense.weight"].fill_(1e30)
-    learner._trainer.weights["hidden1.dense.weight"].fill_(1e30)
+    learner.view.engine.trainer.weights["hidden0.dense.weight"].fill_(1e30)
+    learner.view.engine.trainer.weights["hidden1.dense.weight"].fill_(1e30)
     learner.learn(*patterns(20))
     for use in (lambda: learner.save(tmp_path / "compared.ecl"), lambda: learner.predict(GOOD)):
         with pytest.raises(edgecl.InputError, match="diverged"):

@@ -8,10 +8,11 @@ from streams import TASK_RECIPES, patterns, state_bytes, tasks_of
 
 import edgecl
 from edgecl.budget.fit import fit
+from edgecl.methods.registry import METHODS
 from edgecl.plugin.meter import Meter
 
 SHAPE, RECIPE = (3, 12, 12), {"model": "compact", "width": 6, "batch": 4}
-FULL = fit(RECIPE, SHAPE, 4, edgecl.Limits(buffer="5KB"))
+FULL = fit(RECIPE, SHAPE, 4, edgecl.Limits(buffer="5KB"), METHODS)
 
 
 def limited(times, **recipe):
@@ -66,10 +67,10 @@ def test_every_recipe_with_a_buffer_rehearses(name):
     assert learner.rehearse() == 0
     for index, task in enumerate(tasks_of(SHAPE, per_class=4)):
         learner.learn_task(*task, base="base" in name and not index)
-    before = learner._trainer.weights["head.weight"].clone()
+    before = learner.view.engine.trainer.weights["head.weight"].clone()
     assert learner.rehearse(2) == (0 if "freeze" in name else 2)
-    assert before.equal(learner._trainer.weights["head.weight"]) == ("freeze" in name)
-    assert learner._trainer.weights["head.weight"].isfinite().all()
+    assert before.equal(learner.view.engine.trainer.weights["head.weight"]) == ("freeze" in name)
+    assert learner.view.engine.trainer.weights["head.weight"].isfinite().all()
 
 
 def test_steps_must_be_a_count():

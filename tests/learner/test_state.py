@@ -13,7 +13,7 @@ from streams import patterns, state_bytes
 import edgecl
 from edgecl.support import state
 
-RELEASED = Path(__file__).parent / "states"
+RELEASED = Path(__file__).parents[1] / "states"
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in RELEASED.glob("*.ecl")))

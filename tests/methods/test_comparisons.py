@@ -16,13 +16,15 @@ from edgecl.budget.precheck import Precheck
 from edgecl.data.streams import make_scenario
 from edgecl.evaluation.run import run_tasks
 from edgecl.export.runtime import run_onnx
-from edgecl.methods.registry import CHOOSERS, COMPARISONS
+from edgecl.methods.registry import BUILT_IN, METHODS, SELECTIONS
 from edgecl.plugin.meter import Meter
 
+FAMILIES = ("rehearsal.", "regularisation.", "isolation.")
+COMPARISONS = {name: METHODS.method(name) for name, place in BUILT_IN.items() if place.startswith(FAMILIES)}
 CASES = {name: {"method": name, "scenario": method.scenarios[-1]} for name, method in COMPARISONS.items()}
 CASES |= {name: {"method": name} for name in ("mir", "aser", "gem")}
 CASES |= {f"{name}, no task id": {"method": name} for name in ("gating", "condconv", "rmn")}
-CASES |= {f"select {name}": {"method": "replay", "select": name} for name in CHOOSERS}
+CASES |= {f"select {name}": {"method": "replay", "select": name} for name in SELECTIONS}
 CASES |= {
     "ewc, an anchor a task": CASES["ewc"] | {"merge": False},
     "hat with sync": CASES["hat"] | {"sync": 0.1, "sync_over": "channels"},
@@ -34,7 +36,7 @@ CASES |= {
         "candidates": 10,
     },
 }
-RELEASED = Path(__file__).parent / "states/methods"
+RELEASED = Path(__file__).parents[1] / "states/methods"
 SHAPE = (3, 12, 10)
 NETWORKS = [{"model": "compact", "width": 6}, {"model": "mlp", "width": 24}]
 OTHERS = ["reduced-resnet18", "resnet32", "convnet", "compact-max", "resnet18"]
@@ -44,7 +46,7 @@ both_networks = pytest.mark.parametrize("network", NETWORKS, ids=["compact", "ml
 
 
 def recipe_for(name, network):
-    short = {"epochs": 1} if name in COMPARISONS and COMPARISONS[name].offline else {}
+    short = {"epochs": 1} if name in COMPARISONS and COMPARISONS[name].defaults({}).get("epochs") else {}
     return network | {"batch": 4, "max_tasks": 3, "candidates": 12, "momentum": 0.5} | short | CASES[name]
 
 
@@ -114,7 +116,7 @@ def test_it_keeps_the_tightest_limits_under_the_meter_and_counts_what_it_keeps(n
         recipe_for(name, network | {"width": 2 * network["width"]}),
         tasks_of(SHAPE, 3, per_class=5),
     )
-    costs = fit(recipe, SHAPE, 6, edgecl.Limits(buffer="2KB"))
+    costs = fit(recipe, SHAPE, 6, edgecl.Limits(buffer="2KB"), METHODS)
     macs = costs.macs_per_image
     try:
         Precheck(costs, edgecl.Limits(buffer="2KB", macs=macs)).check_run([task[1] for task in tasks], False)
@@ -163,8 +165,8 @@ def test_a_scenario_that_it_does_not_suit_is_refused_with_the_reason(name, cli):
         if scenario in method.scenarios:
             assert "FITS" in cli(*options)
         else:
-            assert method.because in cli(*options, status=2)
-            assert method.because
+            assert method.why_these_scenarios in cli(*options, status=2)
+            assert method.why_these_scenarios
 
 
 def test_what_does_not_go_together_is_refused(cli, tmp_path):
@@ -236,6 +238,6 @@ def test_a_method_loads_only_when_it_is_named(tmp_path):
         loaded = subprocess.run(
             [sys.executable, "-c", program, method], capture_output=True, text=True
         ).stdout
-        families = ("edgecl.methods.rehearsal.", "edgecl.methods.regularisation", "edgecl.isolation")
+        families = ("edgecl.methods.rehearsal.", "edgecl.methods.regularisation", "edgecl.methods.isolation")
         assert "edgecl.learner.learner" in loaded
         assert {module for module in loaded.split() if module.startswith(families)} == expected

@@ -10,8 +10,8 @@ from torch.nn.functional import cross_entropy, logsigmoid
 
 import edgecl
 from edgecl.engines.pytorch.losses import Imbalance, Targets
-from edgecl.engines.pytorch.teacher_loss import LOSSES
 from edgecl.engines.pytorch.trainer import Trainer
+from edgecl.methods.registry import METHODS
 from edgecl.recipe.defaults import complete
 
 LABELS, OLD, SEEN = [3, 4, 3, 0, 2, 1], [0, 1, 2], 5
@@ -21,7 +21,11 @@ TARGETS = Targets(LABELS, 3, SEEN, (), Imbalance(OLD, 0.6, 7.0, PRIOR), TEACHER)
 
 
 def gradient(method="dpncl", logits=LOGITS, teacher=TEACHER, **imbalance):
-    loss = LOSSES[method](complete({"method": method, "distill": 2}, (1, 8, 8)), 7)
+    loss = (
+        METHODS.method(method)
+        .trainer()
+        .LOSS(complete({"method": method, "distill": 2}, (1, 8, 8), METHODS), 7)
+    )
     return loss.gradient(
         logits.clone(), replace(TARGETS, teacher=teacher, imbalance=replace(TARGETS.imbalance, **imbalance))
     )
@@ -99,9 +103,9 @@ def test_the_teacher_is_the_last_tasks_network_and_never_moves(monkeypatch):
     learner, teachers = edgecl.Learner((1, 8, 8), 4, recipe=recipe), []
     first, second = tasks_of((1, 8, 8))
     learner.learn_task(*first)
-    before = {name: tensor.clone() for name, tensor in learner._trainer.weights.items()}
+    before = {name: tensor.clone() for name, tensor in learner.view.engine.trainer.weights.items()}
     monkeypatch.setattr(Trainer, "end_task", lambda trainer: teachers.append(trainer.teacher))
     learner.learn_task(*second)
     torch.testing.assert_close(teachers, [before], rtol=0, atol=0)
-    assert not torch.equal(learner._trainer.weights["head.weight"], before["head.weight"])
+    assert not torch.equal(learner.view.engine.trainer.weights["head.weight"], before["head.weight"])
     assert learner.usage().model_bits == 2 * 32 * sum(tensor.numel() for tensor in before.values())

@@ -13,7 +13,7 @@ from edgecl.engines.pytorch.updates import Calling
 from edgecl.engines.pytorch.weights import copied
 from edgecl.methods.isolation import masks
 from edgecl.methods.isolation.units import between, leading
-from edgecl.methods.registry import COMPARISONS
+from edgecl.methods.registry import BUILT_IN
 from edgecl.models.layers import Layer
 from edgecl.models.networks import describe
 
@@ -22,7 +22,7 @@ TASKS = tasks_of(SHAPE, tasks=3, per_class=10)
 PROBES = np.concatenate(
     [TASKS[0][0][::10], np.random.default_rng(5).integers(0, 256, (4, 12, 12, 3), np.uint8)]
 )
-METHODS = [name for name, method in COMPARISONS.items() if method.family == "isolation"]
+METHODS = [name for name, place in BUILT_IN.items() if place.startswith("isolation.")]
 WIDTHS = {"compact": 6, "mlp": 20, "reduced-resnet18": 3, "resnet32": 2, "convnet": 4}
 
 
@@ -38,7 +38,7 @@ def stages(method, **recipe):
     learner = learner_of(method, **recipe)
     for task in TASKS:
         learner.learn_task(*task)
-        yield learner._trainer, copied(learner._trainer.weights)
+        yield learner.view.engine.trainer, copied(learner.view.engine.trainer.weights)
 
 
 @pytest.mark.parametrize("model", WIDTHS)
@@ -119,9 +119,12 @@ def test_packnet_says_when_it_is_full():
 def test_cpg_grows_only_if_it_misses_its_goal_and_old_logits_survive_that():
     learner = learner_of("cpg", goal=0.95, epochs=20, momentum=0, batch=20)
     learner.learn_task(*tasks_of(SHAPE, tasks=1, per_class=50)[0])
-    logits, width = next(learner.view.logits(PROBES, 0)), learner._trainer.method_state["width"].item()
+    logits, width = (
+        next(learner.view.logits(PROBES, 0)),
+        learner.view.engine.trainer.method_state["width"].item(),
+    )
     learner.learn_task(np.zeros((100, 12, 12, 3), np.uint8), [2, 3] * 50)  # nothing tells these apart
-    assert (width, learner._trainer.method_state["width"].item()) == (0.5, 1)
+    assert (width, learner.view.engine.trainer.method_state["width"].item()) == (0.5, 1)
     np.testing.assert_array_equal(next(learner.view.logits(PROBES, 0)), logits)
 
 

@@ -14,10 +14,10 @@ from edgecl.data.streams import make_scenario
 from edgecl.engines.pytorch.augment import augment, jitter
 from edgecl.engines.pytorch.losses import CrossEntropy, Targets
 from edgecl.engines.pytorch.replay import by_class, by_example
-from edgecl.engines.pytorch.updates import Average, Sgd
+from edgecl.engines.pytorch.updates import Average, Sgd, Whitening
 from edgecl.engines.pytorch.weights import initial_weights
-from edgecl.engines.pytorch.whitening import Whitening
 from edgecl.evaluation.run import run_tasks
+from edgecl.methods.registry import METHODS
 from edgecl.models.networks import describe
 from edgecl.recipe.defaults import complete
 from edgecl.support.generator import Generator
@@ -32,7 +32,7 @@ def check_gradient(loss, expected_loss, targets=TARGETS):
 
 
 def loss_for(**settings):
-    return CrossEntropy(complete(settings, (1, 8, 8)), outputs=5)
+    return CrossEntropy(complete(settings, (1, 8, 8), METHODS), outputs=5)
 
 
 def test_replay_is_cross_entropy_on_the_classes_seen():

@@ -21,7 +21,7 @@ def taught(tasks=TASKS, **recipe):
     learner = edgecl.Learner(SHAPE, 6, recipe={"model": "compact", "width": 4, "epochs": 2} | recipe)
     for task in tasks:
         learner.learn_task(*task)
-    return learner._trainer
+    return learner.view.engine.trainer
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_lwf_asks_nothing_of_a_student_that_equals_its_teacher_and_spares_the_ol
 def test_lwfs_teacher_is_the_last_tasks_network_throughout(monkeypatch):
     learner = edgecl.Learner(SHAPE, 6, recipe={"model": "compact", "width": 4, "method": "lwf"})
     learner.learn_task(*TASKS[0])
-    trainer, unchanged = learner._trainer, []
+    trainer, unchanged = learner.view.engine.trainer, []
     before, descend = copied(trainer.predicting_weights), trainer.train_step
     monkeypatch.setattr(
         trainer, "train_step", lambda *step: descend(*step) or unchanged.append(same(trainer.teacher, before))

@@ -15,7 +15,7 @@ from edgecl.budget.limits import MacBudget
 from edgecl.engines.pytorch import passes
 from edgecl.engines.pytorch.losses import Imbalance, Targets, softmax_gradient
 from edgecl.engines.pytorch.weights import copied
-from edgecl.methods.rehearsal import aser, bic, gem
+from edgecl.methods.rehearsal import agem, aser, bic
 from edgecl.methods.rehearsal.bsil import BalancedSoftmax
 from edgecl.methods.selection import gss, herding
 
@@ -53,7 +53,7 @@ def as_torch(weights, images):
 def test_mir_replays_the_examples_that_a_brute_force_ranking_would():
     learner = learner_of(method="mir", model="mlp", width=16, candidates=40)
     learner.learn(*patterns(100, SHAPE, classes=6))
-    trainer, (images, labels) = learner._trainer, (patterns(5, SHAPE, seed=9)[0], [5] * 5)
+    trainer, (images, labels) = learner.view.engine.trainer, (patterns(5, SHAPE, seed=9)[0], [5] * 5)
     weights = {name: tensor.clone().requires_grad_() for name, tensor in trainer.weights.items()}
     cross_entropy(as_torch(weights, images), torch.tensor(labels)).backward()
     moved = {name: tensor - learner.recipe["learning_rate"] * tensor.grad for name, tensor in weights.items()}
@@ -74,10 +74,10 @@ def test_mir_replays_the_examples_that_a_brute_force_ranking_would():
 def test_looking_changes_no_weight_and_no_statistic(recipe):
     learner, (images, labels), budget = learner_of(**recipe), patterns(105, SHAPE), ample()
     learner.learn(images[:100], labels[:100])
-    trainer, before = learner._trainer, copied(learner._trainer.weights)
+    trainer, before = learner.view.engine.trainer, copied(learner.view.engine.trainer.weights)
     trainer.sample_replay(images[100:], labels[100:], 5, budget)
-    trainer.selector.offer(
-        trainer, trainer.memory.exemplars.recode(images[100:], budget), images[100:], labels[100:], budget
+    learner.view.engine.selector.offer(
+        trainer.memory.exemplars.recode(images[100:], budget), images[100:], labels[100:], budget
     )
     assert budget.spent > 20 * trainer.costs.prediction.macs.total()
     assert same(trainer.weights, before)
@@ -86,7 +86,7 @@ def test_looking_changes_no_weight_and_no_statistic(recipe):
 def test_a_gradient_with_batch_norm_fixed_is_the_slope_of_the_predicted_loss():
     learner, (images, labels) = learner_of(average=0), patterns(60, SHAPE)
     learner.learn(images, labels)
-    trainer, gradient = learner._trainer, passes.new_vectors(learner._trainer, 1)[0]
+    trainer, gradient = learner.view.engine.trainer, passes.new_vectors(learner.view.engine.trainer, 1)[0]
     passes.write_gradient(trainer, gradient, images[::10].copy(), labels[::10], ample())
     passes.trained_parts(trainer, gradient)["block0.conv.weight"].fill_(
         0
@@ -150,7 +150,7 @@ def test_gss_keeps_its_scores_in_the_buffers_bytes():
 def test_gem_bends_a_gradient_as_little_as_it_must(count, margin, seed):
     vectors = torch.randn(1 + count, 30, generator=torch.Generator().manual_seed(seed))
     gradient, constraints, bent = vectors[0], vectors[1:], vectors[0].clone()
-    gem.project(bent, constraints, margin, ample())
+    agem.project(bent, constraints, margin, ample())
     if (constraints @ gradient >= 0).all():
         assert torch.equal(bent, gradient)
         return
@@ -162,14 +162,18 @@ def test_gem_bends_a_gradient_as_little_as_it_must(count, margin, seed):
 
 def test_a_gradient_of_zero_constrains_nothing():
     gradient = torch.tensor([1.0, -1.0])
-    gem.project(gradient, torch.tensor([[0.0, 0.0], [0.0, 1.0]]), 0, ample())
+    agem.project(gradient, torch.tensor([[0.0, 0.0], [0.0, 1.0]]), 0, ample())
     assert gradient.tolist() == [1, 0]
 
 
 def test_an_averaged_gem_step_is_the_new_images_gradient_bent_by_the_stored_ones():
     learner = learner_of(method="agem", model="mlp", width=8, weight_decay=0, average=0)
     learner.learn(*patterns(60, SHAPE, classes=6))
-    trainer, (images, _), labels = learner._trainer, patterns(10, SHAPE, classes=1), [5] * 5 + [0] * 5
+    trainer, (images, _), labels = (
+        learner.view.engine.trainer,
+        patterns(10, SHAPE, classes=1),
+        [5] * 5 + [0] * 5,
+    )
     weights = {name: tensor.clone().requires_grad_() for name, tensor in trainer.weights.items()}
     new, old = (
         torch.cat([part.flatten() for part in torch.autograd.grad(loss, [*weights.values()])])
@@ -179,7 +183,7 @@ def test_an_averaged_gem_step_is_the_new_images_gradient_bent_by_the_stored_ones
         )
     )
     assert new @ old < 0
-    trainer.train_step(images, Targets(labels, 5, 6), trainer.update(1.0), 0.1, ample())
+    trainer.train_step(images, Targets(labels, 5, 6), trainer.optimizer(1.0), 0.1, ample())
     moved = torch.cat([(weights[name] - trainer.weights[name]).detach().flatten() for name in weights])
     torch.testing.assert_close(moved, new - (new @ old) / (old @ old) * old, rtol=1e-3, atol=1e-5)
 
@@ -207,7 +211,7 @@ def test_icarl_shrinks_a_class_to_a_prefix_and_answers_by_the_nearest_mean():
         )
         assert all(old[: len(new)] == new for old, new in zip(earlier, now, strict=False))
         earlier = now
-    trainer, images = learner._trainer, patterns(30, SHAPE, classes=6)[0]
+    trainer, images = learner.view.engine.trainer, patterns(30, SHAPE, classes=6)[0]
     trainer.trained_weights["head.weight"].normal_()
 
     def directions(rows, load):
@@ -233,7 +237,7 @@ def test_bic_corrects_only_the_new_outputs_on_images_that_it_did_not_train_on(mo
         [],
     )
     learner.learn_task(*tasks[0])
-    trainer, inferred = learner._trainer, passes.inferred
+    trainer, inferred = learner.view.engine.trainer, passes.inferred
     descend = trainer.train_step
 
     def watched_descend(inputs, *arguments):
@@ -269,7 +273,7 @@ def test_bsil_is_cross_entropy_on_the_logits_plus_the_log_shares(shares):
         torch.randn(6, 4, generator=torch.Generator().manual_seed(0)).requires_grad_(),
         torch.tensor(shares),
     )
-    targets = Targets([0, 1, 2, 3, 3, 2], 6, 4, shift=Imbalance(prior=prior))
+    targets = Targets([0, 1, 2, 3, 3, 2], 6, 4, imbalance=Imbalance(prior=prior))
     cross_entropy(logits + prior.log(), torch.tensor(targets.labels)).backward()
     gradient = BalancedSoftmax(learner_of(method="bsil").view.recipe, 4).gradient(
         logits.detach().clone(), targets
