@@ -76,7 +76,7 @@ def test_it_needs_only_the_c_figure_which_profile_shows(simulate, cli, small_npz
         least["ram_bytes"],
         least["arena_bytes"],
     )
-    assert "simulate --state" in cli("learn", tmp_path / "out/learner.ecl", small_npz, status=3)
+    assert "--engine c" in cli("learn", tmp_path / "out/learner.ecl", small_npz, status=3)
     assert "RAM in C" in cli("profile")
     assert "cannot run this recipe" in cli("profile", "--model", "convnet")
 
@@ -116,7 +116,7 @@ def test_a_base_phase_is_learned_before_the_export(settings, simulate):
 
 
 def test_what_cannot_be_simulated_gets_one_line(simulate, monkeypatch):
-    assert "has the methods" in simulate("--method", "dpncl", status=2)
+    assert "does not have the method dpncl" in simulate("--method", "dpncl", status=2)
     assert "learns from a stream" in simulate("--epochs", 2, status=2)
     assert "at least 10" in simulate(*SMALL, "--max-classes", 2, status=3)
     assert "--core is for --qemu" in simulate(*SMALL, "--core", "m7", status=2)
