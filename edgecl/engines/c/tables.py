@@ -198,9 +198,10 @@ class _HostedSource(_Source):
     def _blob(self, kind: str, name: str, content: bytes) -> Name | None:
         if not content:
             return None
-        self.contents[f"ecl_{name}"] = content
-        self.declarations.append(f"{kind} ecl_{name}[{len(content)} / sizeof({kind})] = {{0}};\n")
-        return Name(f"ecl_{name}")
+        symbol = f"ecl_hosted_{name}"  # the library's own names begin with ecl_ too
+        self.contents[symbol] = content
+        self.declarations.append(f"{kind} {symbol}[{len(content)} / sizeof({kind})] = {{0}};\n")
+        return Name(symbol)
 
 
 def jpeg_tables(codec: Jpeg) -> list[Fields]:
