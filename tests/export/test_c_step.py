@@ -1,0 +1,110 @@
+"""The C library beside PyTorch, from a shared state. It runs under ASan and UBSan, in exactly its arena."""
+
+from dataclasses import asdict
+
+import pytest
+from c_steps import RECIPES, SHAPE, assert_same_batch, assert_same_step, noise, taught
+from in_c import BUFFER_IN_FLASH, checkpoint_of, needs, project_of, read_back, sanitised, teach
+from streams import patterns
+
+import edgecl
+from edgecl.budget.arena import PAGE_BYTES
+from edgecl.budget.plans import c_plans
+from edgecl.engines.c.checkpoint import CheckpointCounters
+from edgecl.engines.c.toolchain import host_toolchain
+from edgecl.firmware_sim.board import Call, Command
+from edgecl.firmware_sim.firmware import checked_logits, switched_on
+
+pytestmark = needs("cc")
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_one_step_moves_every_weight_as_pytorch_does_for_the_same_macs(name):
+    project = project_of(taught(RECIPES[name]))
+    assert checked_logits(project, sanitised()) < 1e-4
+    assert_same_batch(project)
+
+
+@pytest.mark.parametrize("model", ["compact-max", "reduced-resnet18", "mlp"])
+def test_so_it_does_under_every_step_plan(model):
+    learner = taught({"model": model, "width": 3})
+    plans = list(c_plans(learner.view.costs.layers))
+    for plan in [*plans[1:6], plans[-1]]:
+        # A value on the edge between two levels may be rounded either way.
+        assert_same_batch(project_of(learner, plan=plan), tolerance=1e-3 if plan.saved_bits == 32 else 1e-2)
+
+
+def test_the_plain_twins_take_the_same_step():
+    project = project_of(taught(RECIPES["reduced ResNet18"]))
+    assert_same_batch(project, toolchain=host_toolchain().with_flags("-DEDGECL_PLAIN"))
+
+
+@pytest.mark.parametrize("shape", [(1, 9, 11), (3, 16, 16)])
+def test_a_flush_and_a_rehearsal_are_the_same_too(shape):
+    learner = taught({}, shape)
+    assert_same_step(
+        project_of(learner), lambda supply: supply.call(Call(Command.FLUSH)), edgecl.Learner.flush
+    )
+    rehearse = Call(Command.REHEARSE, 1)
+    assert_same_step(
+        project_of(learner), lambda supply: supply.call(rehearse), lambda oracle: oracle.rehearse(1)
+    )
+
+
+def test_a_step_on_stored_jpegs_is_close_though_the_coders_round_differently():
+    learner = taught({"store": "jpeg", "select": "reservoir", "model": "mlp", "width": 9}, buffer="4KB")
+    rehearse = Call(Command.REHEARSE, 1)
+    assert_same_step(
+        project_of(learner), lambda supply: supply.call(rehearse), lambda oracle: oracle.rehearse(1), 0.05
+    )
+
+
+STREAMS = {
+    "ess": ({}, {}),
+    "ess on grey": ({"shape": (1, 28, 28)}, {}),
+    "balanced": ({"select": "balanced"}, {}),
+    "reservoir": ({"select": "reservoir"}, {}),
+    "random": ({"select": "random"}, {}),
+    "few of each class": ({"keep_per_class": 2}, {}),
+    "by count": ({}, {"buffer": None, "buffer_examples": 7}),
+    "scarce MACs": ({}, {"macs": "150K"}),
+    "composites": (RECIPES["composites"], {}),
+}
+
+
+@pytest.mark.parametrize("device", [None, BUFFER_IN_FLASH], ids=["in RAM", "in flash"])
+@pytest.mark.parametrize("name", STREAMS)
+def test_a_long_stream_leaves_the_same_raw_buffer_and_the_same_macs(name, device):
+    settings, limits = dict(STREAMS[name][0]), STREAMS[name][1]
+    shape = settings.pop("shape", SHAPE)
+    project = project_of(taught(settings, shape, **limits), device)
+    images, labels = patterns(203, shape, classes=5, seed=3)
+    with switched_on(project, sanitised()) as (supply, _):
+        teach(supply, images, labels)
+        supply.call(Call(Command.FLUSH))
+        steps = supply.call(Call(Command.REHEARSE, 6)).value
+        dump = supply.dump()
+    oracle = project.learner
+    oracle.learn(images, labels)
+    oracle.flush()
+    assert steps == oracle.rehearse(6)
+    expected = checkpoint_of(oracle)
+    records = CheckpointCounters.at(expected).record_bytes
+    assert asdict(CheckpointCounters.at(dump)) == asdict(CheckpointCounters.at(expected))
+    assert records > 0
+    assert dump[-records:] == expected[-records:]
+
+
+@pytest.mark.parametrize(
+    "settings", [{"store": "jpeg"}, RECIPES["frozen, latents stored"]], ids=["jpeg", "latent"]
+)
+def test_a_state_goes_to_the_device_and_back_and_on_again(settings):
+    project = project_of(taught(settings, buffer="4KB"))
+    with switched_on(project, sanitised()) as (supply, _):
+        teach(supply, *patterns(101, SHAPE, classes=5, seed=3))
+        assert 2000 < supply.latest.buffer_bytes <= 4000
+        learned, dump = read_back(supply, project), supply.dump()
+    assert learned.usage().buffer_bits == 8 * supply.latest.buffer_bytes
+    assert checkpoint_of(learned)[PAGE_BYTES:] == dump[PAGE_BYTES:]
+    assert checked_logits(project_of(learned), sanitised()) < 1e-4
+    learned.learn(noise(8), [4] * 8)
