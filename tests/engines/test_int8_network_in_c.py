@@ -2,6 +2,7 @@
 
 import subprocess
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -76,7 +77,7 @@ def test_every_shipped_cut_gives_the_bits_of_numpy():
 
 
 @needs_qemu
-@pytest.mark.parametrize(("core", "most_a_mac"), [("m4f", 1.9), ("m33", 1.9), ("m7", 1.8), ("m55", 0.7)])
+@pytest.mark.parametrize(("core", "most_a_mac"), [("m4f", 1.75), ("m33", 1.75), ("m7", 1.75), ("m55", 0.7)])
 def test_a_cortex_m_gives_the_bits_of_numpy_within_its_instructions_and_stack(core, most_a_mac):
     network = shipped()
     image = noise(network, 1)
@@ -89,11 +90,24 @@ def test_a_cortex_m_gives_the_bits_of_numpy_within_its_instructions_and_stack(co
 
 @needs_qemu
 @pytest.mark.parametrize(
-    ("core", "flags"), [("m4f", "-Os -fno-omit-frame-pointer"), ("m7", "-O3"), ("m55", "-Os")]
+    ("core", "flags"), [("m4f", "-Os -fno-omit-frame-pointer"), ("m7", "-O3"), ("m55", "-Os"), ("m55", "-O0")]
 )
 def test_the_assembly_holds_under_other_flags(core, flags):
     with Kernels(arm_toolchain(CORES[core]).with_flags(*flags.split())) as kernels:
         assert max(run.stack_bytes for run in check_examples(kernels)) <= STACK_BYTES - HEAD_STACK_BYTES
+
+
+@needs_qemu
+@needs("clang")
+@pytest.mark.parametrize("core", ["m4f", "m55"])
+def test_the_assembly_holds_under_clang(core):
+    newlib = Path(Toolchain((ARM_COMPILER,)).run("-print-file-name=libc.a").strip()).parents[1]
+    with Kernels(arm_toolchain(CORES[core])) as kernels:
+        target = ("--target=arm-none-eabi", "-fshort-enums", f"-isystem{newlib / 'include'}")
+        clang = Toolchain(("clang", *kernels.toolchain.command[1:], *target))
+        for source, compiled in zip(KERNEL_SOURCES, kernels.objects, strict=True):
+            clang.run("-c", source, "-o", compiled)
+        check_examples(kernels)
 
 
 @needs(LINUX_COMPILER, "qemu-aarch64")

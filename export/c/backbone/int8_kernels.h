@@ -39,9 +39,9 @@ typedef struct {
 #include "int8_avx2.h"
 #elif defined(__ARM_NEON)
 #include "int8_neon.h"
-#elif defined(__ARM_FEATURE_MVE)
+#elif defined(__ARM_FEATURE_MVE) && defined(__OPTIMIZE__) /* -O0 leaves it too few registers */
 #include "int8_helium.h"
-#elif defined(__ARM_FEATURE_DSP) && defined(__thumb2__) && defined(__OPTIMIZE__) /* -O0 leaves too few registers */
+#elif defined(__ARM_FEATURE_DSP) && defined(__thumb2__)
 #include "int8_dsp.h"
 #else
 #include "int8_plain.h"
