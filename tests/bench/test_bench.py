@@ -13,7 +13,8 @@ from edgecl.budget.fit import fit
 from edgecl.methods.registry import METHODS
 from edgecl.recipe.presets import gather_settings
 
-PAGES = [Path(__file__).parents[2] / "docs" / name for name in ("results.md", "reproduction.md")]
+DOCS = Path(__file__).parents[2] / "docs"
+PAGES = [DOCS / name for name in ("results.md", "reproduction.md", "backbone-speed.md")]
 
 
 @pytest.mark.parametrize("name", TABLES)

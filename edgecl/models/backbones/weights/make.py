@@ -3,7 +3,7 @@
     python -m edgecl.models.backbones.weights.make timm/mobilenetv3_small_100.lamb_in1k PHOTOS.zip...
 
 Each zip has photos under `train/`, of which some are taken to calibrate on. The shipped file had the
-three sets of docs/backbone-speed.md.
+three sets of docs/results.md.
 """
 
 import argparse
