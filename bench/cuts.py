@@ -1,24 +1,22 @@
 """The shipped backbone's cuts and input sizes, on validation photos cut from the training splits."""
 
-import zipfile
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
+from bench.few_photos import SETS, photos_of
 from bench.network_in_c import Kernels
 from bench.table import Case, Figures, Measured, Table
 from edgecl.budget.int8_placement import scratch_bytes
-from edgecl.data.images import fit_photo
 from edgecl.engines.c.toolchain import host_toolchain
 from edgecl.models.backbones.shipped import Choice
 
-SETS, PHOTOS_A_CLASS, DRAWS, SHRINKAGE = ("grocery", "signs", "flowers"), (10, 50), 6, 0.4
+PHOTOS_A_CLASS, DRAWS, SHRINKAGE = (10, 50), 6, 0.4
 LEAST_GAIN = 0.01  # in accuracy; less is within the noise, and the cost is better spent on the head
 SIDES = {
     "1.1+": (32, 48, 64, 96),
@@ -27,16 +25,6 @@ SIDES = {
     "4.0+": (48, 64, 80, 96, 112, 128, 144, 160),
     "4.0++": (96, 128, 144, 160, 192, 224),
 }
-
-
-@lru_cache(maxsize=len(SETS))
-def training_photos(path: Path, side: int) -> tuple[NDArray[np.uint8], NDArray[np.intp]]:
-    with zipfile.ZipFile(path) as archive:
-        names = sorted(
-            name for name in archive.namelist() if name.startswith("train/") and name.endswith(".jpg")
-        )
-        photos = [fit_photo(Image.open(archive.open(name)), (3, side, side)) for name in names]
-    return np.stack(photos), np.unique([name.split("/")[1] for name in names], return_inverse=True)[1]
 
 
 @cache
@@ -64,7 +52,7 @@ def validation_accuracy(
 
 def measure(folder: Path, settings: dict[str, Any], seed: int) -> Figures:
     network = Choice(settings["cut"], settings["side"]).network()
-    sets = [training_photos(folder / f"{name}.zip", settings["side"]) for name in SETS]
+    sets = [photos_of(folder, name, "train", network.input_shape) for name in SETS]
     features = host_kernels().embed(network, np.vstack([photos for photos, _ in sets])).features
     groups = np.split(features.astype(np.float64), np.cumsum(network.feature_groups)[:-1], axis=1)
     vectors = np.hstack([group / np.linalg.norm(group, axis=1, keepdims=True) for group in groups])
