@@ -204,7 +204,8 @@ def _is_whole(dump: bytes | memoryview) -> bool:
 
 def _dumps_in(content: bytes, most: int = 64) -> Iterator[tuple[bytes, bool]]:
     """The last dumps, oldest first, and whether each is whole. Of one that is not, only the start."""
-    starts, at = [], len(content) - START.size + len(MAGIC)
+    starts: list[int] = []
+    at = len(content) - START.size + len(MAGIC)
     while len(starts) < most and (at := content.rfind(MAGIC, 0, max(at, 0))) >= 0:
         if 0 < START.unpack_from(content, at)[1] < 256:  # the magic is also among the library's instructions
             starts.append(at)

@@ -111,7 +111,8 @@ class _Search:
         amounts = (directions @ sources).astype(f32) * self.strengths[:, None]
         steps = np.maximum(np.abs(amounts).max(axis=0, initial=0), TINY) / f32(PROBE_LENGTH)
         explained: Floats = (directions.T @ rounded(amounts / steps, PROBE_LENGTH)).astype(f32)
-        return explained * (steps * units)
+        explained *= steps * units
+        return explained
 
     def _add(self, errors: Floats, sources: Floats, units: Floats) -> None:
         """One SR1 update for each column. `errors` is what B still misses for `sources * units`."""
