@@ -18,7 +18,7 @@ from edgecl.budget.cores import CORES
 from edgecl.budget.int8_placement import scratch_bytes
 from edgecl.engines.c.toolchain import Toolchain, host_toolchain
 from edgecl.firmware_sim.build import arm_toolchain
-from edgecl.models.backbones.files.opaque import TfliteNetwork
+from edgecl.models.backbones.files.opaque import TfliteNetwork, litert
 from edgecl.models.backbones.files.reading import Request, read_apart
 from edgecl.models.backbones.int8 import Int8Network
 from edgecl.models.backbones.int8_layers import WEIGHTED
@@ -99,10 +99,10 @@ def in_c(network: Int8Network, folder: Path, seed: int) -> Callable[[], None]:
 
 def in_litert(network: TfliteNetwork, resolver: str, seed: int) -> Callable[[], None]:
     """The same for the file, cut at the same features."""
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
-    interpreter = Interpreter(
-        model_content=network.content, num_threads=1, experimental_op_resolver_type=OpResolverType[resolver]
+    module = litert("interpreter")
+    kind = module.OpResolverType[resolver]
+    interpreter = module.Interpreter(
+        model_content=network.content, num_threads=1, experimental_op_resolver_type=kind
     )
     interpreter.allocate_tensors()
     entry = interpreter.get_input_details()[0]

@@ -60,7 +60,7 @@ class Kernels:
             "FEATURES": network.features,
         }
         defines = [f"-D{name}={size}" for name, size in sizes.items()]
-        program = [*defines, DRIVERS / "embed.c", self.model_object(network), *self.objects]
+        program: list[str | Path] = [*defines, DRIVERS / "embed.c", self.model_object(network), *self.objects]
         replies = run_program(self.toolchain, self.folder, program, images.tobytes(), self.emulator)
         words = np.frombuffer(replies, np.uint32).reshape(len(images), 2 + network.features)
         return Embedded(words[:, 2:].view(np.float32), int(words[-1, 0]), int(words[-1, 1]))

@@ -52,7 +52,7 @@ class FloatLayer:
     def _value(self, x: Floats, y: Floats) -> NDArray[Any]:
         if self.kind in WEIGHTED:
             assert self.weights is not None
-            return convolve(x, self, self.weights) + (0 if self.bias is None else self.bias)
+            return np.asarray(convolve(x, self, self.weights) + (0 if self.bias is None else self.bias))
         if self.kind == "mean":
             return np.asarray(x.mean(axis=(1, 2), keepdims=True))
         if self.kind == "max":

@@ -72,13 +72,14 @@ class Int8Builder:
         weights = np.rint(weights / (coarser.reshape(-1, 1, 1, 1) if dense else coarser)).astype(np.int8)
         unit = unit * coarser
         scales, zero_points = _for_each_channel(output, channels)
+        window["kernel"] = weights.shape[-3:-1]
         layer = Int8Layer(
             "conv" if dense else "depthwise",
             (source,),
             zero_points,
             weights,
             np.rint(offsets / unit).astype(np.int32),
-            **window | {"kernel": weights.shape[-3:-1]},
+            **window,
         )
         if hard_swish:
             return self._rescaled(layer, output, unit / scales * 2**16 / GATE_ONE, unit * GATE_ONE / 6)

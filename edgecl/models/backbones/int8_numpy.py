@@ -46,7 +46,7 @@ class NumpyLayer:
         if layer.kind == "add":
             first, second = layer.array("multipliers"), layer.array("second_multipliers")
             totals = x.astype(np.int32) * first + y.astype(np.int32) * second
-            return (totals + (1 << ADD_BITS - 1)) >> ADD_BITS
+            return np.asarray((totals + (1 << ADD_BITS - 1)) >> ADD_BITS)
         if layer.kind == "max":
             return np.asarray(windows(x, layer, -np.inf).max(axis=(3, 4)))
         if layer.kind == "average":

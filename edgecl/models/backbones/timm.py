@@ -78,7 +78,7 @@ def read_timm_blocks(source: str, input_shape: Shape) -> tuple[FloatNetwork, dic
             raise InputError(f"its {WEIGHTS} is damaged, or has a type that NumPy lacks") from error
         reader = _Reader(tensors, name != architecture, input_shape)
         taps = reader.read(family)
-    scales, zero_pixels = 1 / (255 * deviation), 255 * mean
+    scales, zero_pixels = np.reciprocal(255 * deviation, dtype=np.float32), 255 * mean
     network = FloatNetwork(architecture, input_shape, scales, zero_pixels, tuple(reader.layers), taps)
     return (network if input_shape[0] == 3 else network.for_grey()), reader.blocks
 
@@ -178,7 +178,8 @@ class _Reader:
         if norm:
             parts = ("weight", "bias", "running_mean", "running_var")
             gain, shift, mean, variance = (self.tensor(f"{norm}.{part}", (outputs,)) for part in parts)
-            gain = gain / np.sqrt(np.maximum(variance, 0) + (1e-3 if self.from_tensorflow else 1e-5))
+            epsilon = 1e-3 if self.from_tensorflow else 1e-5
+            gain = (gain / np.sqrt(np.maximum(variance, 0) + epsilon)).astype(np.float32)
             weights, bias = weights * gain.reshape(-1, 1, 1, 1), shift - mean * gain
         else:
             bias = self.tensor(f"{name}.bias", (outputs,))

@@ -24,7 +24,7 @@ def windows(values: NDArray[Any], layer: Windowed, fill: float = 0) -> NDArray[A
         wider = np.full((count, top + height + bottom, left + width + right, channels), fill, values.dtype)
         wider[:, top : top + height, left : left + width] = values
         values = wider
-    view = sliding_window_view(values, layer.kernel, axis=(1, 2))  # type: ignore[call-overload]
+    view = sliding_window_view(values, layer.kernel, axis=(1, 2))
     return np.moveaxis(view[:, :: layer.stride[0], :: layer.stride[1]], 3, 5)
 
 
