@@ -13,7 +13,18 @@ from edgecl.firmware_sim.build import host_toolchain
 
 pytestmark = needs("cc")
 
-FILES = ("conv", "conv_plain", "norm", "pooling", "elementwise", "packing", "numbers")
+FILES = (
+    "conv",
+    "conv_plain",
+    "winograd",
+    "bands",
+    "multiply",
+    "norm",
+    "pooling",
+    "elementwise",
+    "packing",
+    "numbers",
+)
 VARIANTS = {
     "plain": ["-DEDGECL_PLAIN"],
     "scalar": ["-DEDGECL_SCALAR"],
@@ -40,6 +51,10 @@ class Range(ctypes.Structure):
     _fields_ = (("start", ctypes.c_int), ("end", ctypes.c_int))
 
 
+class Idle(ctypes.Structure):
+    _fields_ = (("floats", ctypes.c_void_p), ("count", ctypes.c_ssize_t))
+
+
 @pytest.fixture(scope="module", params=VARIANTS)
 def call(request, tmp_path_factory):
     """Calls `ecl_<name>` with tensors, numbers and structures."""
@@ -59,7 +74,14 @@ def call(request, tmp_path_factory):
             return ctypes.byref(value)
         return ctypes.c_float(value) if isinstance(value, float) else value
 
-    return lambda name, *arguments: getattr(library, f"ecl_{name}")(*map(as_c, arguments))
+    def call(name, *arguments):
+        if name.startswith(("winograd", "bands")):
+            if request.param in ("plain", "scalar"):
+                pytest.skip("it needs vectors")
+            getattr(library, f"ecl_{name}").restype = ctypes.c_bool
+        return getattr(library, f"ecl_{name}")(*map(as_c, arguments))
+
+    return call
 
 
 def rows(tensor):
@@ -89,7 +111,7 @@ def test_convolutions(call):
     generator = np.random.default_rng(0)
     for _ in range(150):
         n, height, width = generator.integers(1, [8, 12, 12]).tolist()
-        inputs, outputs = generator.choice([1, 2, 3, 5, 8, 16, 20, 37], 2).tolist()
+        inputs, outputs = generator.choice([1, 2, 3, 5, 8, 16, 20, 37, 100], 2).tolist()
         kernel, stride = generator.choice([1, 3, 3, 7]).item(), generator.choice([1, 2]).item()
         x, weights = random(n, inputs, height, width), random(outputs, inputs, kernel, kernel, seed=1)
         y = functional.conv2d(x, weights, None, stride, kernel // 2)
@@ -97,7 +119,7 @@ def test_convolutions(call):
         y.backward(dy)
         layer, matrix = layer_for(x, y, kernel, stride), weights.detach().permute(0, 2, 3, 1).contiguous()
         found, dx, moved, split = unwritten(y), rows(x), matrix.clone(), generator.integers(y.shape[2]).item()
-        spare, again = torch.full((matrix[0].numel(), 48), torch.nan), unwritten(y)
+        spare, again = torch.full((matrix[0].numel(), 112), torch.nan), unwritten(y)
         transposed = spare if call("transposed", layer, n, matrix, spare) else None
         for part in (Range(0, split), Range(split, y.shape[2])):
             own = rows(dy)[part.start :]
@@ -111,7 +133,89 @@ def test_convolutions(call):
         close(moved, (weights - weights.grad / 2).permute(0, 2, 3, 1))
 
 
-@pytest.mark.parametrize("channels", [1, 5, 16, 37])
+def convolution(n, inputs, outputs, height, width, kernel=3, stride=1):
+    """The layer and its x, weights and dy; then autograd's y, dx, and weights less half their gradient."""
+    x, weights = random(n, inputs, height, width), random(outputs, inputs, kernel, kernel, seed=1)
+    y = functional.conv2d(x, weights, None, stride, kernel // 2)
+    y.backward(dy := random(*y.shape, seed=2))
+    matrix, moved = (
+        each.detach().permute(0, 2, 3, 1).contiguous() for each in (weights, weights - weights.grad / 2)
+    )
+    return (layer_for(x, y, kernel, stride), rows(x), matrix, rows(dy)), (rows(y), rows(x.grad), moved)
+
+
+def borrowing(call, floats, *arguments):
+    """Calls a kernel with so many idle floats. It may neither trust them nor write outside them."""
+    room = torch.full((floats + 2000,), torch.nan)
+    room[:1000] = room[-1000:] = 7
+    done = call(*arguments, Idle(room[1000:].data_ptr(), floats))
+    assert (room[:1000] == 7).all()
+    assert (room[-1000:] == 7).all()
+    return done
+
+
+def by_winograd(call, floats, layer, x, matrix, dy):
+    """Which of the three kernels ran, and their y, dx and moved weights."""
+    y, dx, moved, n = (
+        torch.full_like(dy, torch.nan),
+        torch.full_like(x, torch.nan),
+        matrix.clone(),
+        x.shape[1],
+    )
+    done = {
+        borrowing(call, floats, "winograd", layer, n, x, matrix, y),
+        borrowing(call, floats, "winograd_input_gradient", layer, n, dy, matrix, dx),
+        borrowing(
+            call, floats, "winograd_add_weight_gradient", layer, n, Range(0, len(x)), dy, x, -0.5, moved
+        ),
+    }
+    return done, (y, dx, moved)
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [(8, 8, 8, 4, 4), (1, 20, 20, 32, 32), (3, 9, 37, 7, 10), (5, 70, 11, 9, 6), (21, 100, 130, 3, 4)],
+    ids=str,
+)
+def test_winograd_is_a_convolution_with_the_same_bits_in_any_room(call, sizes):
+    given, expected = convolution(*sizes)
+    results = [by_winograd(call, floats, *given) for floats in (35_000, 50_001, 90_000, 400_000)]
+    for done, found in results:
+        assert done == {True}
+        for own, first, right in zip(found, results[0][1], expected, strict=True):
+            close(own, right)
+            assert torch.equal(own, first)
+
+
+@pytest.mark.parametrize(
+    ("floats", "sizes"),
+    [(30_000, (8, 8, 8, 8, 8)), (90_000, (8, 8, 8, 8, 8, 3, 2)), (90_000, (8, 8, 8, 8, 8, 7))],
+    ids=["little room", "stride 2", "7x7"],
+)
+def test_winograd_leaves_alone_what_it_cannot_do(call, floats, sizes):
+    given, _ = convolution(*sizes)
+    done, (y, dx, moved) = by_winograd(call, floats, *given)
+    assert done == {False}
+    assert y.isnan().all()
+    assert dx.isnan().all()
+    assert torch.equal(moved, given[2])
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [(3, 3, 20, 16, 9), (4, 10, 12, 22, 13), (5, 9, 17, 37, 20, 3, 2), (2, 20, 5, 31, 9, 1, 2)],
+    ids=str,
+)
+def test_a_weights_gradient_in_bands(call, sizes):
+    (layer, x, matrix, dy), (_, _, expected) = convolution(*sizes)
+    for floats in (100, 8000, 200_000):  # for nothing, for the bands' sums, and for Winograd too
+        moved = matrix.clone()
+        done = borrowing(call, floats, "bands_add_weight_gradient", layer, sizes[0], dy, x, -0.5, moved)
+        assert done == (floats > 100)
+        close(moved, expected if done else matrix)
+
+
+@pytest.mark.parametrize("channels", [1, 5, 16, 20, 37])
 def test_batch_norm(call, channels):
     x, dy, learned = random(3, channels, 9, 5), random(3, channels, 9, 5, seed=1), random(2, channels)
     running = torch.stack([torch.zeros(channels), torch.ones(channels)])

@@ -13,17 +13,13 @@
 
 enum { DOT_COLUMNS = 4, BLOCK_PIXELS = 256 /* whose gradient and input stay in the cache */ };
 
-/* Calls `tile` with a constant, so that each size is compiled with its loops unrolled. */
-#define WITH_CONSTANT(count, most, tile) \
-    switch (count) { \
-    case 1: tile(1); break; \
-    case 2: if (most >= 2) tile(2); break; \
-    case 3: if (most >= 3) tile(3); break; \
-    case 4: if (most >= 4) tile(4); break; \
-    case 5: if (most >= 5) tile(5); break; \
-    default: if (most >= 6) tile(6); break; \
-    }
-enum { MOST_ROWS = 6, MOST_VECTORS = 6 };
+/* Where there is a cache, long runs are cut into spans, and all pixels use one span's weights before the next's. */
+#ifdef LARGE_CORE
+enum { SPAN = 2 * OUTER_VECTORS * LANES, DOT_SPAN = 8 };
+#define SPAN_OF(left, most) ((left) < 2 * (most) ? (left) : (most))
+#else
+#define SPAN_OF(left, most) (left)
+#endif
 
 /* The kernel's rows or columns that fall inside the image, for one output row or column. */
 static ecl_range taps(const ecl_layer *layer, int place, int side) {
@@ -49,15 +45,17 @@ static strip strip_at(const ecl_layer *layer, int column) {
     return (strip){{column, end}, (own.to - own.from) * channels, start * channels, own.from * channels};
 }
 
-/* The size of the next tile, so that the last is not left with one row. */
-static int even_share(int left, int most) { return left >= 2 * most ? most : left > most ? (left + 1) / 2 : left; }
-
 /* Goes through a strip's pixels image by image, so that a tile's runs seldom overlap. */
 typedef struct {
     int column, image, left;
 } walk;
 
 static walk walk_of(strip run, int n) { return (walk){0, 0, n * (run.columns.to - run.columns.from)}; }
+
+static int64_t macs_of(const ecl_layer *layer, int n, ecl_range rows) {
+    return (int64_t)(rows.to - rows.from) * n * layer->output.width * layer->output.channels * layer->kernel
+        * layer->kernel * layer->input.channels;
+}
 
 /* The next tile's pixels, as offsets in an input row and in an output row. Gives their number. */
 INLINE int next_pixels(const ecl_layer *layer, int n, const strip *run, walk *at, int most, int *input, int *output) {
@@ -80,7 +78,7 @@ typedef struct {
 } dots;
 
 INLINE void dot_tile(const int rows, const dots *d, int column) {
-    vector sums[MOST_ROWS][DOT_COLUMNS], w[DOT_COLUMNS];
+    vector sums[MOST_ROWS][DOT_COLUMNS], value[MOST_ROWS];
     const float *x[MOST_ROWS], *weights[DOT_COLUMNS];
     int whole = d->length - d->length % LANES;
     UNROLLED for (int r = 0; r < rows; r++) {
@@ -92,19 +90,19 @@ INLINE void dot_tile(const int rows, const dots *d, int column) {
         weights[c] = d->weights + ECL_LESSER(column + c, d->columns - 1) * d->column_step;
     for (int run = d->runs;;) {
         for (int left = whole / LANES; left > 0; left--) {
-            UNROLLED for (int c = 0; c < DOT_COLUMNS; c++) w[c] = load(weights[c]), weights[c] += LANES;
-            UNROLLED for (int r = 0; r < rows; r++) {
-                vector value = load(x[r]);
-                x[r] += LANES;
-                UNROLLED for (int c = 0; c < DOT_COLUMNS; c++) sums[r][c] = add_product(sums[r][c], value, w[c]);
+            UNROLLED for (int r = 0; r < rows; r++) value[r] = held(load(x[r])), x[r] += LANES;
+            UNROLLED for (int c = 0; c < DOT_COLUMNS; c++) {
+                vector w = held(load(weights[c]));
+                weights[c] += LANES;
+                UNROLLED for (int r = 0; r < rows; r++) sums[r][c] = add_product(sums[r][c], value[r], w);
             }
         }
         if (whole < d->length) {
             part tail = first(d->length - whole);
-            UNROLLED for (int c = 0; c < DOT_COLUMNS; c++) w[c] = load_part(weights[c], tail);
-            UNROLLED for (int r = 0; r < rows; r++) {
-                vector value = load_part(x[r], tail);
-                UNROLLED for (int c = 0; c < DOT_COLUMNS; c++) sums[r][c] = add_product(sums[r][c], value, w[c]);
+            UNROLLED for (int r = 0; r < rows; r++) value[r] = load_part(x[r], tail);
+            UNROLLED for (int c = 0; c < DOT_COLUMNS; c++) {
+                vector w = load_part(weights[c], tail);
+                UNROLLED for (int r = 0; r < rows; r++) sums[r][c] = add_product(sums[r][c], value[r], w);
             }
         }
         if (!--run) break;
@@ -128,26 +126,34 @@ NOINLINE void dot_rows(int rows, const dots *d) {
 #undef TILE
 }
 
-static void conv_by_dots(
-    const ecl_layer *layer, int n, ecl_range rows, const float *x, const float *weights, float *y) {
+static void dot_outputs(
+    const ecl_layer *layer, int n, ecl_range rows, ecl_range outputs, const float *x, const float *weights, float *y) {
     dots d;
-    d.columns = layer->output.channels;
+    d.columns = outputs.to - outputs.from;
     d.x_step = n * layer->input.width * layer->input.channels;
     d.weight_step = layer->kernel * layer->input.channels;
     d.column_step = layer->kernel * d.weight_step;
     for (int row = rows.from; row < rows.to; row++) {
         ecl_range down = taps(layer, row, layer->input.height);
         d.x = x + (row * layer->stride - layer->kernel / 2 + down.from) * d.x_step;
-        d.y = y + (row - rows.from) * n * layer->output.width * d.columns;
+        d.y = y + (row - rows.from) * n * layer->output.width * layer->output.channels + outputs.from;
         d.runs = down.to - down.from;
         for (int column = 0; column < layer->output.width;) {
             strip run = strip_at(layer, column);
-            d.weights = weights + down.from * d.weight_step + run.weight;
+            d.weights = weights + outputs.from * d.column_step + down.from * d.weight_step + run.weight;
             d.length = run.length;
             for (walk at = walk_of(run, n); at.left;)
                 dot_rows(next_pixels(layer, n, &run, &at, DOT_ROWS, d.x_at, d.y_at), &d);
             column = run.columns.to;
         }
+    }
+}
+
+static void conv_by_dots(
+    const ecl_layer *layer, int n, ecl_range rows, ecl_range outputs, const float *x, const float *weights, float *y) {
+    for (int from = outputs.from, span; from < outputs.to; from += span) {
+        span = SPAN_OF(outputs.to - from, DOT_SPAN);
+        dot_outputs(layer, n, rows, (ecl_range){from, from + span}, x, weights, y);
     }
 }
 
@@ -176,7 +182,7 @@ INLINE void outer_tile(const int of_weights, const int rows, const int vectors, 
         for (ptrdiff_t k = 0, count = p->inner.count; k < count; k++) {
             UNROLLED for (int v = 0; v < vectors; v++) {
                 const float *from = values + k * value_step + v * LANES;
-                run[v] = v < vectors - 1 ? load(from) : load_part(from, tail);
+                run[v] = held(v < vectors - 1 ? load(from) : load_part(from, tail));
             }
             UNROLLED for (int r = 0; r < rows; r++) {
                 vector factor = splat(dy[r][k * dy_step]);
@@ -198,6 +204,11 @@ INLINE void outer_rows(const int of_weights, const int rows, const products *p, 
         int vectors = even_share((length - at + LANES - 1) / LANES, OUTER_VECTORS);
         part tail = up_to(length - at - (vectors - 1) * LANES);
 #define TILE(size) outer_tile(of_weights, rows, size, p, at, tail)
+#ifdef LARGE_CORE /* without a mask, which takes a register or a branch */
+#define WHOLE_TILE(size) outer_tile(of_weights, rows, size, p, at, first(LANES))
+        if (at + vectors * LANES <= length) WITH_CONSTANT(vectors, OUTER_VECTORS, WHOLE_TILE)
+        else
+#endif
         WITH_CONSTANT(vectors, OUTER_VECTORS, TILE)
 #undef TILE
         at += vectors * LANES;
@@ -223,30 +234,39 @@ static int spare_row(const ecl_layer *layer) { return (layer->output.channels + 
 const float *ecl_transposed(const ecl_layer *layer, int n, const float *weights, float *spare) {
     const int patch = layer->kernel * layer->kernel * layer->input.channels, step = spare_row(layer);
     if (LANES == 1 || !spare || n * layer->output.height * layer->output.width < 4 * layer->input.channels) return NULL;
+#ifdef LARGE_CORE
+    ecl_transpose(layer->output.channels, patch, weights, patch, spare, step);
+#else
     for (int at = 0; at < patch; at++)
         for (int output = 0; output < layer->output.channels; output++)
             spare[at * step + output] = weights[output * patch + at];
+#endif
     return spare;
 }
 
+/* `y` points at the row `start`, and `own` counts from there. */
 static void conv_by_products(
-    const ecl_layer *layer, int n, ecl_range rows, const float *x, const float *spare, float *y) {
+    const ecl_layer *layer, int n, int start, ecl_range own, const float *x, const float *spare, float *y) {
     const int x_row = n * layer->input.width * layer->input.channels, step = spare_row(layer);
-    const int y_row = n * layer->output.width * layer->output.channels;
-    const int weight_row = layer->kernel * layer->input.channels;
+    const int outputs = layer->output.channels, weight_row = layer->kernel * layer->input.channels;
     products p;
     p.scale = 1;
-    for (int row = rows.from; row < rows.to; row++) {
+    for (int row = start + own.from; row < start + own.to; row++) {
+        const int y_row = n * layer->output.width * outputs;
+        float *sums = memset(y + (row - start) * y_row, 0, (size_t)y_row * sizeof(float));
         ecl_range down = taps(layer, row, layer->input.height);
         p.outer = (loop){down.to - down.from, x_row, weight_row * step};
         p.dy = x + (row * layer->stride - layer->kernel / 2 + down.from) * x_row;
-        p.sum = memset(y + (row - rows.from) * y_row, 0, (size_t)y_row * sizeof(float));
         for (int column = 0; column < layer->output.width;) {
             strip run = strip_at(layer, column);
             p.inner = (loop){run.length, 1, step};
-            p.values = spare + (down.from * weight_row + run.weight) * step;
-            for (walk at = walk_of(run, n); at.left;)
-                input_rows(next_pixels(layer, n, &run, &at, OUTER_ROWS, p.dy_at, p.sum_at), &p, layer->output.channels);
+            for (int from = 0, span; from < outputs; from += span) {
+                span = SPAN_OF(outputs - from, SPAN);
+                p.values = spare + (down.from * weight_row + run.weight) * step + from;
+                p.sum = sums + from;
+                for (walk at = walk_of(run, n); at.left;)
+                    input_rows(next_pixels(layer, n, &run, &at, OUTER_ROWS, p.dy_at, p.sum_at), &p, span);
+            }
             column = run.columns.to;
         }
     }
@@ -255,39 +275,60 @@ static void conv_by_products(
 void ecl_conv(
     const ecl_layer *layer, int n, ecl_range rows, const float *x, const float *weights, const float *transposed,
     float *y) {
-    if (LANES > 1 && transposed) conv_by_products(layer, n, rows, x, transposed, y);
-    else conv_by_dots(layer, n, rows, x, weights, y);
+    const int outputs = layer->output.channels;
+    if (LANES > 1 && transposed) {
+        const int count = rows.to - rows.from, shares = ecl_shares(macs_of(layer, n, rows), count);
+        ECL_FOR_EACH_SHARE(
+            share, shares, conv_by_products(layer, n, rows.from, ecl_share(count, 1, share, shares), x, transposed, y));
+        return;
+    }
+    const int shares = ecl_shares(macs_of(layer, n, rows), outputs / DOT_COLUMNS);
+    ECL_FOR_EACH_SHARE(
+        share, shares, conv_by_dots(layer, n, rows, ecl_share(outputs, DOT_COLUMNS, share, shares), x, weights, y));
 }
 
-void ecl_conv_add_input_gradient(
-    const ecl_layer *layer, int n, ecl_range rows, const float *dy, const float *weights, float *dx) {
+/* What the output's `rows` send back to the input's rows from `start`, for a share of these. */
+static void add_input_rows(
+    const ecl_layer *layer, int n, ecl_range rows, int start, ecl_range own, const float *dy, const float *weights,
+    float *dx) {
     int kernel = layer->kernel, stride = layer->stride, weight_row = kernel * layer->input.channels;
     int dy_row = n * layer->output.width * layer->output.channels;
     products p;
     p.scale = layer->gain;
     p.inner = (loop){layer->output.channels, 1, kernel * weight_row};
-    int end = ECL_LESSER(layer->input.height, (rows.to - 1) * stride + kernel / 2 + 1);
-    for (int row = ECL_GREATER(0, rows.from * stride - kernel / 2); row < end; row++) {
+    for (int row = start + own.from; row < start + own.to; row++) {
         /* The last output row that read this one did so with its highest tap. */
         int last = ECL_LESSER(rows.to - 1, (row + kernel / 2) / stride), tap = row + kernel / 2 - last * stride;
         if (tap >= kernel) continue;
         int readers = ECL_LESSER(last - rows.from, (kernel - 1 - tap) / stride) + 1;
         p.outer = (loop){readers, -dy_row, stride * weight_row};
         p.dy = dy + (last - rows.from) * dy_row;
-        p.sum = dx + row * n * layer->input.width * layer->input.channels;
         for (int column = 0; column < layer->output.width;) {
             strip run = strip_at(layer, column);
-            p.values = weights + tap * weight_row + run.weight;
-            for (walk at = walk_of(run, n); at.left;)
-                input_rows(next_pixels(layer, n, &run, &at, OUTER_ROWS, p.sum_at, p.dy_at), &p, run.length);
+            for (int from = 0, span; from < run.length; from += span) {
+                span = SPAN_OF(run.length - from, SPAN);
+                p.values = weights + tap * weight_row + run.weight + from;
+                p.sum = dx + row * n * layer->input.width * layer->input.channels + from;
+                for (walk at = walk_of(run, n); at.left;)
+                    input_rows(next_pixels(layer, n, &run, &at, OUTER_ROWS, p.sum_at, p.dy_at), &p, span);
+            }
             column = run.columns.to;
         }
     }
 }
 
+void ecl_conv_add_input_gradient(
+    const ecl_layer *layer, int n, ecl_range rows, const float *dy, const float *weights, float *dx) {
+    const int start = ECL_GREATER(0, rows.from * layer->stride - layer->kernel / 2);
+    const int count = ECL_LESSER(layer->input.height, (rows.to - 1) * layer->stride + layer->kernel / 2 + 1) - start;
+    const int shares = ecl_shares(macs_of(layer, n, rows), count);
+    ECL_FOR_EACH_SHARE(
+        share, shares, add_input_rows(layer, n, rows, start, ecl_share(count, 1, share, shares), dy, weights, dx));
+}
+
 /* For one kernel row, over `lines`: rows of single images, which follow one another in dy and in x. */
 static void add_tap_gradient(
-    const ecl_layer *layer, int lines, const float *dy, const float *x, float scale, float *sum) {
+    const ecl_layer *layer, int lines, ecl_range own, const float *dy, const float *x, float scale, float *sum) {
     int inputs = layer->input.channels, outputs = layer->output.channels;
     loop down = {lines, layer->output.width * outputs, layer->input.width * inputs};
     products p;
@@ -297,20 +338,24 @@ static void add_tap_gradient(
         loop along = {run.columns.to - column, outputs, layer->stride * inputs};
         p.inner = along.count < 8 && along.count < lines ? down : along;
         p.outer = along.count < 8 && along.count < lines ? along : down;
-        p.values = x + run.input;
-        p.sum = sum + run.weight;
-        for (int output = 0, count; output < outputs; output += count) {
-            count = even_share(outputs - output, OUTER_ROWS);
-            for (int r = 0; r < count; r++) p.sum_at[r] = (output + r) * layer->kernel * layer->kernel * inputs;
-            p.dy = dy + column * outputs + output;
-            weight_rows(count, &p, run.length);
+        for (int from = 0, span; from < run.length; from += span) {
+            span = SPAN_OF(run.length - from, SPAN);
+            p.values = x + run.input + from;
+            p.sum = sum + run.weight + from;
+            for (int output = own.from, count; output < own.to; output += count) {
+                count = even_share(own.to - output, OUTER_ROWS);
+                for (int r = 0; r < count; r++) p.sum_at[r] = (output + r) * layer->kernel * layer->kernel * inputs;
+                p.dy = dy + column * outputs + output;
+                weight_rows(count, &p, span);
+            }
         }
         column = run.columns.to;
     }
 }
 
-void ecl_conv_add_weight_gradient(
-    const ecl_layer *layer, int n, ecl_range rows, const float *dy, const float *x, float scale, float *sum) {
+static void add_outputs_gradient(
+    const ecl_layer *layer, int n, ecl_range rows, ecl_range own, const float *dy, const float *x, float scale,
+    float *sum) {
     int stride = layer->stride, x_row = n * layer->input.width * layer->input.channels;
     int row_pixels = n * layer->output.width, block = stride > 1 ? 1 : (BLOCK_PIXELS - 1) / row_pixels + 1;
     for (int start = rows.from; start < rows.to; start += block)
@@ -320,9 +365,16 @@ void ecl_conv_add_weight_gradient(
             while (from < to && (to - 1) * stride + shift >= layer->input.height) to--;
             if (from == to) continue;
             add_tap_gradient(
-                layer, (to - from) * n, dy + (from - rows.from) * row_pixels * layer->output.channels,
+                layer, (to - from) * n, own, dy + (from - rows.from) * row_pixels * layer->output.channels,
                 x + (from * stride + shift) * x_row, scale, sum + tap * layer->kernel * layer->input.channels);
         }
+}
+
+void ecl_conv_add_weight_gradient(
+    const ecl_layer *layer, int n, ecl_range rows, const float *dy, const float *x, float scale, float *sum) {
+    const int outputs = layer->output.channels, shares = ecl_shares(macs_of(layer, n, rows), outputs / OUTER_ROWS);
+    ECL_FOR_EACH_SHARE(share, shares, add_outputs_gradient(
+        layer, n, rows, ecl_share(outputs, OUTER_ROWS, share, shares), dy, x, scale, sum));
 }
 
 #endif

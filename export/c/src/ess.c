@@ -7,7 +7,7 @@
 
 #define ALONE UINT64_MAX
 #define THUMBNAIL_SIDE 4
-#define EXACT_TERMS 65536u /* 32 bits hold a sum of this many squares of a byte */
+#define PIECE 256u /* bytes that are compared between two looks at the sum */
 
 static const ecl_buffer *const buffer = &ecl_model.buffer;
 
@@ -48,19 +48,25 @@ static const uint8_t *query_of(edgecl_learner *learner, uint32_t slot) {
     return vector_of(learner, slot, ecl_model.map.other_record);
 }
 
-static uint64_t distance(edgecl_learner *learner, const uint8_t *query, uint32_t slot) {
+static inline uint32_t sum_of_squares(const uint8_t *a, const uint8_t *b, size_t count) {
+    uint32_t sum = 0;
+    for (size_t i = 0; i < count; i++) {
+        int16_t difference = (int16_t)(a[i] - b[i]);
+        sum += (uint32_t)(difference * difference);
+    }
+    return sum;
+}
+
+/* Exact if it is at most `bound`, and otherwise just some number above that. */
+static uint64_t distance(edgecl_learner *learner, const uint8_t *query, uint32_t slot, uint64_t bound) {
     const uint8_t *other = vector_of(learner, slot, ecl_model.map.record);
     uint64_t total = 0;
-    for (uint32_t left = buffer->vector_length, count; left; left -= count, query += count, other += count) {
-        uint32_t sum = 0;
-        count = ECL_LESSER(left, EXACT_TERMS);
-        for (size_t i = 0; i < count; i++) {
-            int16_t difference = (int16_t)(query[i] - other[i]);
-            sum += (uint32_t)(difference * difference);
-        }
-        total += sum;
+    uint32_t left = buffer->vector_length;
+    for (; left >= PIECE; left -= PIECE, query += PIECE, other += PIECE) {
+        total += sum_of_squares(query, other, PIECE); /* compilers turn a loop of constant length into vectors */
+        if (total > bound) return total;
     }
-    return total;
+    return total + sum_of_squares(query, other, left);
 }
 
 uint64_t ecl_ess_entry_macs(edgecl_learner *learner, uint32_t output) {
@@ -99,7 +105,7 @@ bool ecl_ess_release(edgecl_learner *learner, uint32_t slot, uint32_t newcomer) 
     const uint8_t *query = query_of(learner, slot);
     uint32_t copies = 0, repairs = 0;
     FOR_EACH_MEMBER(other, output, stored) {
-        uint64_t squared = other == slot ? ALONE : distance(learner, query, other);
+        uint64_t squared = other == slot ? ALONE : distance(learner, query, other, NEAREST[other]);
         copies += !squared;
         repairs += bereft[other] = other != slot && squared == NEAREST[other];
     }
@@ -113,7 +119,8 @@ bool ecl_ess_release(edgecl_learner *learner, uint32_t slot, uint32_t newcomer) 
         query = query_of(learner, member);
         NEAREST[member] = ALONE;
         FOR_EACH_MEMBER(other, output, stored) {
-            uint64_t squared = other == slot || other == member ? ALONE : distance(learner, query, other);
+            if (other == slot || other == member) continue;
+            uint64_t squared = distance(learner, query, other, NEAREST[member]);
             NEAREST[member] = ECL_LESSER(squared, NEAREST[member]);
         }
     }
@@ -129,7 +136,7 @@ void ecl_ess_note(edgecl_learner *learner, uint32_t slot, const uint8_t *image) 
     const uint8_t *query = query_of(learner, slot);
     NEAREST[slot] = ALONE;
     FOR_EACH_MEMBER(other, OUTPUTS[slot], slot) {
-        uint64_t squared = distance(learner, query, other);
+        uint64_t squared = distance(learner, query, other, ECL_GREATER(NEAREST[slot], NEAREST[other]));
         NEAREST[slot] = ECL_LESSER(squared, NEAREST[slot]);
         NEAREST[other] = ECL_LESSER(squared, NEAREST[other]);
     }

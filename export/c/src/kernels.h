@@ -7,10 +7,7 @@
 #define ECL_KERNELS_H
 
 #include "tables.h"
-
-typedef struct {
-    int from, to; /* `to` is the first that is left out */
-} ecl_range;
+#include "threads.h"
 
 /* For a quicker ecl_conv: the weights in `spare` as (k, k, in, out), with `out` rounded up to 16. It gives null if
  * `spare` is, or if that would not pay. */
@@ -26,6 +23,36 @@ void ecl_conv_add_input_gradient(
 void ecl_conv_add_weight_gradient(
     const ecl_layer *layer, int n, ecl_range rows, const float *dy, const float *x, float scale, float *sum);
 
+/* Floats of the arena that nothing needs during an operation. */
+typedef struct {
+    float *floats;
+    ptrdiff_t count;
+} ecl_idle;
+
+/* Quicker ways on a LARGE_CORE, in winograd.c and bands.c. Each does nothing and gives false if the layer does not
+ * suit it or `idle` is too small. `y` and `dy` point at the first row of all, and `y` and `dx` are overwritten.
+ * `rows` starts at a multiple of 4, and ends at one or at the last row. */
+bool ecl_winograd(const ecl_layer *layer, int n, const float *x, const float *weights, float *y, ecl_idle idle);
+bool ecl_winograd_input_gradient(
+    const ecl_layer *layer, int n, const float *dy, const float *weights, float *dx, ecl_idle idle);
+bool ecl_winograd_add_weight_gradient(
+    const ecl_layer *layer, int n, ecl_range rows, const float *dy, const float *x, float scale, float *sum,
+    ecl_idle idle);
+bool ecl_bands_add_weight_gradient(
+    const ecl_layer *layer, int n, const float *dy, const float *x, float scale, float *sum, ecl_idle idle);
+
+/* c = a b, or c += a b if it `continues`. The columns are whole vectors. The other numbers are steps, in floats. */
+typedef struct {
+    int rows, depth, columns;
+    const float *a, *b;
+    float *c;
+    ptrdiff_t a_row, a_column, b_row, c_row;
+    bool continues;
+} ecl_product;
+void ecl_multiply(const ecl_product *product);
+/* (rows, columns) -> (columns, rows). The steps are from row to row. */
+void ecl_transpose(int rows, int columns, const float *from, ptrdiff_t from_step, float *to, ptrdiff_t to_step);
+
 /* BatchNorm, on `pixels` vectors of `channels`. `vectors` is weight, bias, running mean, running variance. */
 void ecl_norm_measure(
     int pixels, int channels, const float *x, float momentum, float *vectors, float *mean, float *inverse);
@@ -38,6 +65,7 @@ void ecl_norm_backward(
     const float *inverse, float *dx, float *sums);
 
 /* Value by value. The result may lie on any operand. */
+void ecl_clear(int count, float *y);
 void ecl_gate(int count, const float *test, const float *x, float *y); /* x where the test is positive, else 0 */
 void ecl_blend(int count, float a_factor, const float *a, float b_factor, const float *b, float *y);
 void ecl_approach(int count, float rate, const float *goal, float *y);

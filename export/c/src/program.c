@@ -5,10 +5,19 @@
  */
 #include "kernels.h"
 #include "learner.h"
+#include "vector.h"
 
 #define READ(type, index) ECL_AT(const type, learner, operation->reads[index])
 #define WRITE(type, index) ECL_AT(type, learner, operation->writes[index])
 #define SCRATCH ECL_AT(float, learner, operation->scratch)
+
+/* Tries a kernel that works in the bytes that are idle during a convolution. */
+#ifdef LARGE_CORE
+#define IDLE ((ecl_idle){WRITE(float, 1), (operation->writes[2] - operation->writes[1]) / sizeof(float)})
+#define DONE_BY(kernel, ...) (layer->kind == ECL_CONV && kernel(layer, __VA_ARGS__, IDLE))
+#else
+#define DONE_BY(kernel, ...) false
+#endif
 
 static int matrix_values(const ecl_layer *layer) {
     return layer->output.channels * layer->kernel * layer->kernel * layer->input.channels;
@@ -19,16 +28,21 @@ static int output_pixels(const ecl_layer *layer, int n) {
     return n * (layer->output.height / shrink) * (layer->output.width / shrink);
 }
 
+static void bytes_to_floats(int count, const uint8_t *restrict bytes, float *restrict y) {
+    enum { PIECE = 32 }; /* compilers turn a loop of constant length into vectors */
+    for (; LANES > 1 && count >= PIECE; count -= PIECE, bytes += PIECE, y += PIECE)
+        for (int i = 0; i < PIECE; i++) y[i] = (float)bytes[i] / 255;
+    for (int i = 0; i < count; i++) y[i] = (float)bytes[i] / 255;
+}
+
 /* (N, H, W, C) -> (H, N, W, C) */
 static void load_input(ecl_shape shape, const ecl_pass *pass, float *restrict y) {
     const int row_values = shape.width * shape.channels;
     for (int row = 0; row < shape.height; row++)
         for (int image = 0; image < pass->images; image++, y += row_values) {
             int from = (image * shape.height + row) * row_values;
-            if (pass->pixels)
-                for (int i = 0; i < row_values; i++) y[i] = (float)pass->pixels[from + i] / 255;
-            else
-                memcpy(y, pass->latents + from, (size_t)row_values * sizeof(float));
+            if (pass->pixels) bytes_to_floats(row_values, pass->pixels + from, y);
+            else memcpy(y, pass->latents + from, (size_t)row_values * sizeof(float));
         }
 }
 
@@ -54,6 +68,7 @@ static void forward_conv(
     const int pooled = layer->kind == ECL_CONV_POOL;
     const int height = pooled ? layer->output.height / 2 * 2 : layer->output.height, together = pooled ? 1 : height;
     float *spare = operation->spare ? ECL_AT(float, learner, operation->spare) : NULL, *y = WRITE(float, 0);
+    if (DONE_BY(ecl_winograd, n, READ(float, 0), matrix, y)) return;
     const float *transposed = ecl_transposed(layer, n, matrix, spare);
     for (int row = 0; row < height; row += together) {
         ecl_conv(layer, n, (ecl_range){row, row + together}, READ(float, 0), matrix, transposed, pooled ? SCRATCH : y);
@@ -90,18 +105,26 @@ static void decay(const ecl_pass *pass, int count, float *weights) {
     if (shrink > 0) ecl_blend(count, 1, weights, -shrink, weights, weights);
 }
 
-/* Adds the gradient of the input to `dx`, or else `scale` times that of the weights to `sum`. */
-static void add_conv_gradient(
+/* Writes the gradient of the input to `dx`, or else adds `scale` times that of the weights to `sum`. */
+static void conv_gradient(
     edgecl_learner *learner, const ecl_operation *operation, const ecl_layer *layer, const ecl_pass *pass, float *dx,
     float scale, float *sum) {
     const int n = pass->images, pooled = layer->kind == ECL_CONV_POOL;
     const int height = pooled ? layer->output.height / 2 * 2 : layer->output.height, together = pooled ? 1 : height;
+    const float *matrix = pass->weights + layer->matrix, *x = READ(float, 1);
+    if (dx) {
+        if (DONE_BY(ecl_winograd_input_gradient, n, READ(float, 0), matrix, dx)) return;
+        ecl_clear(n * ecl_values(layer->input), dx);
+    } else {
+        if (DONE_BY(ecl_bands_add_weight_gradient, n, READ(float, 0), x, scale, sum)) return;
+        if (DONE_BY(ecl_winograd_add_weight_gradient, n, (ecl_range){0, height}, READ(float, 0), x, scale, sum)) return;
+    }
     for (int row = 0; row < height; row += together) {
         const float *dy = pooled ? SCRATCH : READ(float, 0);
         ecl_range rows = {row, row + together};
         if (pooled) ecl_unpool_row(layer, n, row, READ(float, 0), READ(uint8_t, 2), SCRATCH);
-        if (dx) ecl_conv_add_input_gradient(layer, n, rows, dy, pass->weights + layer->matrix, dx);
-        else ecl_conv_add_weight_gradient(layer, n, rows, dy, READ(float, 1), scale, sum);
+        if (dx) ecl_conv_add_input_gradient(layer, n, rows, dy, matrix, dx);
+        else ecl_conv_add_weight_gradient(layer, n, rows, dy, x, scale, sum);
     }
 }
 
@@ -109,21 +132,18 @@ static void backward_conv(
     edgecl_learner *learner, const ecl_operation *operation, const ecl_layer *layer, const ecl_pass *pass) {
     const int count = matrix_values(layer), channels = layer->output.channels, patch = count / channels;
     float *matrix = pass->weights + layer->matrix;
-    if (layer->needs_input_gradient) {
-        memset(WRITE(float, 0), 0, (size_t)(pass->images * ecl_values(layer->input)) * sizeof(float));
-        add_conv_gradient(learner, operation, layer, pass, WRITE(float, 0), 0, NULL);
-    }
+    if (layer->needs_input_gradient) conv_gradient(learner, operation, layer, pass, WRITE(float, 0), 0, NULL);
     decay(pass, count, matrix);
     if (layer->whitened) {
         float *gradient = WRITE(float, 0); /* it is the first layer, so its input has none */
         memset(gradient, 0, (size_t)count * sizeof(float));
-        add_conv_gradient(learner, operation, layer, pass, NULL, 1, gradient);
+        conv_gradient(learner, operation, layer, pass, NULL, 1, gradient);
         for (int i = 0; i < count; i++) {
             float *row = matrix + i / patch * patch;
             ecl_blend(patch, 1, row, -pass->rate * gradient[i], ecl_model.whitening + i % patch * patch, row);
         }
     } else {
-        add_conv_gradient(learner, operation, layer, pass, NULL, -pass->rate, matrix);
+        conv_gradient(learner, operation, layer, pass, NULL, -pass->rate, matrix);
     }
     if (layer->kind != ECL_DENSE) return;
     float *bias = pass->weights + layer->vectors;

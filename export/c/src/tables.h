@@ -30,7 +30,8 @@ typedef enum {
     ECL_LOAD, ECL_INFER, ECL_FORWARD, ECL_RECOMPUTE, ECL_PACK, ECL_UNPACK, ECL_LOSS, ECL_BACKWARD, ECL_ACCUMULATE
 } ecl_action;
 
-/* Operands are byte offsets in the arena. What an operation writes may lie on what it reads first. */
+/* Operands are byte offsets in the arena. What an operation writes may lie on what it reads first.
+ * For ECL_CONV, the bytes from writes[1] up to writes[2] are idle, and the operation may use them. */
 typedef struct {
     uint8_t action, bits;
     uint16_t layer;

@@ -25,6 +25,12 @@
 #define VECTORS 0
 #endif
 
+/* A core with caches and room for code: a computer's or a Raspberry Pi's, and no microcontroller's. */
+#if VECTORS && (defined(__SSE2__) || defined(__aarch64__))
+#define LARGE_CORE
+enum { LINE_FLOATS = 16 }; /* in a line of its cache */
+#endif
+
 #if VECTORS && defined(__AVX512F__)
 #include <immintrin.h>
 enum { LANES = 16, DOT_ROWS = 6, OUTER_ROWS = 6, OUTER_VECTORS = 4 };
@@ -52,15 +58,24 @@ INLINE void store_sums(float *to, vector a, vector b, vector c, vector d) {
 #include <immintrin.h>
 enum { LANES = 8, DOT_ROWS = 3, OUTER_ROWS = 4, OUTER_VECTORS = 3 };
 typedef __m256 vector;
-typedef __m256i part;
+typedef struct {
+    __m256i mask;
+    int count;
+} part;
 INLINE part first(int lanes) {
-    return _mm256_cmpgt_epi32(_mm256_set1_epi32(lanes), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+    return (part){_mm256_cmpgt_epi32(_mm256_set1_epi32(lanes), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)), lanes};
 }
 INLINE vector splat(float value) { return _mm256_set1_ps(value); }
 INLINE vector load(const float *from) { return _mm256_loadu_ps(from); }
-INLINE vector load_part(const float *from, part lanes) { return _mm256_maskload_ps(from, lanes); }
+INLINE vector load_part(const float *from, part lanes) {
+    return __builtin_constant_p(lanes.count) && lanes.count == LANES ? load(from) : _mm256_maskload_ps(from, lanes.mask);
+}
 INLINE void store(float *to, vector value) { _mm256_storeu_ps(to, value); }
-INLINE void store_part(float *to, vector value, part lanes) { _mm256_maskstore_ps(to, lanes, value); }
+INLINE void store_part(float *to, vector value, part lanes) { /* a masked store is very slow on AMD's cores */
+    if (lanes.count == LANES) store(to, value);
+    else if (lanes.count == LANES / 2) _mm_storeu_ps(to, _mm256_castps256_ps128(value));
+    else _mm256_maskstore_ps(to, lanes.mask, value);
+}
 INLINE vector add_product(vector sum, vector a, vector b) { return _mm256_fmadd_ps(a, b, sum); }
 INLINE vector if_positive(vector test, vector value) {
     return _mm256_and_ps(_mm256_cmp_ps(test, splat(0), _CMP_GT_OQ), value);
@@ -134,7 +149,32 @@ INLINE void store_sums(float *to, vector a, vector b, vector c, vector d) {
 }
 #endif
 
+/* For a value that several products share. On x86, GCC would otherwise load it again for each. */
+INLINE vector held(vector value) {
+#if VECTORS && defined(__AVX2__) && defined(__FMA__)
+    __asm__("" : "+v"(value));
+#endif
+    return value;
+}
+
 /* Of a vector that starts `left` values before the end. */
 INLINE part up_to(int left) { return first(left < LANES ? left : LANES); }
+
+/* Calls `tile` with a constant, so that each size is compiled with its loops unrolled. */
+#define WITH_CONSTANT(count, most, tile) \
+    switch (count) { \
+    case 1: tile(1); break; \
+    case 2: if (most >= 2) tile(2); break; \
+    case 3: if (most >= 3) tile(3); break; \
+    case 4: if (most >= 4) tile(4); break; \
+    case 5: if (most >= 5) tile(5); break; \
+    default: if (most >= 6) tile(6); break; \
+    }
+enum { MOST_ROWS = 6, MOST_VECTORS = 6 };
+
+/* The size of the next tile, so that the last is not left with one row. */
+static inline int even_share(int left, int most) {
+    return left >= 2 * most ? most : left > most ? (left + 1) / 2 : left;
+}
 
 #endif
