@@ -13,16 +13,16 @@ from streams import patterns
 
 import edgecl
 from edgecl.budget.arena import CODE_BYTES, PAGE_BYTES
+from edgecl.budget.cores import CORES
 from edgecl.cli.main import main
-from edgecl.cores import CORES
-from edgecl.export import c_tables
+from edgecl.engines.c import tables as c_tables
+from edgecl.engines.c.checkpoint import encode_checkpoint
 from edgecl.export.c_project import plan_project
-from edgecl.export.checkpoint import encode_checkpoint
 from edgecl.firmware_sim.board import Board, Call, Command
 from edgecl.firmware_sim.build import arm_toolchain, build, host_toolchain, library_objects
 from edgecl.firmware_sim.firmware import switched_on
 from edgecl.firmware_sim.flash_file import FlashFile
-from edgecl.learner import learner_from
+from edgecl.learner.learner import learner_from
 
 pytestmark = needs("cc")
 
@@ -148,7 +148,7 @@ def test_export_refuses_and_writes_nothing(state, cli, tmp_path, monkeypatch):
 
 
 def _changed(learner):
-    copy = learner_from(learner._state())
+    copy = learner_from(learner.view.state())
     copy.learn(patterns(30, SHAPE, seed=5)[0], [NAMES[0]] * 30)
     return copy
 
@@ -237,9 +237,9 @@ def test_a_released_checkpoint_opens_in_python_and_on_the_device(cli, tmp_path):
     known = np.load(RELEASED / "v1.npz")
     cli("import", RELEASED / "v1.ecl", RELEASED / "v1.bin", "--out", tmp_path / "back.ecl")
     learner = edgecl.load(tmp_path / "back.ecl")
-    assert (learner.classes, learner._images_received) == (["night", "dusk", "2", "3"], 111)
+    assert (learner.classes, learner.view.counters.images_received) == (["night", "dusk", "2", "3"], 111)
     np.testing.assert_allclose(
-        np.concatenate([*learner._logits(known["images"])]), known["logits"], atol=1e-4
+        np.concatenate([*learner.view.logits(known["images"])]), known["logits"], atol=1e-4
     )
 
     content = np.fromfile(RELEASED / "v1.bin", np.uint8)

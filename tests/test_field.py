@@ -19,10 +19,10 @@ from streams import TINY_CONDENSATION, patterns, state_bytes, tasks_of
 
 import edgecl
 from edgecl.cli.main import main
-from edgecl.data.card import card_image
 from edgecl.data.images import fit_photo
-from edgecl.files import held_for_change
-from edgecl.state import read_state
+from edgecl.data.preprocessing import make_test_image
+from edgecl.support.files import held_for_change
+from edgecl.support.state import read_state
 
 SHAPE = (3, 12, 12)
 SMALL = ("--model", "mlp", "--input", "3x12x12")
@@ -48,16 +48,16 @@ def test_a_removed_class_frees_its_output_and_examples_and_changes_no_other_logi
     learner = edgecl.Learner(SHAPE, 5, recipe=recipe, limits=edgecl.Limits(ram="8MiB", buffer="20KB"))
     for number, task in enumerate(tasks[:2]):
         learner.learn_task(*task, base=name == "slda" and not number)
-    memory, images = learner._trainer.memory, tasks[0][0]
-    before, stored = next(learner._logits(images[:3])), [memory.class_size(output) for output in range(4)]
+    memory, images = learner.view.memory, tasks[0][0]
+    before, stored = next(learner.view.logits(images[:3])), [memory.class_size(output) for output in range(4)]
     first = memory.example(memory.member(3, 0))[0].copy() if stored[3] else None
 
     learner.remove_class(1)
     learner.save(tmp_path / "cam.ecl")
     learner = edgecl.load(tmp_path / "cam.ecl")
-    memory = learner._trainer.memory
+    memory = learner.view.memory
     assert learner.classes == [0, 2, 3]
-    np.testing.assert_allclose(next(learner._logits(images[:3])), np.delete(before, 1, axis=1), atol=1e-5)
+    np.testing.assert_allclose(next(learner.view.logits(images[:3])), np.delete(before, 1, axis=1), atol=1e-5)
     assert [memory.class_size(output) for output in range(4)] == [*np.delete(stored, 1), 0]
     assert first is None or np.array_equal(memory.example(memory.member(2, 0))[0], first)
     learner.learn_task(*tasks[2])  # six classes in all, in five outputs
@@ -68,8 +68,8 @@ def test_waiting_images_leave_with_their_class_and_a_refusal_changes_nothing(tmp
     learner = edgecl.Learner(SHAPE, model="mlp")
     learner.learn(patterns(5, SHAPE)[0], ["a", "b", "c", "b", "a"])
     learner.remove_class("b")
-    assert learner._waiting_outputs == [0, 1, 0]
-    np.testing.assert_array_equal(learner._waiting[:3], patterns(5, SHAPE)[0][::2])
+    assert learner._pending_outputs == [0, 1, 0]
+    np.testing.assert_array_equal(learner._pending[:3], patterns(5, SHAPE)[0][::2])
     learner.rename_class("c", "d")
     learner.learn(patterns(1, SHAPE)[0], ["d"])
     learner.remove_class("a")
@@ -165,12 +165,12 @@ def test_the_preprocessing_and_a_test_photo_are_in_the_state_the_onnx_file_and_t
         (tmp_path / "fw/test_photo.ppm").read_bytes(),
     ):
         np.testing.assert_array_equal(
-            fit_photo(card := Image.open(io.BytesIO(file)), SHAPE), card_image(SHAPE)
+            fit_photo(card := Image.open(io.BytesIO(file)), SHAPE), make_test_image(SHAPE)
         )
-    pixels = card_image(SHAPE)
+    pixels = make_test_image(SHAPE)
     np.testing.assert_allclose(about["test_logits"], photos["test_logits"], rtol=1e-5)
     for wrong in (pixels[..., ::-1], pixels[:, ::-1], pixels[::-1], np.asarray(card.resize((12, 12)))):
-        assert np.abs(next(edgecl.load(state)._logits([wrong]))[0] - photos["test_logits"]).max() > 0.02
+        assert np.abs(next(edgecl.load(state).view.logits([wrong]))[0] - photos["test_logits"]).max() > 0.02
 
 
 def learning(state, folder, before=""):

@@ -14,7 +14,7 @@ import edgecl
 from edgecl.data import images, spool
 from edgecl.data.images import read_photo
 from edgecl.data.read import read_dataset
-from edgecl.presets import gather_settings
+from edgecl.recipe.presets import gather_settings
 
 SHAPE, CLEAN = (3, 12, 12), photo("heron", 0)
 SMALL = ("--model", "mlp", "--input", "3x12x12")
@@ -145,7 +145,7 @@ def test_labels_7_and_1000_are_two_outputs_shown_as_given(cli, tmp_path):
         tmp_path,
     )
     learner = edgecl.load(tmp_path / "learner.ecl")
-    assert (learner._trainer.outputs, learner.predict([photo("stork", 50), photo("heron", 50)])) == (
+    assert (learner.view.costs.outputs, learner.predict([photo("stork", 50), photo("heron", 50)])) == (
         2,
         [7, 1000],
     )

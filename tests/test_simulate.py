@@ -11,11 +11,11 @@ from test_c_step import RECIPES, assert_same_batch, taught
 
 import edgecl
 from edgecl.budget.arena import STACK_BYTES
-from edgecl.cores import CORES
+from edgecl.budget.cores import CORES
 from edgecl.errors import FirmwareFault
 from edgecl.export.c_project import plan_project
 from edgecl.firmware_sim.build import arm_toolchain, build
-from edgecl.learner import learner_from
+from edgecl.learner.learner import learner_from
 
 pytestmark = needs("cc")
 
@@ -148,7 +148,7 @@ def test_the_linker_holds_the_firmware_to_the_ram_limit(tmp_path):
     learner, toolchain = taught({}), arm_toolchain(CORES["m7"])
     project = plan_project(learner, plan_project(learner, None).arena.ram_bytes)
     build(project, toolchain, tmp_path)
-    state = project.learner._state()
+    state = project.learner.view.state()
     state["limits"]["ram"] -= 1
     with pytest.raises(FirmwareFault, match="more than the RAM limit"):
         build(replace(project, learner=learner_from(state)), toolchain, tmp_path)

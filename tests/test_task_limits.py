@@ -4,13 +4,13 @@ import random
 
 import numpy as np
 import pytest
-from meter import Meter
 from streams import TASK_RECIPES, tasks_of
 
 import edgecl
-from edgecl.budget.admission import Admission
 from edgecl.budget.fit import fit
-from edgecl.methods import condense
+from edgecl.budget.precheck import Precheck
+from edgecl.engines.pytorch.condense import algorithm as condense
+from edgecl.plugin.meter import Meter
 
 SHAPES = [(3, 24, 24), (1, 28, 28), (3, 17, 25)]
 
@@ -36,7 +36,7 @@ def check_under_meter(shape, classes, limits, recipe, tasks, base=False, resume=
             learner.learn_task(images, labels, base=base and not index, resume=resume)
             usage = learner.usage()
             assert meter.macs == usage.macs_total + usage.base_macs
-            buffer_bytes = sum(part.store.array.nbytes for part in learner._trainer.memory.parts)
+            buffer_bytes = sum(part.store.array.nbytes for part in learner.view.memory.parts)
             assert buffer_bytes <= limits.buffer_bytes or recipe["method"] == "joint"
             if index or not base:
                 received, peak = received + len(images), max(peak, meter.peak_bytes - buffer_bytes)
@@ -60,7 +60,7 @@ def test_each_kind_of_task_keeps_the_tightest_limits_that_it_is_given(name):
     macs = costs.macs_per_image
     costs = fit(recipe, shape, classes, edgecl.Limits(buffer=buffer, ram=ram, macs=macs))
     try:
-        Admission(costs, edgecl.Limits(buffer=buffer, macs=macs)).check_run(
+        Precheck(costs, edgecl.Limits(buffer=buffer, macs=macs)).check_run(
             [labels for _, labels in tasks], base
         )
     except edgecl.DoesNotFit as refusal:
@@ -84,7 +84,7 @@ def test_condensation_is_counted_where_it_sets_the_peak(changes):
     learner = check_under_meter(
         SHAPES[0], 4, edgecl.Limits(buffer="40KB"), recipe, tasks_of(SHAPES[0], per_class=5)
     )
-    assert "condensation" in learner._trainer.costs.ram
+    assert "condensation" in learner.view.costs.ram
 
 
 @pytest.mark.parametrize("method", ["dpncl", "distill"])

@@ -1,10 +1,10 @@
-"""The three limits, and the ledger that keeps the one on MACs."""
+"""The three limits, and the budget that keeps the one on MACs."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from edgecl.budget.units import parse_bytes, parse_count
-from edgecl.errors import whole_number
+from edgecl.errors import MacsOverspent, checked_integer
 
 DEFAULT_BUFFER_BYTES = 300_000
 
@@ -32,7 +32,7 @@ class Limits:
         buffer_examples: int | None = None,
     ) -> None:
         if buffer_examples is not None:
-            buffer_examples = whole_number("buffer_examples", buffer_examples, 0, 10**7)
+            buffer_examples = checked_integer("buffer_examples", buffer_examples, 0, 10**7)
         elif buffer is None:
             buffer = DEFAULT_BUFFER_BYTES
         self.ram_bytes = None if ram is None else parse_bytes("ram", ram)
@@ -51,24 +51,27 @@ class Limits:
 
 
 @dataclass
-class Ledger:
-    """MAC credit. Each incoming image earns some; it may be saved up, and never borrowed."""
+class MacBudget:
+    """A balance of MACs. Each incoming image earns some; they may be saved up, and never borrowed."""
 
-    credit: int = 0
+    balance: int = 0
     spent: int = 0
 
     def earn(self, macs: int) -> None:
-        self.credit += macs
+        self.balance += macs
 
     def spend(self, macs: int) -> None:
         """Called before the work, so a miscounted step fails instead of breaking the limit."""
-        if macs > self.credit:
-            raise RuntimeError(f"{macs:,} MACs were about to be spent from a credit of {self.credit:,}")
-        self.credit -= macs
+        if macs > self.balance:
+            raise MacsOverspent(
+                f"{macs:,} MACs were about to be spent from a balance of {self.balance:,}; "
+                "the method's step_macs or task_macs is too low"
+            )
+        self.balance -= macs
         self.spent += macs
 
     def state_dict(self) -> dict[str, Any]:
-        return {"credit": self.credit, "spent": self.spent}
+        return {"credit": self.balance, "spent": self.spent}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.credit, self.spent = int(state["credit"]), int(state["spent"])
+        self.balance, self.spent = int(state["credit"]), int(state["spent"])

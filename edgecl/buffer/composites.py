@@ -11,7 +11,7 @@ import numpy as np
 from edgecl.buffer.codecs import Pixels
 from edgecl.buffer.quantise import Floats, pack, packed_length, unpack
 from edgecl.buffer.store import PackedStore, record, varint
-from edgecl.recipe import Recipe, Shape
+from edgecl.recipe.fields import Recipe, Shape
 
 MOST_EXAMPLES = 1024  # of a class; condensation takes them as one batch
 COMPONENT_SHARE = 0.7  # of a payload, where the recipe leaves their size open
@@ -75,7 +75,7 @@ class Composition:
 def compose(recipe: Recipe, shape: Shape, classes: int, limit: int) -> Composition:
     """With the most components for which all classes fit in `limit` bytes, and with one if none do."""
     size = recipe.component_size or _balanced_size(recipe, shape, limit // classes)
-    weighted = recipe.method != "dcgm"
+    weighted = recipe.traits.weighted_composites
     height, width = (min(side, max(SMALLEST_SIDE, round(side * size))) for side in shape[1:])
     each = recipe.examples_per_component if weighted else 1
 

@@ -10,19 +10,20 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from edgecl.budget.arena import planned_ram
 from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
-from edgecl.cli import playing
+from edgecl.cli import running
 from edgecl.cli.request import Request, chosen_settings, chosen_shape, data_name, make_request, read_data
 from edgecl.cli.text import Result, table
 from edgecl.data.streams import HELD_OUT_SHARE
 from edgecl.errors import DoesNotFit, InputError
 from edgecl.evaluation.summary import recipe_in_words
 from edgecl.evaluation.templates import render
-from edgecl.files import check_writable, is_weights_file, write_files
 from edgecl.planning.recipe_file import recipe_toml
 from edgecl.planning.search import Candidate, search
-from edgecl.recipe import AUTO, Recipe, Settings
+from edgecl.recipe.fields import AUTO, Recipe, Settings
+from edgecl.support.files import check_writable, is_weights_file, write_files
 
 FILES = ("recipe.toml", "plan.json", "plan.html")
 MOST_SCORED = 1000
@@ -43,8 +44,8 @@ def main(options: Namespace) -> Result:
     whole = read_data(options, chosen_shape(options), seed)
     data = whole.hold_out(HELD_OUT_SHARE, seed)  # so its test set is never used
     options.test_per_class = options.test_per_class or max(MOST_SCORED // len(data.classes), 1)
-    scenario, _ = playing.chosen_scenario(options, data, settings.get("scenario", "class"))
-    as_in_run = playing.chosen_scenario(options, whole, scenario.kind)[0]
+    scenario, _ = running.chosen_scenario(options, data, settings.get("scenario", "class"))
+    as_in_run = running.chosen_scenario(options, whole, scenario.kind)[0]
     request = make_request(options, settings, data.shape, options.max_classes or len(data.classes))
 
     candidates: dict[object, Candidate] = {}
@@ -52,11 +53,11 @@ def main(options: Namespace) -> Result:
     for why, variant in _variants(request):
         try:
             settled = variant.settled()
-            costs = playing.fitted(settled, as_in_run)
+            costs = running.fitted(settled, as_in_run)
         except (InputError, DoesNotFit) as error:
             refusal = refusal or error
             continue
-        trial = playing.as_trial(options, settled, costs, data)
+        trial = running.as_trial(options, settled, costs, data)
         if costs.recipe.costs_by_the_task:  # it fits the whole tasks, and a round's shorter ones earn less
             trial = replace(trial, limits=Limits(**trial.limits.arguments() | {"macs": None}))
         candidates.setdefault((costs.recipe, costs.buffer_bytes), Candidate(why, costs, trial))
@@ -112,7 +113,7 @@ def _variants(request: Request) -> Iterator[tuple[str, Request]]:
         return
     for parts in (4, 16):
         yield f"1/{parts} of the MACs", replace(base, macs=costs.macs_per_image // parts)
-    yield "1/3 of the RAM", replace(base, ram=costs.ram_bytes // 3, reserve=0)
+    yield "1/3 of the RAM", replace(base, ram=planned_ram(costs) // 3, reserve=0)
     if base.limits.buffer_bytes:
         yield "1/4 of the buffer", replace(base, buffer=base.limits.buffer_bytes // 4)
     # The changes are tried on a cheaper network too, or with no MAC limit they would take all of the time.
@@ -129,7 +130,7 @@ def _described(candidate: Candidate) -> dict[str, Any]:
         "why": candidate.why,
         "recipe": recipe_in_words(costs.recipe),
         "accuracies": [figures["final_accuracy"] for figures in candidate.rounds],
-        "ram_bytes": costs.ram_bytes,
+        "ram_bytes": planned_ram(costs),
         "buffer_bytes": costs.buffer_bytes,
         "macs_per_image": candidate.rounds[-1]["macs_per_image"]
         if candidate.rounds
@@ -156,13 +157,14 @@ def _limits(request: Request) -> str:
         "the same limits: "
         + ", ".join(f"{name} {'any' if size is None else show(size, units)}" for name, size, units in named)
         + f", and --max-classes {request.classes}"
+        + " --engine c" * request.in_c
     )
 
 
 def _fields(recipe: Recipe, settings: Settings) -> dict[str, Any]:
     """All, so that later defaults do not change it; but this stream's tasks are no limit for another."""
     fields = {
-        name: value for name, value in asdict(recipe).items() if name != "max_tasks" or name in settings
+        name: value for name, value in recipe.as_dict().items() if name != "max_tasks" or name in settings
     }
     if is_weights_file(recipe.pretrained):  # in a file, a path is read from that file's folder
         fields["pretrained"] = str(Path(recipe.pretrained).resolve())

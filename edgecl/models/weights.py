@@ -1,56 +1,40 @@
-"""A network's tensors, by name, in the shapes that its layer list gives."""
+"""A network's initial weights as NumPy arrays, which are the same under every engine."""
 
 from math import prod, sqrt
-from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
-from edgecl.models.layers import Layer
+from edgecl.models.layers import Layer, Layers
 
-Weights = dict[str, Tensor]
+Arrays = dict[str, NDArray[np.float32]]
 
-
-def initial_weights(layers: tuple[Layer, ...], seed: int) -> Weights:
-    shapes = {name: shape for layer in layers for name, shape in (layer.trained | layer.statistics).items()}
-    weights = {name: torch.empty(shape, dtype=torch.float32) for name, shape in shapes.items()}
-    initialise(weights, layers, seed)
-    return weights
+HEAD = ("head.weight", "head.bias")  # the last layer's tensors, which have a row for each output
+FRACTION_BITS = 24  # of a float32
 
 
-def initialise(weights: Weights, layers: tuple[Layer, ...], seed: int) -> None:
-    """In place: PyTorch's default for convolutions, and Glorot uniform for dense layers."""
-    generator = torch.Generator().manual_seed(seed)
+def initial_bound(layer: Layer, shape: tuple[int, ...]) -> float:
+    """The bound of a matrix's uniform values: PyTorch's default for a convolution, or else Glorot's."""
+    return sqrt(1 / prod(shape[1:]) if layer.kind == "conv" else 6 / sum(shape))
+
+
+def initial_constant(name: str) -> int:
+    """The value that a vector starts from: 1 for a scale or a variance, and 0 for a bias or a mean."""
+    return int(name.endswith((".weight", ".variance")))
+
+
+def initial_arrays(layers: Layers, seed: int) -> Arrays:
+    """Every tensor's initial values, bit for bit as PyTorch's Mersenne Twister draws them."""
+    random, arrays = np.random.RandomState(seed), {}
     for layer in layers:
         for name, shape in (layer.trained | layer.statistics).items():
             if len(shape) > 1:
-                bound = sqrt(1 / prod(shape[1:]) if layer.kind == "conv" else 6 / sum(shape))
-                weights[name].uniform_(-bound, bound, generator=generator)
+                words, bound = (
+                    random.randint(2**32, size=shape, dtype=np.uint32),
+                    float(np.float32(initial_bound(layer, shape))),
+                )
+                fractions = words % 2**FRACTION_BITS / 2**FRACTION_BITS
+                arrays[name] = (fractions * 2 * bound - bound).astype(np.float32)
             else:
-                weights[name].fill_(1 if name.endswith((".weight", ".variance")) else 0)
-
-
-def copied(weights: Weights) -> Weights:
-    return {name: tensor.clone() for name, tensor in weights.items()}
-
-
-def zeros_for_trained(layers: tuple[Layer, ...], dtype: torch.dtype = torch.float32) -> Weights:
-    return {
-        name: torch.zeros(shape, dtype=dtype) for layer in layers for name, shape in layer.updated.items()
-    }
-
-
-def add_output(weights: Weights, prefix: str = "") -> None:
-    """Gives the head one more class, with weights of zero."""
-    for name in (f"{prefix}head.weight", f"{prefix}head.bias"):
-        weights[name] = torch.cat([weights[name], torch.zeros_like(weights[name][:1])])
-
-
-def as_arrays(weights: Weights) -> dict[str, Any]:
-    """Views of the same memory."""
-    return {name: tensor.numpy() for name, tensor in weights.items()}
-
-
-def copy_arrays(arrays: dict[str, Any], into: Weights) -> None:
-    for name, target in as_arrays(into).items():
-        target[...] = arrays[name].reshape(target.shape)
+                arrays[name] = np.full(shape, initial_constant(name), np.float32)
+    return arrays

@@ -1,0 +1,150 @@
+"""Reading settings files, and writing results so that a failure loses nothing."""
+
+import logging
+import os
+import re
+import secrets
+import shutil
+import sys
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from edgecl.errors import InputError
+
+LARGEST_TOML_BYTES = 1_000_000
+ENCODINGS = ["utf-8", "windows-1252", "utf-16le", "utf-16be"]  # as editors and spreadsheets save text
+WEIGHTS_ENDINGS = (".safetensors", ".pth", ".pt", ".bin")
+
+
+@contextmanager
+def blamed_on(path: Path | str, *also: type[BaseException]) -> Iterator[None]:
+    """Turns what goes wrong with a file into one InputError that names it."""
+    expected: tuple[type[BaseException], ...] = (InputError, *also)
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from error
+    except expected as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def read_text(path: Path, what: str, largest: int) -> str:
+    from bs4 import UnicodeDammit
+
+    logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # what it would warn of is refused here
+    with blamed_on(path):
+        if path.stat().st_size > largest:
+            raise InputError(f"{what} may have at most {largest:,} bytes")
+        # By a byte order mark, or else by the first that decodes. A statistical guess misreads short UTF-8.
+        text = UnicodeDammit(path.read_bytes(), user_encodings=ENCODINGS[:2])
+        guessed = text.contains_replacement_characters or text.original_encoding not in (*ENCODINGS, None)
+        if text.unicode_markup is None or (guessed and text.unicode_markup):
+            raise InputError("not text; save it as UTF-8")
+        return text.unicode_markup
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path, "a TOML file", LARGEST_TOML_BYTES)
+    with blamed_on(path, tomllib.TOMLDecodeError):
+        return tomllib.loads(text)
+
+
+def field_name(key: object) -> str:
+    """`Learning-Rate` and `learning_rate` are the same field."""
+    return str(key).strip().lower().replace("-", "_")
+
+
+def is_weights_file(source: str) -> bool:
+    """Anything but `owner/name`, as the Hugging Face Hub has it, is taken for a path."""
+    on_hub = (
+        re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) and Path(source).suffix.lower() not in WEIGHTS_ENDINGS
+    )
+    return bool(source) and not on_hub
+
+
+def weights_name(source: str) -> str:
+    """As states and reports give it, which hold no local path."""
+    return Path(source).name if is_weights_file(source) else source
+
+
+def cache_folder() -> Path:
+    """The folder for downloads and compiled code. It is beside PyTorch's, so TORCH_HOME moves it."""
+    home = os.environ.get("TORCH_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "torch")
+    return Path(home, "hub", "edgecl").expanduser()
+
+
+def check_writable(path: Path) -> None:
+    """Fails now, and not after an hour of training, if a file cannot be written at `path`."""
+    with blamed_on(path):
+        if path.is_dir():
+            raise InputError("is a folder, where a file is to be written")
+        if os.path.lexists(path) and not path.is_file():
+            raise InputError("is not an ordinary file, so it is not replaced")
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if not folder.is_dir():
+            raise InputError(f"{folder} is a file, where a folder is needed")
+        if not os.access(folder, os.W_OK):
+            raise InputError(f"no permission to write in {folder}")
+
+
+def check_is_not(out: Path, source: Path | None, name: str) -> None:
+    if source and source.exists() and out.exists() and out.samefile(source):
+        raise InputError(f"--out: {out} is {name} itself, which would be lost")
+
+
+@contextmanager
+def held_for_change(path: Path) -> Iterator[None]:
+    """Another command that would change this file waits its turn, and then starts from the result."""
+    from filelock import FileLock, Timeout
+
+    check_writable(path)
+    target = path.resolve()
+    mark = target.with_name(f".{target.name[:200]}.lock")
+    for attempt in count():
+        with ExitStack() as held:
+            with blamed_on(path):
+                mark.parent.mkdir(parents=True, exist_ok=True)
+                opened, ours = os.fstat(held.enter_context(mark.open("ab")).fileno()), False
+                with suppress(Timeout, FileNotFoundError):
+                    held.enter_context(FileLock(mark).acquire(timeout=0.1))
+                    # A holder removes the file as it leaves, and a lock on a removed file excludes nobody.
+                    ours = os.path.samestat(opened, mark.stat())
+            if ours:
+                held.callback(_remove_if_possible, mark)
+                yield
+                return
+        if not attempt:
+            print(f"Waiting for another command to finish with {path}", file=sys.stderr)
+
+
+def _remove_if_possible(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
+
+
+def write_files(contents: Mapping[Path, bytes]) -> None:
+    """Writes every file beside its place first, and renames them only when all are on disk."""
+    drafts: dict[Path, Path] = {}
+    try:
+        for path, content in contents.items():
+            check_writable(path)
+            with blamed_on(path):
+                target = path.resolve()  # a link keeps pointing at the file
+                target.parent.mkdir(parents=True, exist_ok=True)
+                draft = drafts[target] = target.with_name(f".edgecl-{secrets.token_hex(6)}.tmp")
+                with draft.open("xb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+                if target.exists():
+                    shutil.copymode(target, draft)
+        for target, draft in drafts.items():
+            with blamed_on(target):
+                draft.replace(target)
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
