@@ -52,6 +52,16 @@ class Program:
         _settle(block, [block for each in self.operations for block in (*each.writes, each.scratch)])
         return block if block.offset + block.size <= room else None
 
+    def idle(self, placed: Placed, room: int) -> range:
+        """The longest run of bytes below `room` that nothing needs during an operation."""
+        now, start, gaps = placed.scratch.first, 0, []
+        blocks = (block for each in self.operations for block in (*each.writes, each.scratch))
+        living = (block for block in blocks if block.size and block.first <= now <= block.last)
+        for block in sorted(living, key=lambda block: block.offset):
+            gaps.append(range(start, block.offset))
+            start = block.offset + block.size
+        return max([*gaps, range(start, room)], key=len)
+
 
 def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT

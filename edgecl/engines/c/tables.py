@@ -7,7 +7,7 @@ from typing import Any
 
 from edgecl.budget.arena import RECORD_HEAD_BYTES, Arena
 from edgecl.budget.limits import Limits
-from edgecl.budget.placement import Block, Program
+from edgecl.budget.placement import FORWARD_ACTIONS, Block, Placed, Program
 from edgecl.buffer.codecs import Jpeg, marker_segments
 from edgecl.engines.c.checkpoint import encode_checkpoint, fingerprint, flat_order, flattened
 from edgecl.engines.c.labels import device_labels
@@ -121,13 +121,21 @@ class _Source:
         def at(block: Block) -> int:
             return self.arena.offsets["passes"] + block.offset
 
+        def writes(each: Placed) -> list[int]:
+            """A convolution has one result at most. Its idle bytes' start and end follow that."""
+            own, start = [*map(at, each.writes)], self.arena.offsets["passes"]
+            if each.operation.layer.kind != "conv" or each.operation.action not in (*FORWARD_ACTIONS, "backward"):
+                return own
+            idle = program.idle(each, self.arena.shared_bytes)
+            return [*(own or [0]), start + idle.start, start + idle.stop]
+
         operations = [
             [
                 Name(f"ECL_{each.operation.action.upper()}"),
                 each.bits,
                 places[each.operation.layer.name],
                 [*map(at, each.reads)],
-                [*map(at, each.writes)],
+                writes(each),
                 at(each.scratch),
                 at(spare) if (spare := program.spare(each, self.arena.shared_bytes)) else 0,
             ]
