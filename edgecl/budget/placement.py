@@ -6,7 +6,7 @@ always the tightest packing, but it is quick, and what it reports is exactly wha
 
 from dataclasses import dataclass
 from functools import lru_cache
-from math import prod
+from math import ceil, prod
 
 from edgecl.budget.operations import Operation, Schedule, Value
 from edgecl.models.layers import FLOAT_BYTES, ConvPool
@@ -14,6 +14,7 @@ from edgecl.models.layers import FLOAT_BYTES, ConvPool
 ALIGNMENT = 64  # a cache line, and the widest vector
 WORKS_IN_PLACE = ("norm", "relu", "add")
 FORWARD_ACTIONS = ("infer", "forward", "recompute")
+NORM_BLOCK_PIXELS = 64  # as in norm.c
 PLACE_BYTES = {"conv_pool": 1, "pool": 1, "max": 4}  # to note where one maximum stood
 
 
@@ -43,12 +44,11 @@ class Program:
     size: int
 
     def spare(self, placed: Placed, room: int) -> Block | None:
-        """Bytes below `room` that are idle during a convolution, and hold its weights transposed."""
-        layer, now = placed.operation.layer, placed.scratch.first
-        if layer.kind not in ("conv", "conv_pool") or placed.operation.action not in FORWARD_ACTIONS:
+        """Bytes below `room` that are idle during an operation, and let it work more quickly."""
+        now, size = placed.scratch.first, _spare(placed)
+        if not size:
             return None
-        outputs = layer.shape[0]
-        block = Block(layer.parameters // outputs * aligned(FLOAT_BYTES * outputs), now, now)
+        block = Block(size, now, now)
         _settle(block, [block for each in self.operations for block in (*each.writes, each.scratch)])
         return block if block.offset + block.size <= room else None
 
@@ -117,6 +117,16 @@ def _scratch(operation: Operation, images: int) -> int:
         return images * layer.conv.output_bytes // layer.conv.shape[1]  # one row of the convolution
     if layer.kind == "norm" and operation.action in ("infer", "backward"):
         return 2 * FLOAT_BYTES * layer.shape[0]
+    return 0
+
+
+def _spare(placed: Placed) -> int:
+    layer, action = placed.operation.layer, placed.operation.action
+    if layer.kind in ("conv", "conv_pool") and action in FORWARD_ACTIONS:  # its weights, transposed
+        return layer.parameters // layer.shape[0] * aligned(FLOAT_BYTES * layer.shape[0])
+    if layer.kind == "norm" and action in ("forward", "backward"):  # two sums a channel for each block
+        pixel_bytes = FLOAT_BYTES * layer.shape[0]
+        return 2 * pixel_bytes * ceil(placed.reads[0].size / (NORM_BLOCK_PIXELS * pixel_bytes))
     return 0
 
 

@@ -1,8 +1,6 @@
 /* What Python calls, beside edgecl.h, when the library is loaded into its process. See library.py. */
 #include "learner.h"
 
-int ecl_threads = 1;
-
 static int read_memory(void *context, uint32_t address, void *into, uint32_t length) {
     memcpy(into, (const uint8_t *)context + address, length);
     return 0;

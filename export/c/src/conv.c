@@ -52,9 +52,19 @@ typedef struct {
 
 static walk walk_of(strip run, int n) { return (walk){0, 0, n * (run.columns.to - run.columns.from)}; }
 
-static int64_t macs_of(const ecl_layer *layer, int n, ecl_range rows) {
-    return (int64_t)(rows.to - rows.from) * n * layer->output.width * layer->output.channels * layer->kernel
-        * layer->kernel * layer->input.channels;
+/* The arguments of one of the three kernels. Each uses some, and adds to `result` or writes it. */
+typedef struct {
+    const ecl_layer *layer;
+    int n;
+    ecl_range rows; /* of the output */
+    const float *x, *weights, *dy;
+    float *result, scale;
+} operands;
+
+static int shares_for(const operands *of, int pieces) {
+    const ecl_layer *layer = of->layer;
+    const int64_t pixels = (int64_t)(of->rows.to - of->rows.from) * of->n * layer->output.width;
+    return ecl_shares(pixels * layer->output.channels * layer->kernel * layer->kernel * layer->input.channels, pieces);
 }
 
 /* The next tile's pixels, as offsets in an input row and in an output row. Gives their number. */
@@ -149,11 +159,11 @@ static void dot_outputs(
     }
 }
 
-static void conv_by_dots(
-    const ecl_layer *layer, int n, ecl_range rows, ecl_range outputs, const float *x, const float *weights, float *y) {
+static void conv_by_dots(const void *job, ecl_range outputs) {
+    const operands *of = job;
     for (int from = outputs.from, span; from < outputs.to; from += span) {
         span = SPAN_OF(outputs.to - from, DOT_SPAN);
-        dot_outputs(layer, n, rows, (ecl_range){from, from + span}, x, weights, y);
+        dot_outputs(of->layer, of->n, of->rows, (ecl_range){from, from + span}, of->x, of->weights, of->result);
     }
 }
 
@@ -244,25 +254,27 @@ const float *ecl_transposed(const ecl_layer *layer, int n, const float *weights,
     return spare;
 }
 
-/* `y` points at the row `start`, and `own` counts from there. */
-static void conv_by_products(
-    const ecl_layer *layer, int n, int start, ecl_range own, const float *x, const float *spare, float *y) {
+/* With transposed weights. `own` counts from the first of the rows. */
+static void conv_by_products(const void *job, ecl_range own) {
+    const operands *of = job;
+    const ecl_layer *layer = of->layer;
+    const int n = of->n, start = of->rows.from;
     const int x_row = n * layer->input.width * layer->input.channels, step = spare_row(layer);
     const int outputs = layer->output.channels, weight_row = layer->kernel * layer->input.channels;
     products p;
     p.scale = 1;
     for (int row = start + own.from; row < start + own.to; row++) {
         const int y_row = n * layer->output.width * outputs;
-        float *sums = memset(y + (row - start) * y_row, 0, (size_t)y_row * sizeof(float));
+        float *sums = memset(of->result + (row - start) * y_row, 0, (size_t)y_row * sizeof(float));
         ecl_range down = taps(layer, row, layer->input.height);
         p.outer = (loop){down.to - down.from, x_row, weight_row * step};
-        p.dy = x + (row * layer->stride - layer->kernel / 2 + down.from) * x_row;
+        p.dy = of->x + (row * layer->stride - layer->kernel / 2 + down.from) * x_row;
         for (int column = 0; column < layer->output.width;) {
             strip run = strip_at(layer, column);
             p.inner = (loop){run.length, 1, step};
             for (int from = 0, span; from < outputs; from += span) {
                 span = SPAN_OF(outputs - from, SPAN);
-                p.values = spare + (down.from * weight_row + run.weight) * step + from;
+                p.values = of->weights + (down.from * weight_row + run.weight) * step + from;
                 p.sum = sums + from;
                 for (walk at = walk_of(run, n); at.left;)
                     input_rows(next_pixels(layer, n, &run, &at, OUTER_ROWS, p.dy_at, p.sum_at), &p, span);
@@ -275,22 +287,26 @@ static void conv_by_products(
 void ecl_conv(
     const ecl_layer *layer, int n, ecl_range rows, const float *x, const float *weights, const float *transposed,
     float *y) {
-    const int outputs = layer->output.channels;
-    if (LANES > 1 && transposed) {
-        const int count = rows.to - rows.from, shares = ecl_shares(macs_of(layer, n, rows), count);
-        ECL_FOR_EACH_SHARE(
-            share, shares, conv_by_products(layer, n, rows.from, ecl_share(count, 1, share, shares), x, transposed, y));
-        return;
-    }
-    const int shares = ecl_shares(macs_of(layer, n, rows), outputs / DOT_COLUMNS);
-    ECL_FOR_EACH_SHARE(
-        share, shares, conv_by_dots(layer, n, rows, ecl_share(outputs, DOT_COLUMNS, share, shares), x, weights, y));
+    const bool by_products = LANES > 1 && transposed;
+    const operands of = {layer, n, rows, x, by_products ? transposed : weights, NULL, y, 1};
+    const int count = rows.to - rows.from, outputs = layer->output.channels;
+    if (by_products) ecl_split(conv_by_products, &of, count, 1, shares_for(&of, count));
+    else ecl_split(conv_by_dots, &of, outputs, DOT_COLUMNS, shares_for(&of, outputs / DOT_COLUMNS));
 }
 
-/* What the output's `rows` send back to the input's rows from `start`, for a share of these. */
-static void add_input_rows(
-    const ecl_layer *layer, int n, ecl_range rows, int start, ecl_range own, const float *dy, const float *weights,
-    float *dx) {
+/* The input's rows that these of the output read. */
+static ecl_range rows_read(const ecl_layer *layer, ecl_range rows) {
+    const int top = rows.from * layer->stride - layer->kernel / 2;
+    const int bottom = (rows.to - 1) * layer->stride + layer->kernel / 2;
+    return (ecl_range){ECL_GREATER(0, top), ECL_LESSER(layer->input.height, bottom + 1)};
+}
+
+/* `own` counts from the first of the rows that were read. */
+static void add_input_rows(const void *job, ecl_range own) {
+    const operands *of = job;
+    const ecl_layer *layer = of->layer;
+    const ecl_range rows = of->rows;
+    const int n = of->n, start = rows_read(layer, rows).from;
     int kernel = layer->kernel, stride = layer->stride, weight_row = kernel * layer->input.channels;
     int dy_row = n * layer->output.width * layer->output.channels;
     products p;
@@ -302,13 +318,13 @@ static void add_input_rows(
         if (tap >= kernel) continue;
         int readers = ECL_LESSER(last - rows.from, (kernel - 1 - tap) / stride) + 1;
         p.outer = (loop){readers, -dy_row, stride * weight_row};
-        p.dy = dy + (last - rows.from) * dy_row;
+        p.dy = of->dy + (last - rows.from) * dy_row;
         for (int column = 0; column < layer->output.width;) {
             strip run = strip_at(layer, column);
             for (int from = 0, span; from < run.length; from += span) {
                 span = SPAN_OF(run.length - from, SPAN);
-                p.values = weights + tap * weight_row + run.weight + from;
-                p.sum = dx + row * n * layer->input.width * layer->input.channels + from;
+                p.values = of->weights + tap * weight_row + run.weight + from;
+                p.sum = of->result + row * n * layer->input.width * layer->input.channels + from;
                 for (walk at = walk_of(run, n); at.left;)
                     input_rows(next_pixels(layer, n, &run, &at, OUTER_ROWS, p.sum_at, p.dy_at), &p, span);
             }
@@ -319,11 +335,9 @@ static void add_input_rows(
 
 void ecl_conv_add_input_gradient(
     const ecl_layer *layer, int n, ecl_range rows, const float *dy, const float *weights, float *dx) {
-    const int start = ECL_GREATER(0, rows.from * layer->stride - layer->kernel / 2);
-    const int count = ECL_LESSER(layer->input.height, (rows.to - 1) * layer->stride + layer->kernel / 2 + 1) - start;
-    const int shares = ecl_shares(macs_of(layer, n, rows), count);
-    ECL_FOR_EACH_SHARE(
-        share, shares, add_input_rows(layer, n, rows, start, ecl_share(count, 1, share, shares), dy, weights, dx));
+    const operands of = {layer, n, rows, NULL, weights, dy, dx, 1};
+    const ecl_range read = rows_read(layer, rows);
+    ecl_split(add_input_rows, &of, read.to - read.from, 1, shares_for(&of, read.to - read.from));
 }
 
 /* For one kernel row, over `lines`: rows of single images, which follow one another in dy and in x. */
@@ -353,9 +367,11 @@ static void add_tap_gradient(
     }
 }
 
-static void add_outputs_gradient(
-    const ecl_layer *layer, int n, ecl_range rows, ecl_range own, const float *dy, const float *x, float scale,
-    float *sum) {
+static void add_outputs_gradient(const void *job, ecl_range own) {
+    const operands *of = job;
+    const ecl_layer *layer = of->layer;
+    const ecl_range rows = of->rows;
+    const int n = of->n;
     int stride = layer->stride, x_row = n * layer->input.width * layer->input.channels;
     int row_pixels = n * layer->output.width, block = stride > 1 ? 1 : (BLOCK_PIXELS - 1) / row_pixels + 1;
     for (int start = rows.from; start < rows.to; start += block)
@@ -365,16 +381,17 @@ static void add_outputs_gradient(
             while (from < to && (to - 1) * stride + shift >= layer->input.height) to--;
             if (from == to) continue;
             add_tap_gradient(
-                layer, (to - from) * n, own, dy + (from - rows.from) * row_pixels * layer->output.channels,
-                x + (from * stride + shift) * x_row, scale, sum + tap * layer->kernel * layer->input.channels);
+                layer, (to - from) * n, own, of->dy + (from - rows.from) * row_pixels * layer->output.channels,
+                of->x + (from * stride + shift) * x_row, of->scale,
+                of->result + tap * layer->kernel * layer->input.channels);
         }
 }
 
 void ecl_conv_add_weight_gradient(
     const ecl_layer *layer, int n, ecl_range rows, const float *dy, const float *x, float scale, float *sum) {
-    const int outputs = layer->output.channels, shares = ecl_shares(macs_of(layer, n, rows), outputs / OUTER_ROWS);
-    ECL_FOR_EACH_SHARE(share, shares, add_outputs_gradient(
-        layer, n, rows, ecl_share(outputs, OUTER_ROWS, share, shares), dy, x, scale, sum));
+    const operands of = {layer, n, rows, x, NULL, dy, sum, scale};
+    const int outputs = layer->output.channels;
+    ecl_split(add_outputs_gradient, &of, outputs, OUTER_ROWS, shares_for(&of, outputs / OUTER_ROWS));
 }
 
 #endif

@@ -53,16 +53,18 @@ void ecl_multiply(const ecl_product *product);
 /* (rows, columns) -> (columns, rows). The steps are from row to row. */
 void ecl_transpose(int rows, int columns, const float *from, ptrdiff_t from_step, float *to, ptrdiff_t to_step);
 
-/* BatchNorm, on `pixels` vectors of `channels`. `vectors` is weight, bias, running mean, running variance. */
+/* BatchNorm, on `pixels` vectors of `channels`. `vectors` is weight, bias, running mean, running variance.
+ * Threads need `spare`, with two floats a channel for each 64 pixels. It may be null. */
 void ecl_norm_measure(
-    int pixels, int channels, const float *x, float momentum, float *vectors, float *mean, float *inverse);
+    int pixels, int channels, const float *x, float momentum, float *vectors, float *mean, float *inverse,
+    float *spare);
 void ecl_norm_recall(int channels, const float *vectors, float *mean, float *inverse);
 void ecl_norm(
     int pixels, int channels, const float *x, const float *vectors, const float *mean, const float *inverse, float *y);
 /* `sums` gets the gradients of the weight and the bias. */
 void ecl_norm_backward(
     int pixels, int channels, const float *dy, const float *x, const float *vectors, const float *mean,
-    const float *inverse, float *dx, float *sums);
+    const float *inverse, float *dx, float *sums, float *spare);
 
 /* Value by value. The result may lie on any operand. */
 void ecl_clear(int count, float *y);

@@ -10,6 +10,7 @@
 #define READ(type, index) ECL_AT(const type, learner, operation->reads[index])
 #define WRITE(type, index) ECL_AT(type, learner, operation->writes[index])
 #define SCRATCH ECL_AT(float, learner, operation->scratch)
+#define SPARE (operation->spare ? ECL_AT(float, learner, operation->spare) : NULL)
 
 /* Tries a kernel that works in the bytes that are idle during a convolution. */
 #ifdef LARGE_CORE
@@ -53,7 +54,7 @@ static void forward_norm(
     const float *x = READ(float, 0), *mean = READ(float, 1), *inverse = READ(float, 2);
     if (operation->action == ECL_FORWARD) {
         float *learning = pass->weights + layer->vectors;
-        ecl_norm_measure(pixels, channels, x, pass->norm_momentum, learning, WRITE(float, 1), WRITE(float, 2));
+        ecl_norm_measure(pixels, channels, x, pass->norm_momentum, learning, WRITE(float, 1), WRITE(float, 2), SPARE);
         mean = WRITE(float, 1), inverse = WRITE(float, 2);
     } else if (operation->action == ECL_INFER) {
         ecl_norm_recall(channels, vectors, SCRATCH, SCRATCH + channels);
@@ -67,9 +68,9 @@ static void forward_conv(
     uint8_t *places) {
     const int pooled = layer->kind == ECL_CONV_POOL;
     const int height = pooled ? layer->output.height / 2 * 2 : layer->output.height, together = pooled ? 1 : height;
-    float *spare = operation->spare ? ECL_AT(float, learner, operation->spare) : NULL, *y = WRITE(float, 0);
+    float *y = WRITE(float, 0);
     if (DONE_BY(ecl_winograd, n, READ(float, 0), matrix, y)) return;
-    const float *transposed = ecl_transposed(layer, n, matrix, spare);
+    const float *transposed = ecl_transposed(layer, n, matrix, SPARE);
     for (int row = 0; row < height; row += together) {
         ecl_conv(layer, n, (ecl_range){row, row + together}, READ(float, 0), matrix, transposed, pooled ? SCRATCH : y);
         if (pooled) ecl_pool_row(layer, n, row, SCRATCH, y, places);
@@ -159,7 +160,8 @@ static void backward(
     float *dx = WRITE(float, 0), *vectors = pass->weights + layer->vectors;
     switch (layer->kind) {
     case ECL_NORM:
-        ecl_norm_backward(pixels, channels, dy, READ(float, 1), vectors, READ(float, 2), READ(float, 3), dx, SCRATCH);
+        ecl_norm_backward(
+            pixels, channels, dy, READ(float, 1), vectors, READ(float, 2), READ(float, 3), dx, SCRATCH, SPARE);
         decay(pass, 2 * channels, vectors);
         ecl_blend(2 * channels, 1, vectors, -pass->rate, SCRATCH, vectors);
         break;

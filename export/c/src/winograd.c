@@ -30,13 +30,22 @@ typedef struct {
     matrices kernels, x, y;
 } blocks;
 
-/* One thread's work. Going backward, the layer's output is `in` and its input is `out`. */
-typedef struct {
+typedef struct job job;
+
+/* Gives (inputs, outputs) at each point. */
+typedef void weights_transform(const job *work, ecl_range inputs, ecl_range outputs, matrices to);
+
+/* For the input's gradient, the layer's output is `in`, its input is `out`, and its dy is `x`. */
+struct job {
     ecl_shape in, out;
     int n;
     ecl_range tiles, outputs;
     ecl_idle idle;
-} job;
+    int shares, unit; /* threads split the outputs at multiples of `unit`, or the tiles if that is 0 */
+    weights_transform *transform;
+    const float *x, *weights, *dy;
+    float *result, scale;
+};
 
 static int pieces(int count, int most) { return (count + most - 1) / most; }
 
@@ -98,44 +107,40 @@ static window kernel_window(int channels, int output, ecl_range inputs) {
     return (window){corner, KERNEL * channels, channels, {0, KERNEL}, {0, KERNEL}, length(inputs)};
 }
 
-NOINLINE void inputs_to_points(const job *work, ecl_range tiles, ecl_range inputs, const float *x, matrices to) {
+NOINLINE void inputs_to_points(const job *work, ecl_range tiles, ecl_range inputs, matrices to) {
     for (int tile = tiles.from; tile < tiles.to; tile++, to.values += to.width)
-        to_points(SIDE, x, tile_window(work->in, work->n, tile, 1, inputs), to.values, to.step);
+        to_points(SIDE, work->x, tile_window(work->in, work->n, tile, 1, inputs), to.values, to.step);
 }
 
-NOINLINE void gradients_to_points(const job *work, ecl_range tiles, ecl_range outputs, const float *dy, matrices to) {
+NOINLINE void gradients_to_points(const job *work, ecl_range tiles, ecl_range outputs, matrices to) {
     for (int tile = tiles.from; tile < tiles.to; tile++, to.values += to.width)
-        to_points(TILE, dy, tile_window(work->out, work->n, tile, 0, outputs), to.values, to.step);
+        to_points(TILE, work->dy, tile_window(work->out, work->n, tile, 0, outputs), to.values, to.step);
 }
 
-NOINLINE void outputs_from_points(const job *work, ecl_range tiles, ecl_range outputs, matrices from, float *y) {
+NOINLINE void outputs_from_points(const job *work, ecl_range tiles, ecl_range outputs, matrices from) {
     for (int tile = tiles.from; tile < tiles.to; tile++, from.values += from.width)
-        from_points(TILE, from.values, from.step, 1, y, tile_window(work->out, work->n, tile, 0, outputs));
+        from_points(TILE, from.values, from.step, 1, work->result, tile_window(work->out, work->n, tile, 0, outputs));
 }
-
-/* Both of these give (inputs, outputs) at each point. */
-typedef void weights_transform(const job *work, ecl_range inputs, ecl_range outputs, const float *weights, matrices to);
 
 /* The weights are transposed into the first points, and transformed there. */
-static void weights_to_points(const job *work, ecl_range inputs, ecl_range outputs, const float *weights, matrices to) {
+static void weights_to_points(const job *work, ecl_range inputs, ecl_range outputs, matrices to) {
     const window own = {0, SIDE * to.step, to.step, {0, KERNEL}, {0, KERNEL}, length(outputs)};
     const ptrdiff_t channels = work->in.channels, patch = KERNEL * KERNEL * channels;
     for (int tap = 0; tap < KERNEL * KERNEL; tap++)
         ecl_transpose(
-            length(outputs), length(inputs), weights + outputs.from * patch + tap * channels + inputs.from, patch,
+            length(outputs), length(inputs), work->weights + outputs.from * patch + tap * channels + inputs.from, patch,
             to.values + tap / KERNEL * own.row_step + tap % KERNEL * own.column_step, to.width);
     for (int input = inputs.from; input < inputs.to; input++, to.values += to.width)
         to_points(KERNEL, to.values, own, to.values, to.step);
 }
 
 /* The input's gradient is a convolution with each kernel turned by half a circle. */
-static void turned_weights_to_points(
-    const job *work, ecl_range inputs, ecl_range outputs, const float *weights, matrices to) {
+static void turned_weights_to_points(const job *work, ecl_range inputs, ecl_range outputs, matrices to) {
     for (int input = inputs.from; input < inputs.to; input++, to.values += to.width) {
         window own = kernel_window(work->out.channels, input, outputs);
         own.corner += (KERNEL - 1) * (own.row_step + own.column_step);
         own.row_step = -own.row_step, own.column_step = -own.column_step;
-        to_points(KERNEL, weights, own, to.values, to.step);
+        to_points(KERNEL, work->weights, own, to.values, to.step);
     }
 }
 
@@ -149,41 +154,52 @@ static void multiply_points(ecl_product product, matrices a, matrices b, matrice
     }
 }
 
-static void convolve(job work, weights_transform *transform, const float *x, const float *weights, float *y) {
+static job share_of(const void *whole, int share) {
+    job work = *(const job *)whole;
+    const ptrdiff_t room = work.idle.count / work.shares / LINE_FLOATS * LINE_FLOATS;
+    work.idle = (ecl_idle){work.idle.floats + share * room, room};
+    if (work.unit) work.outputs = ecl_share(work.outputs.to, work.unit, share, work.shares);
+    else work.tiles = ecl_share(work.tiles.to, 1, share, work.shares);
+    return work;
+}
+
+static void convolve(const void *whole, ecl_range share) {
+    const job work = share_of(whole, share.from);
     const blocks room = blocks_for(&work);
     const ecl_range all_inputs = {0, work.in.channels};
     FOR_EACH_BLOCK(outputs, work.outputs, room.outputs)
         FOR_EACH_BLOCK_OF_TILES(tiles, work.tiles) {
             FOR_EACH_BLOCK(inputs, all_inputs, room.inputs) {
                 if (tiles.from == work.tiles.from || room.inputs < work.in.channels)
-                    transform(&work, inputs, outputs, weights, room.kernels);
-                inputs_to_points(&work, tiles, inputs, x, room.x);
+                    work.transform(&work, inputs, outputs, room.kernels);
+                inputs_to_points(&work, tiles, inputs, room.x);
                 const ecl_product sizes = {
                     .rows = length(tiles), .depth = length(inputs), .columns = in_vectors(length(outputs)),
                     .a_row = room.x.width, .a_column = 1, .continues = inputs.from > 0};
                 multiply_points(sizes, room.x, room.kernels, room.y);
             }
-            outputs_from_points(&work, tiles, outputs, room.y, y);
+            outputs_from_points(&work, tiles, outputs, room.y);
         }
 }
 
-static void add_gradient(job work, const float *dy, const float *x, float scale, float *sum) {
+static void add_gradient(const void *whole, ecl_range share) {
+    const job work = share_of(whole, share.from);
     const blocks room = blocks_for(&work);
     const matrices sums = {room.kernels.values, room.kernels.step, room.inputs}; /* (outputs, inputs) */
     const ecl_range all_inputs = {0, work.in.channels};
     FOR_EACH_BLOCK(outputs, work.outputs, room.outputs)
         FOR_EACH_BLOCK(inputs, all_inputs, room.inputs) {
             FOR_EACH_BLOCK_OF_TILES(tiles, work.tiles) {
-                inputs_to_points(&work, tiles, inputs, x, room.x);
-                gradients_to_points(&work, tiles, outputs, dy, room.y);
+                inputs_to_points(&work, tiles, inputs, room.x);
+                gradients_to_points(&work, tiles, outputs, room.y);
                 const ecl_product sizes = {
                     .rows = length(outputs), .depth = length(tiles), .columns = in_vectors(length(inputs)),
-                    .a_row = 1, .a_column = room.y.width, .continues = tiles.from > 0};
+                    .a_row = 1, .a_column = room.y.width, .continues = tiles.from > work.tiles.from};
                 multiply_points(sizes, room.y, room.x, sums);
             }
             for (int output = outputs.from; output < outputs.to; output++)
                 from_points(
-                    KERNEL, sums.values + (output - outputs.from) * sums.width, sums.step, scale, sum,
+                    KERNEL, sums.values + (output - outputs.from) * sums.width, sums.step, work.scale, work.result,
                     kernel_window(work.in.channels, output, inputs));
         }
 }
@@ -194,29 +210,22 @@ static int shares_for(const ecl_layer *layer, int n, ecl_idle idle) {
     const int inputs = layer->input.channels, outputs = layer->output.channels;
     const int rooms = (int)(idle.count / block_floats(LEAST_BLOCK, LEAST_BLOCK));
     if (layer->kernel != KERNEL || layer->stride != 1 || layer->gain != 1 || !rooms) return 0;
-    if (tiles < LEAST_TILES || 2 * pixels < TILE * TILE * tiles || ECL_LESSER(inputs, outputs) < LEAST_CHANNELS) return 0;
+    if (tiles < LEAST_TILES || ECL_LESSER(inputs, outputs) < LEAST_CHANNELS) return 0;
+    /* Tiles must be 3/5 full. Then, with the transforms, there are still fewer multiplications than were counted. */
+    if (5 * (int64_t)pixels < 3 * TILE * TILE * (int64_t)tiles) return 0;
     return ecl_shares((int64_t)POINTS * tiles * inputs * outputs, rooms);
-}
-
-/* Threads split the outputs at multiples of `unit`, or the tiles if that is 0. */
-static job share_of(job work, int unit, int share, int shares) {
-    const ptrdiff_t room = work.idle.count / shares / LINE_FLOATS * LINE_FLOATS;
-    work.idle = (ecl_idle){work.idle.floats + share * room, room};
-    if (unit) work.outputs = ecl_share(work.outputs.to, unit, share, shares);
-    else work.tiles = ecl_share(work.tiles.to, 1, share, shares);
-    return work;
 }
 
 static bool convolve_layer(
     const ecl_layer *layer, int n, bool backward, const float *x, const float *weights, float *y, ecl_idle idle) {
     const ecl_shape in = backward ? layer->output : layer->input, out = backward ? layer->input : layer->output;
-    const job all = {in, out, n, {0, tile_count(out, n)}, {0, out.channels}, idle};
-    weights_transform *transform = backward ? turned_weights_to_points : weights_to_points;
-    /* Each thread transforms either all tiles or all weights. */
-    const int shares = shares_for(layer, n, idle), unit = 2 * all.tiles.to <= out.channels ? LANES : 0;
-    if (!shares) return false;
-    ECL_FOR_EACH_SHARE(share, shares, convolve(share_of(all, unit, share, shares), transform, x, weights, y));
-    return true;
+    const int tiles = tile_count(out, n), shares = shares_for(layer, n, idle);
+    const job all = {
+        .in = in, .out = out, .n = n, .tiles = {0, tiles}, .outputs = {0, out.channels}, .idle = idle, .shares = shares,
+        .unit = 2 * tiles <= out.channels ? LANES : 0, /* each thread transforms either all tiles or all weights */
+        .transform = backward ? turned_weights_to_points : weights_to_points, .x = x, .weights = weights, .result = y};
+    if (shares) ecl_split(convolve, &all, shares, 1, shares);
+    return shares > 0;
 }
 
 bool ecl_winograd(const ecl_layer *layer, int n, const float *x, const float *weights, float *y, ecl_idle idle) {
@@ -233,11 +242,11 @@ bool ecl_winograd_add_weight_gradient(
     ecl_idle idle) {
     const int shares = shares_for(layer, n, idle), across = n * pieces(layer->output.width, TILE);
     const job all = {
-        layer->input, layer->output, n, {rows.from / TILE * across, pieces(rows.to, TILE) * across},
-        {0, layer->output.channels}, idle};
-    if (!shares) return false;
-    ECL_FOR_EACH_SHARE(share, shares, add_gradient(share_of(all, 2, share, shares), dy, x, scale, sum));
-    return true;
+        .in = layer->input, .out = layer->output, .n = n,
+        .tiles = {rows.from / TILE * across, pieces(rows.to, TILE) * across}, .outputs = {0, layer->output.channels},
+        .idle = idle, .shares = shares, .unit = 2, .x = x, .dy = dy, .result = sum, .scale = scale};
+    if (shares) ecl_split(add_gradient, &all, shares, 1, shares);
+    return shares > 0;
 }
 
 #endif
