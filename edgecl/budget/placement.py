@@ -15,7 +15,7 @@ ALIGNMENT = 64  # a cache line, and the widest vector
 WORKS_IN_PLACE = ("norm", "relu", "add")
 FORWARD_ACTIONS = ("infer", "forward", "recompute")
 NORM_BLOCK_PIXELS = 64  # as in norm.c
-PLACE_BYTES = {"conv_pool": 1, "pool": 1, "max": 4}  # to note where one maximum stood
+PLACE_BYTES = {"conv_pool": 1, "pool": 1, "max": 4}  # for the position of one maximum
 
 
 @dataclass(eq=False)
@@ -30,6 +30,8 @@ class Block:
 
 @dataclass(frozen=True)
 class Placed:
+    """An operation, with the blocks of the arena that it uses."""
+
     operation: Operation
     bits: int
     reads: list[Block]
@@ -39,12 +41,14 @@ class Placed:
 
 @dataclass(frozen=True)
 class Program:
+    """A schedule whose tensors all have offsets, and the bytes that they span."""
+
     operations: list[Placed]
     result: Block | None
     size: int
 
     def spare(self, placed: Placed, room: int) -> Block | None:
-        """Bytes below `room` that are idle during an operation, and let it work more quickly."""
+        """Finds idle bytes below `room` during an operation, which let it work more quickly."""
         now, size = placed.scratch.first, _spare(placed)
         if not size:
             return None
@@ -53,7 +57,7 @@ class Program:
         return block if block.offset + block.size <= room else None
 
     def idle(self, placed: Placed, room: int) -> range:
-        """The longest run of bytes below `room` that nothing needs during an operation."""
+        """Finds the longest run of bytes below `room` that nothing needs during an operation."""
         now, start, gaps = placed.scratch.first, 0, []
         blocks = (block for each in self.operations for block in (*each.writes, each.scratch))
         living = (block for block in blocks if block.size and block.first <= now <= block.last)
@@ -69,7 +73,10 @@ def aligned(size: int) -> int:
 
 @lru_cache(maxsize=256)
 def place(schedule: Schedule, images: int, whitened: bool = False) -> Program:
-    """With `whitened`, the first convolution's gradient is stored, as it is multiplied before it is used."""
+    """Gives every tensor of a schedule an offset.
+
+    With `whitened`, the first convolution's gradient is stored, as it is multiplied before it is used.
+    """
     blocks: dict[Value, Block] = {}
     masks, placed = set(), []
     for now, operation in enumerate(schedule.operations):
@@ -139,7 +146,7 @@ def _settle(block: Block, others: list[Block]) -> None:
 
 
 def _pack(blocks: list[Block]) -> int:
-    """Gives each its offset, and returns the bytes that all of them take."""
+    """Gives each block its offset, and returns the bytes that all of them take."""
     done: list[Block] = []
     for block in sorted((block for block in blocks if block.size), key=lambda block: -block.size):
         _settle(block, done)

@@ -25,7 +25,7 @@ class Library:
     """One copy of the library and its arena. `calls` has the C functions, which take `learner` first."""
 
     def __init__(self, model_source: str, constants: Mapping[str, bytes], arena_bytes: int) -> None:
-        """`constants` fill the arrays that the source leaves empty, by their names."""
+        """Builds and loads the library. `constants` fill the arrays that the source leaves empty, by name."""
         self.calls = _linked(model_source, host_toolchain().with_flags(*FLAGS))
         weakref.finalize(self, _unload, self.calls).atexit = False
         for name, content in constants.items():
