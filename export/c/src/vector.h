@@ -114,7 +114,14 @@ INLINE void store(float *to, vector value) { memcpy(to, &value, sizeof value); }
 INLINE void store_part(float *to, vector value, part lanes) {
     UNROLLED for (int lane = 0; lane < LANES; lane++) if (lane < lanes) to[lane] = value[lane];
 }
+#ifdef __aarch64__ /* -std=c99 would not fuse it */
+#include <arm_neon.h>
+INLINE vector add_product(vector sum, vector a, vector b) {
+    return (vector)vfmaq_f32((float32x4_t)sum, (float32x4_t)a, (float32x4_t)b);
+}
+#else
 INLINE vector add_product(vector sum, vector a, vector b) { return sum + a * b; }
+#endif
 INLINE vector if_positive(vector test, vector value) {
     __typeof__(test > test) open = test > splat(0);
     return (vector)((__typeof__(open))value & open);
