@@ -124,7 +124,10 @@ class _Source:
         def writes(each: Placed) -> list[int]:
             """A convolution has one result at most. Its idle bytes' start and end follow that."""
             own, start = [*map(at, each.writes)], self.arena.offsets["passes"]
-            if each.operation.layer.kind != "conv" or each.operation.action not in (*FORWARD_ACTIONS, "backward"):
+            if each.operation.layer.kind != "conv" or each.operation.action not in (
+                *FORWARD_ACTIONS,
+                "backward",
+            ):
                 return own
             idle = program.idle(each, self.arena.shared_bytes)
             return [*(own or [0]), start + idle.start, start + idle.stop]

@@ -8,8 +8,8 @@ import torch
 from in_c import needs
 from torch.nn import functional
 
+from edgecl.engines.c.toolchain import host_toolchain, predefined_macros
 from edgecl.export.c_project import LIBRARY
-from edgecl.firmware_sim.build import host_toolchain
 
 pytestmark = needs("cc")
 
@@ -59,7 +59,7 @@ class Idle(ctypes.Structure):
 def call(request, tmp_path_factory):
     """Calls `ecl_<name>` with tensors, numbers and structures."""
     toolchain = host_toolchain()
-    if request.param == "at most eight" and "__AVX512F__" not in toolchain.macros():
+    if request.param == "at most eight" and "__AVX512F__" not in predefined_macros(toolchain):
         pytest.skip("the widest has no more")
     path = tmp_path_factory.mktemp("kernels") / "kernels.so"
     sources = [LIBRARY / "src" / f"{name}.c" for name in FILES]
@@ -174,7 +174,7 @@ def by_winograd(call, floats, layer, x, matrix, dy):
 
 @pytest.mark.parametrize(
     "sizes",
-    [(8, 8, 8, 4, 4), (1, 20, 20, 32, 32), (3, 9, 37, 7, 10), (5, 70, 11, 9, 6), (21, 100, 130, 3, 4)],
+    [(8, 8, 8, 4, 4), (1, 20, 20, 32, 32), (3, 9, 37, 7, 10), (5, 70, 11, 11, 6), (21, 100, 130, 3, 4)],
     ids=str,
 )
 def test_winograd_is_a_convolution_with_the_same_bits_in_any_room(call, sizes):
@@ -189,8 +189,13 @@ def test_winograd_is_a_convolution_with_the_same_bits_in_any_room(call, sizes):
 
 @pytest.mark.parametrize(
     ("floats", "sizes"),
-    [(30_000, (8, 8, 8, 8, 8)), (90_000, (8, 8, 8, 8, 8, 3, 2)), (90_000, (8, 8, 8, 8, 8, 7))],
-    ids=["little room", "stride 2", "7x7"],
+    [
+        (30_000, (8, 8, 8, 8, 8)),
+        (90_000, (8, 8, 8, 8, 8, 3, 2)),
+        (90_000, (8, 8, 8, 8, 8, 7)),
+        (90_000, (8, 8, 8, 6, 6)),
+    ],
+    ids=["little room", "stride 2", "7x7", "tiles too empty"],
 )
 def test_winograd_leaves_alone_what_it_cannot_do(call, floats, sizes):
     given, _ = convolution(*sizes)
@@ -228,9 +233,9 @@ def test_batch_norm(call, channels):
         unwritten(y),
         unwritten(x),
     )
-    call("norm_measure", 135, channels, rows(x), 0.25, vectors, mean, inverse)
+    call("norm_measure", 135, channels, rows(x), 0.25, vectors, mean, inverse, None)
     call("norm", 135, channels, rows(x), vectors, mean, inverse, found)
-    call("norm_backward", 135, channels, rows(dy), rows(x), vectors, mean, inverse, dx, sums)
+    call("norm_backward", 135, channels, rows(dy), rows(x), vectors, mean, inverse, dx, sums, None)
     close(found, rows(y))
     close(vectors[2:], running)
     close(dx, rows(x.grad))
