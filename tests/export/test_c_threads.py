@@ -33,7 +33,7 @@ CASES = {  # the recipe, and which of its step plans
 
 def project_for(name):
     settings, plan = CASES[name]
-    learner = taught(settings, SHAPE, count=10, buffer=None, buffer_examples=6)
+    learner = taught(settings, SHAPE, count=18, buffer=None, buffer_examples=6)
     return project_of(learner, plan=list(c_plans(learner.view.costs.layers))[plan])
 
 

@@ -184,18 +184,18 @@ INLINE void outer_tile(const int of_weights, const int rows, const int vectors, 
     vector sums[MOST_ROWS][MOST_VECTORS], run[MOST_VECTORS];
     UNROLLED for (int r = 0; r < rows; r++)
         UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
-    const ptrdiff_t dy_step = of_weights ? p->inner.dy_step : 1, value_step = p->inner.value_step;
+    const ptrdiff_t dy_step = p->inner.dy_step, value_step = p->inner.value_step;
     for (int turn = 0; turn < p->outer.count; turn++) {
         const float *dy[MOST_ROWS], *values = p->values + turn * p->outer.value_step + at;
-        UNROLLED for (int r = 0; r < rows; r++)
-            dy[r] = p->dy + turn * p->outer.dy_step + (of_weights ? r : p->dy_at[r]);
-        for (ptrdiff_t k = 0, count = p->inner.count; k < count; k++) {
+        const float *side_by_side = p->dy + turn * p->outer.dy_step; /* one pointer leaves a small core more registers */
+        UNROLLED for (int r = 0; r < rows; r++) dy[r] = side_by_side + (of_weights ? 0 : p->dy_at[r]);
+        for (ptrdiff_t k = 0, count = p->inner.count; k < count; k++, side_by_side += dy_step) {
             UNROLLED for (int v = 0; v < vectors; v++) {
                 const float *from = values + k * value_step + v * LANES;
                 run[v] = held(v < vectors - 1 ? load(from) : load_part(from, tail));
             }
             UNROLLED for (int r = 0; r < rows; r++) {
-                vector factor = splat(dy[r][k * dy_step]);
+                vector factor = splat(of_weights ? side_by_side[r] : dy[r][k]);
                 UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = add_product(sums[r][v], factor, run[v]);
             }
         }
