@@ -5,7 +5,7 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
@@ -24,8 +24,10 @@ from edgecl.engines import PYTORCH, C
 from edgecl.learner.engines import use_threads
 
 BATCH = 10
+OWN_LOOPS = ("edgecl", "two_threads")
 
 Loop = Callable[[Split], None]
+Seconds = dict[str, list[float]]  # by loop, for each round
 
 
 def as_tensors(split: Split) -> tuple[torch.Tensor, torch.Tensor]:
@@ -117,18 +119,31 @@ def time_loops(path: Path, settings: dict[str, Any], seed: int) -> Figures:
         loops["two_threads"] = own_loop(filled(threads=2))
     elif find_spec("avalanche"):
         loops["avalanche"] = avalanche_loop(network(), first, recipe["steps"])
-    seconds: dict[str, list[float]] = {name: [] for name in loops}
-    for start in range(0, settings["rounds"] * per_round, per_round):
-        split = data.train.take(rest[start : start + per_round])
+    splits = (data.train.take(rest[turn * per_round :][:per_round]) for turn in range(settings["rounds"]))
+    cpu, elapsed = _taking_turns(loops, splits)
+    figures: Figures = {"milliseconds": round(1000 * median(cpu["edgecl"]) * BATCH / per_round, 1)}
+    figures |= {name: _ratio(cpu[name], cpu["edgecl"]) for name in loops if name not in OWN_LOOPS}
+    if engine == C:  # elapsed time says nothing where other processes take the cores
+        quiet = sum(elapsed["plain"]) < 1.05 * sum(cpu["plain"])
+        figures["two_threads"] = _ratio(elapsed["edgecl"], elapsed["two_threads"]) if quiet else "cores busy"
+    return figures
+
+
+def _taking_turns(loops: dict[str, Loop], splits: Iterable[Split]) -> tuple[Seconds, Seconds]:
+    """Gives each loop each split. Returns this thread's CPU time and the elapsed time."""
+    cpu: Seconds = {name: [] for name in loops}
+    elapsed: Seconds = {name: [] for name in loops}
+    for split in splits:
         for name, loop in loops.items():
-            started = time.perf_counter()
+            cpu_before, before = time.thread_time(), time.perf_counter()
             loop(split)
-            seconds[name].append(time.perf_counter() - started)
-    ours = seconds.pop("edgecl")
-    ratios = {name: round(float(np.median(np.divide(theirs, ours))), 2) for name, theirs in seconds.items()}
-    if engine == C:
-        ratios["two_threads"] = round(float(np.median(np.divide(ours, seconds["two_threads"]))), 2)
-    return {"milliseconds": round(1000 * median(ours) * BATCH / per_round, 1), **ratios}
+            cpu[name].append(time.thread_time() - cpu_before)
+            elapsed[name].append(time.perf_counter() - before)
+    return cpu, elapsed
+
+
+def _ratio(these: list[float], those: list[float]) -> float:
+    return round(float(np.median(np.divide(these, those))), 2)
 
 
 def lay_out_speed(measured: Measured) -> list[list[str]]:
