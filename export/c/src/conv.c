@@ -187,7 +187,7 @@ INLINE void outer_tile(const int of_weights, const int rows, const int vectors, 
     const ptrdiff_t dy_step = p->inner.dy_step, value_step = p->inner.value_step;
     for (int turn = 0; turn < p->outer.count; turn++) {
         const float *dy[MOST_ROWS], *values = p->values + turn * p->outer.value_step + at;
-        const float *side_by_side = p->dy + turn * p->outer.dy_step; /* one pointer leaves a small core more registers */
+        const float *side_by_side = p->dy + turn * p->outer.dy_step; /* one pointer is quicker on a small core */
         UNROLLED for (int r = 0; r < rows; r++) dy[r] = side_by_side + (of_weights ? 0 : p->dy_at[r]);
         for (ptrdiff_t k = 0, count = p->inner.count; k < count; k++, side_by_side += dy_step) {
             UNROLLED for (int v = 0; v < vectors; v++) {

@@ -37,7 +37,9 @@ INLINE void map(ecl_task *task, int count, operands of) {
 
 void ecl_clear(int count, float *y) { map(clear, count, (operands){NULL, NULL, y, 0, 0}); }
 
-void ecl_gate(int count, const float *test, const float *x, float *y) { map(gate, count, (operands){test, x, y, 0, 0}); }
+void ecl_gate(int count, const float *test, const float *x, float *y) {
+    map(gate, count, (operands){test, x, y, 0, 0});
+}
 
 void ecl_blend(int count, float a_factor, const float *a, float b_factor, const float *b, float *y) {
     map(blend, count, (operands){a, b, y, a_factor, b_factor});

@@ -9,12 +9,11 @@ INLINE void multiply_tile(const int rows, const int vectors, const ecl_product *
     const ptrdiff_t a_row = p->a_row, a_column = p->a_column, b_row = p->b_row, c_row = p->c_row;
     const float *a = p->a + row * a_row, *b = p->b + column;
     float *c = p->c + row * c_row + column;
+    const bool continues = p->continues;
+    /* Without `held`, Clang makes these two loops and the last two a memcpy, and keeps the sums on the stack. */
     UNROLLED for (int r = 0; r < rows; r++)
-        UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
-    if (p->continues) {
-        UNROLLED for (int r = 0; r < rows; r++)
-            UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = load(c + r * c_row + v * LANES);
-    }
+        UNROLLED for (int v = 0; v < vectors; v++)
+            sums[r][v] = continues ? held(load(c + r * c_row + v * LANES)) : splat(0);
     for (int left = p->depth; left > 0; left--, a += a_column, b += b_row) {
         UNROLLED for (int v = 0; v < vectors; v++) run[v] = held(load(b + v * LANES));
         UNROLLED for (int r = 0; r < rows; r++) {
@@ -23,7 +22,7 @@ INLINE void multiply_tile(const int rows, const int vectors, const ecl_product *
         }
     }
     UNROLLED for (int r = 0; r < rows; r++)
-        UNROLLED for (int v = 0; v < vectors; v++) store(c + r * c_row + v * LANES, sums[r][v]);
+        UNROLLED for (int v = 0; v < vectors; v++) store(c + r * c_row + v * LANES, held(sums[r][v]));
 }
 
 INLINE void multiply_columns(const int vectors, const ecl_product *p, int column) {

@@ -12,7 +12,12 @@
 #ifdef __GNUC__
 #define INLINE static inline __attribute__((always_inline))
 #define NOINLINE static __attribute__((noinline))
+#ifdef __clang__ /* given a count, it unrolls before it knows a tile's size, and the sums stay on the stack */
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#pragma clang diagnostic ignored "-Wpass-failed" /* with -Os or a sanitiser it may decline */
+#else
 #define UNROLLED _Pragma("GCC unroll 8")
+#endif
 #else
 #define INLINE static inline
 #define NOINLINE static
@@ -68,7 +73,8 @@ INLINE part first(int lanes) {
 INLINE vector splat(float value) { return _mm256_set1_ps(value); }
 INLINE vector load(const float *from) { return _mm256_loadu_ps(from); }
 INLINE vector load_part(const float *from, part lanes) {
-    return __builtin_constant_p(lanes.count) && lanes.count == LANES ? load(from) : _mm256_maskload_ps(from, lanes.mask);
+    if (__builtin_constant_p(lanes.count) && lanes.count == LANES) return load(from);
+    return _mm256_maskload_ps(from, lanes.mask);
 }
 INLINE void store(float *to, vector value) { _mm256_storeu_ps(to, value); }
 INLINE void store_part(float *to, vector value, part lanes) { /* a masked store is very slow on AMD's cores */

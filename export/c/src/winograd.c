@@ -68,7 +68,8 @@ static ptrdiff_t block_floats(int inputs, int outputs) {
 static blocks blocks_for(const job *work) {
     int inputs = in_vectors(work->in.channels), outputs = ECL_LESSER(in_vectors(length(work->outputs)), WIDE_BLOCK);
     while (block_floats(inputs, outputs) > ECL_LESSER(work->idle.count, CACHE_FLOATS)) {
-        if (outputs <= ECL_GREATER(NARROW_BLOCK, LEAST_BLOCK) && inputs > ECL_GREATER(outputs, LEAST_BLOCK)) inputs -= LANES;
+        const bool narrow = outputs <= ECL_GREATER(NARROW_BLOCK, LEAST_BLOCK);
+        if (narrow && inputs > ECL_GREATER(outputs, LEAST_BLOCK)) inputs -= LANES;
         else outputs -= LANES;
     }
     const matrices kernels = {work->idle.floats, point_step(inputs, outputs), outputs};
@@ -120,6 +121,13 @@ NOINLINE void gradients_to_points(const job *work, ecl_range tiles, ecl_range ou
 NOINLINE void outputs_from_points(const job *work, ecl_range tiles, ecl_range outputs, matrices from) {
     for (int tile = tiles.from; tile < tiles.to; tile++, from.values += from.width)
         from_points(TILE, from.values, from.step, 1, work->result, tile_window(work->out, work->n, tile, 0, outputs));
+}
+
+NOINLINE void add_weights_from_points(const job *work, ecl_range inputs, ecl_range outputs, matrices from) {
+    for (int output = outputs.from; output < outputs.to; output++, from.values += from.width) {
+        const window own = kernel_window(work->in.channels, output, inputs);
+        from_points(KERNEL, from.values, from.step, work->scale, work->result, own);
+    }
 }
 
 /* The weights are transposed into the first points, and transformed there. */
@@ -197,14 +205,11 @@ static void add_gradient(const void *whole, ecl_range share) {
                     .a_row = 1, .a_column = room.y.width, .continues = tiles.from > work.tiles.from};
                 multiply_points(sizes, room.y, room.x, sums);
             }
-            for (int output = outputs.from; output < outputs.to; output++)
-                from_points(
-                    KERNEL, sums.values + (output - outputs.from) * sums.width, sums.step, work.scale, work.result,
-                    kernel_window(work.in.channels, output, inputs));
+            add_weights_from_points(&work, inputs, outputs, sums);
         }
 }
 
-/* The number of threads, each with room for the least blocks; or 0 if conv.c would be quicker or the room is lacking. */
+/* The number of threads, each with room for the least blocks; or 0 if conv.c is quicker or the room is lacking. */
 static int shares_for(const ecl_layer *layer, int n, ecl_idle idle) {
     const int tiles = tile_count(layer->output, n), pixels = n * layer->output.height * layer->output.width;
     const int inputs = layer->input.channels, outputs = layer->output.channels;
