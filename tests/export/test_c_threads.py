@@ -1,6 +1,5 @@
 """The C library's quicker ways on a host, in whole steps: Winograd's transforms, and threads."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -90,7 +89,7 @@ for threads in (1, 3):
     gc.collect()  # unloads the library, whose helpers are still watching for work
 print(len(os.listdir("/proc/self/task")) - before)
 """
-    if not os.path.isdir("/proc/self/task"):
+    if not Path("/proc/self/task").is_dir():
         pytest.skip("it counts threads as on Linux")
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=tmp_path)
     assert done.stdout.split() == ["1", "3", "0"], done.stderr

@@ -122,12 +122,9 @@ class _Source:
             return self.arena.offsets["passes"] + block.offset
 
         def writes(each: Placed) -> list[int]:
-            """A convolution has one result at most. Its idle bytes' start and end follow that."""
-            own, start = [*map(at, each.writes)], self.arena.offsets["passes"]
-            if each.operation.layer.kind != "conv" or each.operation.action not in (
-                *FORWARD_ACTIONS,
-                "backward",
-            ):
+            """Gives the results' offsets, and for a convolution then the start and end of its idle bytes."""
+            own, start, does = [*map(at, each.writes)], self.arena.offsets["passes"], each.operation
+            if does.layer.kind != "conv" or does.action not in (*FORWARD_ACTIONS, "backward"):
                 return own
             idle = program.idle(each, self.arena.shared_bytes)
             return [*(own or [0]), start + idle.start, start + idle.stop]
