@@ -29,7 +29,7 @@ class Library:
     ) -> None:
         """Builds and loads the library. `constants` fill the arrays that the source leaves empty, by name."""
         self.calls = _linked(model_source, host_toolchain().with_flags(*FLAGS), with_backbone)
-        weakref.finalize(self, _unload, self.calls).atexit = False
+        weakref.finalize(self, _unload, self.calls, not with_backbone).atexit = False
         for name, content in constants.items():
             ctypes.memmove((ctypes.c_char * len(content)).in_dll(self.calls, name), content, len(content))
         self.threads: int = 1 if with_backbone else self.calls.ecl_use_threads(_wanted_threads())
@@ -70,6 +70,7 @@ def _linked(model_source: str, toolchain: Toolchain, with_backbone: bool) -> cty
         return ctypes.CDLL(str(Path(name, "model.so")))
 
 
-def _unload(library: ctypes.CDLL) -> None:
-    library.ecl_end_threads()
+def _unload(library: ctypes.CDLL, has_threads: bool) -> None:
+    if has_threads:
+        library.ecl_end_threads()
     ctypes.CDLL(None).dlclose(ctypes.c_void_p(library._handle))
