@@ -183,8 +183,8 @@ def report_of(path: Path, settings: dict[str, Any], seed: int) -> Figures:
             shutil.unpack_archive(path / f"{settings['set']}.zip", path := Path(folder))
         command, options = settings["command"].split(maxsplit=1)
         report, _ = played(command, path, options, seed)
-    figures = {name: report["metrics"][name] for name in ("SSS", "CE", "MS")} | report["used"]
-    return figures | report["timing"] | {"accuracy": report["metrics"]["final_accuracy"]}
+    figures: Figures = {name: report["metrics"][name] for name in ("SSS", "CE", "MS")} | report["used"]
+    return {**figures, **report["timing"]} | {"accuracy": report["metrics"]["final_accuracy"]}
 
 
 def lay_out_cifar(measured: Measured) -> list[list[str]]:

@@ -74,7 +74,7 @@ def fit(
 
 
 def with_defaults_for_c(settings: Settings, shape: Shape, methods: Methods) -> Settings:
-    """The settings for the C library. It has no discriminant, so a frozen network's default is latent replay."""
+    """The settings for the C library. It has no discriminant, so frozen blocks default to latent replay."""
     chose_it = "method" not in settings and complete(settings, shape, methods).traits.closed_form
     return {"store": "latent", **settings} if chose_it else settings
 

@@ -111,9 +111,7 @@ def _notes(request: BackboneRequest, plan: BackbonePlan) -> list[str]:
     head, device = plan.head, request.device
     notes = [f"Each photo that is exported adds {head.record_bytes} bytes to the program flash."]
     if plan.backbone.network:
-        notes.append(
-            f"The application holds the image, which takes {prod(plan.backbone.input_shape):,} bytes more of RAM."
-        )
+        notes.append(f"The application's image takes {prod(plan.backbone.input_shape):,} bytes more of RAM.")
     if origin := request.ram_origin(plan):
         notes.append(f"The RAM limit is {origin}.")
     if device and device.macs_per_second:

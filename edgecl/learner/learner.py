@@ -74,7 +74,7 @@ class Learner:
         named = {
             name: value for name, value in (("model", model), ("backbone", backbone)) if value is not None
         }
-        settings = gather_settings(preset, recipe, named, METHODS)
+        settings: Settings = gather_settings(preset, recipe, named, METHODS)
         seed = checked_integer("seed", seed, 0, 2**32 - 1)
         self._kind: NetworkLearner | BackboneLearner
         if uses_backbone(settings):

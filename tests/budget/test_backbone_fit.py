@@ -35,10 +35,11 @@ def place_of(plan):
 def test_auto_keeps_every_limit_or_names_values_that_would_do(ram, program_flash, macs, classes):
     limits = {"ram": ram, "program_flash": program_flash, "macs": macs}
     try:
-        plan = fitted(classes=classes, **limits)
+        plan, needed = fitted(classes=classes, **limits), {}
     except DoesNotFit as refusal:
-        assert all(least > limits[name] for name, least in refusal.needed.items())
-        plan = fitted(classes=classes, **(limits := limits | refusal.needed))
+        plan, needed = fitted(classes=classes, **limits | refusal.needed), refusal.needed
+    assert all(least > limits[name] for name, least in needed.items())
+    limits |= needed
     assert plan.ram_bytes <= limits["ram"]
     assert sum(plan.program_flash().values()) <= limits["program_flash"]
     assert plan.head.least_macs <= limits["macs"]

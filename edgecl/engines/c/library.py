@@ -58,7 +58,7 @@ def _wanted_threads() -> int:
 
 def _linked(model_source: str, toolchain: Toolchain, with_backbone: bool) -> ctypes.CDLL:
     host_calls = [] if with_backbone else [HOST_CALLS]
-    more = (*INCLUDES, *host_calls, *library_objects(toolchain, with_backbone), "-lm")
+    more: list[str | Path] = [*INCLUDES, *host_calls, *library_objects(toolchain, with_backbone), "-lm"]
     # Beside the cached objects, since many systems run no code from the temporary folder.
     folder = cache_folder()
     with blamed_on(folder):
