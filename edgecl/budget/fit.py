@@ -144,7 +144,9 @@ def candidates(
         for plan in (c_plans if in_c else step_plans)(layers):
             exact = not plan.recompute_blocks and plan.saved_bits == 32
             if exact or not recipe.traits.exact_plan:
-                yield Costs(layers, recipe, plan, capacity, composition, methods.cost_classes(recipe))
+                costs = Costs(layers, recipe, plan, capacity, composition, methods.cost_classes(recipe))
+                _ = costs.parts  # a method's costs may refuse the network, even where no limit asks for them
+                yield costs
 
 
 def _refusal(options: list[Costs], in_ram: list[Costs], share: float, limits: Limits) -> DoesNotFit:
