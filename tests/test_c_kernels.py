@@ -8,7 +8,7 @@ import torch
 from in_c import needs
 from torch.nn import functional
 
-from edgecl.engines.c.toolchain import host_toolchain
+from edgecl.engines.c.toolchain import host_toolchain, predefined_macros
 from edgecl.export.c_project import LIBRARY
 
 pytestmark = needs("cc")
@@ -44,7 +44,7 @@ class Range(ctypes.Structure):
 def call(request, tmp_path_factory):
     """Calls `ecl_<name>` with tensors, numbers and structures."""
     toolchain = host_toolchain()
-    if request.param == "at most eight" and "__AVX512F__" not in toolchain.macros():
+    if request.param == "at most eight" and "__AVX512F__" not in predefined_macros(toolchain):
         pytest.skip("the widest has no more")
     path = tmp_path_factory.mktemp("kernels") / "kernels.so"
     sources = [LIBRARY / "src" / f"{name}.c" for name in FILES]

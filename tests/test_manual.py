@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -35,12 +36,15 @@ def desk(tmp_path, small_npz, monkeypatch):
 
 @needs("cc", "cmake")
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
-def test_every_command_runs(page, desk, cli):
+def test_every_command_runs(page, desk, cli, monkeypatch):
     said = {}
     for line in "".join(blocks(ROOT / page, "sh")).replace("--time 2m", "--time 8s").splitlines():
         program, *arguments = shlex.split(line, comments=True)
         if program == "edgecl":
-            said[arguments[0]] = cli(*arguments)
+            with monkeypatch.context() as patch:
+                if arguments[0] == "plan":  # so that a busy machine tries as many recipes
+                    patch.setattr("time.monotonic", time.process_time)
+                said[arguments[0]] = cli(*arguments)
         elif program not in ("make", "pip"):  # they are what runs this test
             command = [sys.executable if program == "python" else program, *arguments]
             said[line.split()[1] if arguments else program] = subprocess.run(

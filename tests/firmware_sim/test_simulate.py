@@ -36,7 +36,7 @@ def test_it_reports_as_run_does_and_learns_as_well(simulate, cli, small_npz, tmp
     report = simulate(*options)
     theirs = json.loads(cli("run", small_npz, *options, "--out", tmp_path / "run", "--json"))
     assert report.keys() - theirs.keys() == {"firmware", "flash", "power"}
-    assert (report["tasks"], report["config"]) == (theirs["tasks"], theirs["config"])
+    assert (report["tasks"], report["config"]) == (theirs["tasks"], theirs["config"] | {"engine": "c"})
     assert report["used"] | {"ram_bytes": 0} == theirs["used"] | {"ram_bytes": 0}
     assert report["metrics"]["final_accuracy"] == pytest.approx(theirs["metrics"]["final_accuracy"], abs=0.1)
     assert report["metrics"]["final_accuracy"] > 0.3

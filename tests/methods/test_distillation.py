@@ -17,15 +17,16 @@ from edgecl.recipe.defaults import complete
 LABELS, OLD, SEEN = [3, 4, 3, 0, 2, 1], [0, 1, 2], 5
 PRIOR = torch.tensor([0.1, 0.05, 0.15, 0.4, 0.3, 0, 0])
 LOGITS, TEACHER = 2 * torch.randn(2, 6, 7, generator=torch.Generator().manual_seed(0))
-TARGETS = Targets(LABELS, 3, SEEN, (), Imbalance(OLD, 0.6, 7.0, PRIOR), TEACHER)
+TARGETS = Targets(LABELS, 3, SEEN, (), Imbalance(OLD, 0.6, PRIOR), TEACHER)
 
 
-def gradient(method="dpncl", logits=LOGITS, teacher=TEACHER, **imbalance):
+def gradient(method="dpncl", logits=LOGITS, teacher=TEACHER, precision=7.0, **imbalance):
     loss = (
         METHODS.method(method)
         .trainer()
         .LOSS(complete({"method": method, "distill": 2}, (1, 8, 8), METHODS), 7)
     )
+    loss.precision = precision  # as its trainer does before each step
     return loss.gradient(
         logits.clone(), replace(TARGETS, teacher=teacher, imbalance=replace(TARGETS.imbalance, **imbalance))
     )
@@ -86,16 +87,21 @@ def test_each_scheme_mixes_and_corrects_as_worked_out_by_hand(monkeypatch, chang
     """Four old classes of 5 stored examples, and two new ones of 30 images."""
     recipe = {"preset": "dpncl", "model": "mlp", "epochs": 1, "batch": 30, "replay": 30, "keep_per_class": 5}
     learner, calls = edgecl.Learner((1, 8, 8), 6, recipe=recipe | changes), []
-    monkeypatch.setattr(Trainer, "train", lambda _, *arguments: calls.append(arguments))
+
+    def train(trainer, new, labels, replayed, rate, imbalance, *_):
+        targets = Targets(labels + [0] * replayed, len(new), trainer.classes, (), imbalance)
+        calls.append((len(new), replayed, imbalance, trainer.precision(targets)))
+
+    monkeypatch.setattr(Trainer, "train", train)
     images, labels = tasks_of((1, 8, 8), tasks=1, per_task=6, per_class=30)[0]
     learner.learn_task(images[:120], labels[:120])
-    assert (len(calls[-1][0]), calls[-1][2], calls[-1][4].old) == (60, 0, [])
+    assert (*calls[-1][:2], calls[-1][2].old) == (60, 0, [])
     learner.learn_task(images[120:], labels[120:])
-    new, _, replayed, _, imbalance, *_ = calls[-1]
-    assert (len(new), replayed) == split
+    new, replayed, imbalance, found = calls[-1]
+    assert (new, replayed) == split
     assert (imbalance.old, imbalance.old_share) == ([0, 1, 2, 3], pytest.approx(4 / 6))
     np.testing.assert_allclose(imbalance.prior, prior, rtol=1e-6)
-    np.testing.assert_allclose(imbalance.precision, precision)
+    np.testing.assert_allclose(found, precision)
 
 
 def test_the_teacher_is_the_last_tasks_network_and_never_moves(monkeypatch):
