@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 STAGE := build/typed
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-fast lint
 
 install: $(INSTALLED)
 
@@ -16,7 +17,10 @@ demo: $(INSTALLED)
 	$(BIN)/edgecl run --ram 32MiB --buffer 100KB --macs 330M --out out/demo
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST)
+
+test-fast: $(INSTALLED)
+	$(PYTEST) -m "not slow"
 
 # export/ and firmware_sim/ install inside edgecl. mypy and import-linter do not follow that, so they read a
 # staged copy.

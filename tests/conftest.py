@@ -9,6 +9,7 @@ import torch
 
 from edgecl.cli.main import main
 from edgecl.data.read import read_dataset
+from edgecl.methods.registry import METHODS
 
 pytest.register_assert_rewrite("c_steps", "metered")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -49,6 +50,19 @@ def cli(capsys):
         return err if status else out
 
     return run
+
+
+@pytest.fixture
+def short_start(monkeypatch):
+    """Condensation fits its first components in a few steps, and is charged for as few."""
+    monkeypatch.setattr("edgecl.engines.pytorch.condense.algorithm.START_STEPS", 3)
+    monkeypatch.setattr("edgecl.budget.condensation.START_STEPS", 3)
+
+
+@pytest.fixture
+def own_registry(monkeypatch):
+    """The methods that a test registers are forgotten after it."""
+    monkeypatch.setattr(METHODS, "_methods", {})
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,6 +5,8 @@ import numpy as np
 import edgecl
 from edgecl.plugin.meter import Meter
 
+SMALL_ARRAYS_BYTES = 8192  # the cost model's fixed allowance, stated again so that it cannot grow unnoticed
+
 
 def check_stream_under_meter(shape, classes, limits, recipe, images, labels):
     arguments = {"input_shape": shape, "max_classes": classes, "limits": limits, "recipe": recipe}
@@ -59,5 +61,5 @@ def check_tasks_under_meter(shape, classes, limits, recipe, tasks, base=False, r
                 received, peak = received + len(images), max(peak, meter.peak_bytes - buffer_bytes)
             assert usage.macs_total <= received * (limits.macs_per_image or 10**15)
     assert peak <= usage.ram_bytes <= (limits.ram_bytes or np.inf)
-    assert usage.ram_bytes <= 1.15 * peak or usage.ram_bytes < 50_000  # the small arrays are a fixed sum
+    assert usage.ram_bytes <= 1.15 * peak + SMALL_ARRAYS_BYTES
     return learner

@@ -9,16 +9,11 @@ from streams import TASK_RECIPES, tasks_of
 import edgecl
 from edgecl.budget.fit import fit
 from edgecl.budget.precheck import Precheck
-from edgecl.engines.pytorch.condense import algorithm as condense
 from edgecl.methods.registry import METHODS
 
+pytestmark = pytest.mark.usefixtures("short_start")
+
 SHAPES = [(3, 24, 24), (1, 28, 28), (3, 17, 25)]
-
-
-@pytest.fixture(autouse=True)
-def short_start(monkeypatch):
-    monkeypatch.setattr(condense, "START_STEPS", 3)
-    monkeypatch.setattr("edgecl.budget.condensation.START_STEPS", 3)
 
 
 @pytest.mark.parametrize("name", TASK_RECIPES)

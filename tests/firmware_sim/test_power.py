@@ -3,6 +3,7 @@
 import subprocess
 from dataclasses import replace
 from itertools import count
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -20,6 +21,7 @@ from edgecl.firmware_sim.power import Supply
 
 pytestmark = needs("cc")
 
+COUNTING = Path(__file__).parents[1] / "c/count_recovery.c"
 SHAPE, SECTOR = (1, 8, 8), 512
 CHECKPOINT = Call(Command.CHECKPOINT)
 STREAM = lessons(*patterns(39, SHAPE, classes=3))
@@ -33,7 +35,7 @@ def tiny_project(device=None):
 
 class Rig:
     def __init__(self, project, folder):
-        self.command, self.folder = build(project, host_toolchain(), folder), folder
+        self.project, self.command, self.folder = project, build(project, host_toolchain(), folder), folder
         self.flash = FlashFile(folder, 2 * project.arena.area_bytes(SECTOR), SECTOR)
 
     def board(self, cut=None):
@@ -72,13 +74,27 @@ def test_a_cut_at_any_write_and_another_soon_after_give_the_unbroken_runs_bits(r
     assert rig.run(Call(Command.CUT, int(writes))) == (unbroken, 0)
 
 
-def test_so_does_a_cut_at_any_operation_of_the_recovery(rig):
-    unbroken, _ = rig.run()
+def operations_of_a_recovery(rig, cut, folder):
+    """Counted by a program of its own, which starts on the flash as the cut left it."""
+    rig.flash.blank()
+    board = rig.board(cut)
+    with pytest.raises(PowerCut):
+        [board.call(call) for call in (Call(Command.START), *RUN)]
+    board.switch_off()
+    sources = (COUNTING, SOURCES / "nor.c", SOURCES / "host.c", f"-I{SOURCES}")
+    program = link(rig.project, host_toolchain(), folder, *sources)
+    return int.from_bytes(
+        subprocess.run([program], cwd=rig.folder, check=True, capture_output=True).stdout, "little"
+    )
+
+
+def test_so_does_a_cut_at_any_operation_of_the_recovery(rig, tmp_path):
+    (unbroken, _), first = rig.run(), Call(Command.CUT, 20)
     for second in count():
-        assert rig.run(Call(Command.CUT, 20), Call(Command.CUT_WITH_READS, second)) == (unbroken, 2)
+        assert rig.run(first, Call(Command.CUT_WITH_READS, second)) == (unbroken, 2)
         if all(rig.lost):  # the restore is over, and this cut came after images were repeated
             break
-    assert second > 15
+    assert second == operations_of_a_recovery(rig, first, tmp_path) > 15
 
 
 def test_a_checkpoint_that_is_lost_is_noticed(rig):

@@ -57,13 +57,15 @@ def test_the_seed_decides_everything_and_global_generators_nothing(tmp_path):
 @pytest.mark.parametrize("names", [["cat", "Bär", "7", ""], [7, 1000, -3, 2**70]])
 def test_labels_come_back_as_they_were_given(names, tmp_path):
     (images, labels), numbered, named = patterns(200), small("thesis"), small("thesis")
+    images //= 4
+    images[np.arange(200), labels] = 255  # a bright row for each class, as the MLP confuses brightnesses
     numbered.learn(images, labels)
     named.learn(images, [names[label] for label in labels])
     named.save(tmp_path / "named.ecl")
     answers = edgecl.load(tmp_path / "named.ecl").predict(images)
     assert named.classes == names
     assert answers == [names[label] for label in numbered.predict(images)]
-    assert len(set(answers)) > 1
+    assert set(answers) == set(names)
 
 
 def test_images_wait_for_a_full_step_or_a_flush():

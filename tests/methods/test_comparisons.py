@@ -1,4 +1,4 @@
-"""The contract that every comparison method keeps. The other test files have each one's defining property."""
+"""The contract that every built-in method keeps. The other test files have each one's defining property."""
 
 import json
 import subprocess
@@ -8,16 +8,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from metered import SMALL_ARRAYS_BYTES
 from streams import state_bytes, tasks_of
 
 import edgecl
-from edgecl.budget.fit import fit
-from edgecl.budget.precheck import Precheck
 from edgecl.data.streams import make_scenario
 from edgecl.evaluation.run import run_tasks
 from edgecl.export.runtime import run_onnx
 from edgecl.methods.registry import BUILT_IN, METHODS, SELECTIONS
-from edgecl.plugin.meter import Meter
+from edgecl.plugin import check_method
 
 FAMILIES = ("rehearsal.", "regularisation.", "isolation.")
 COMPARISONS = {name: METHODS.method(name) for name, place in BUILT_IN.items() if place.startswith(FAMILIES)}
@@ -41,13 +40,36 @@ SHAPE = (3, 12, 10)
 NETWORKS = [{"model": "compact", "width": 6}, {"model": "mlp", "width": 24}]
 OTHERS = ["reduced-resnet18", "resnet32", "convnet", "compact-max", "resnet18"]
 
+# The accuracy over finetune's among all classes. These two need more images than the test has to gain 0.2.
+MARGINS = {"mir": 0.1, "condconv, no task id": 0.1}
+# Predicted RAM over measured, where that is more than 15% and the small arrays.
+RAM_BOUNDS = {
+    "mir": 1.28,
+    "select gss": 1.28,
+    "piggyback": 1.28,
+    "packnet": 1.4,
+    "hat": 1.32,
+    "hat with sync": 1.42,
+    "tfm": 1.32,
+    "gating": 1.42,
+    "gating, no task id": 1.43,
+    "rmn": 1.25,
+    "rmn, no task id": 1.25,
+}
+
 every_method = pytest.mark.parametrize("name", CASES)
-both_networks = pytest.mark.parametrize("network", NETWORKS, ids=["compact", "mlp"])
 
 
 def recipe_for(name, network):
     short = {"epochs": 1} if name in COMPARISONS and COMPARISONS[name].defaults({}).get("epochs") else {}
     return network | {"batch": 4, "max_tasks": 3, "candidates": 12, "momentum": 0.5} | short | CASES[name]
+
+
+def saved_model_bits(learner):
+    state = learner.view.state()
+    arrays = [array for part in ("weights", "average", "method") for array in state.get(part, {}).values()]
+    teacher = learner.view.costs.weight_bytes * learner.view.recipe.distils
+    return 8 * (teacher + sum(getattr(array, "nbytes", 0) for array in arrays))
 
 
 def teach(learner, images, labels):
@@ -58,80 +80,44 @@ def teach(learner, images, labels):
         learner.learn(images[order], np.array(labels)[order])
 
 
+def accuracies_of(recipe, fashion):
+    """Each task's accuracy just after it was learned, and the mean of all at the end."""
+    scenario = make_scenario(fashion, kind=recipe.get("scenario", "class"), per_class=60, test_per_class=30)
+    learner = edgecl.Learner(fashion.shape, recipe=recipe, model="mlp", limits=edgecl.Limits(buffer="30KB"))
+    stages = run_tasks(learner, scenario)
+    return [stage.accuracies[task] for task, stage in enumerate(stages)], np.mean(stages[-1].accuracies)
+
+
 @every_method
 def test_it_learns_with_its_defaults(name, fashion):
-    recipe = {"model": "mlp"} | {key: value for key, value in CASES[name].items() if key != "candidates"}
-    by_task = recipe.get("scenario") == "task"
-    scenario = make_scenario(fashion, kind=recipe.get("scenario", "class"), per_class=60, test_per_class=30)
-    learner = edgecl.Learner(fashion.shape, recipe=recipe, limits=edgecl.Limits(buffer="30KB"))
-    accuracies = run_tasks(learner, scenario, bool(learner.view.recipe.needs_tasks))[-1].accuracies
-    assert np.mean(accuracies) > (0.85 if by_task else 0.28)  # finetune has 0.2 among all classes
+    recipe = {key: value for key, value in CASES[name].items() if key != "candidates"}
+    scenario = recipe.get("scenario", "class")
+    fresh, final = accuracies_of(recipe, fashion)
+    _, finetuned = accuracies_of({"method": "finetune", "scenario": scenario}, fashion)
+    if scenario == "class":
+        assert final > max(finetuned + MARGINS.get(name, 0.2), 0.28)
+    else:  # told the task, finetune forgets next to nothing here, so no margin is expected
+        assert min(fresh) > 0.85
+        assert final > max(finetuned - 0.05, 0.85)
+
+
+@pytest.mark.parametrize("model", ["mlp", pytest.param("compact", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "name",
+    [*BUILT_IN, *(pytest.param(name, marks=pytest.mark.slow) for name in CASES if name not in BUILT_IN)],
+)
+@pytest.mark.usefixtures("short_start")
+def test_it_passes_check_method_and_its_predicted_ram_is_close(name, model):
+    recipe = recipe_for(name, {}) if name in CASES else {"method": name}
+    (ram,) = check_method(recipe["method"], recipe, [model])
+    if bound := RAM_BOUNDS.get(name):
+        assert ram.predicted_bytes <= bound * ram.measured_bytes
+    else:  # the step has an allowance for small arrays, and the method another
+        assert ram.predicted_bytes <= 1.15 * ram.measured_bytes + 2 * SMALL_ARRAYS_BYTES
 
 
 @every_method
-@both_networks
-def test_it_resumes_bit_for_bit_and_its_head_and_tasks_may_grow(name, network, tmp_path):
-    recipe, limits = recipe_for(name, network) | {"max_tasks": 2}, edgecl.Limits(buffer="3KB")
-    unbroken, resumed = (edgecl.Learner(SHAPE, 2, recipe=recipe, limits=limits) for _ in range(2))
-    for task in tasks_of(SHAPE, tasks=3, per_class=7):
-        teach(unbroken, *task)
-        teach(resumed, *task)
-        resumed.save(tmp_path / "paused.ecl")
-        resumed = edgecl.load(tmp_path / "paused.ecl")
-    assert state_bytes(unbroken, tmp_path) == state_bytes(resumed, tmp_path)
-
-
-def check_under_meter(recipe, limits, tasks):
-    warm = edgecl.Learner(SHAPE, 6, limits=limits, recipe=recipe)
-    for task in tasks:  # so that imports and caches of Python objects are not measured
-        teach(warm, *task)
-    asked = {"task": 0} if recipe.get("scenario") == "task" else {}
-    with Meter():
-        warm.predict(task[0][:1], **asked)
-    del warm
-    with Meter() as meter:
-        learner, received = edgecl.Learner(SHAPE, 6, limits=limits, recipe=recipe), 0
-        meter.macs = 0  # making the JPEG header
-        meter.start_peak()
-        for images, labels in tasks:
-            if learner.view.recipe.needs_tasks:
-                learner.learn_task(images, labels)
-            else:
-                learner.learn(images, labels)
-                learner.flush()
-            received += len(images)
-            assert meter.macs == learner.usage().macs_total <= received * limits.macs_per_image
-        learner.predict(images, **({"task": 2} if asked else {}))
-    buffer_bytes = sum(part.store.array.nbytes for part in learner.view.memory.parts)
-    assert buffer_bytes <= limits.buffer_bytes
-    assert meter.peak_bytes - buffer_bytes <= learner.usage().ram_bytes <= limits.ram_bytes
-    assert learner.usage().ram_bytes < 1.6 * (meter.peak_bytes - buffer_bytes)
-    return learner
-
-
-@every_method
-@both_networks
-def test_it_keeps_the_tightest_limits_under_the_meter_and_counts_what_it_keeps(name, network):
-    recipe, tasks = (
-        recipe_for(name, network | {"width": 2 * network["width"]}),
-        tasks_of(SHAPE, 3, per_class=5),
-    )
-    costs = fit(recipe, SHAPE, 6, edgecl.Limits(buffer="2KB"), METHODS)
-    macs = costs.macs_per_image
-    try:
-        Precheck(costs, edgecl.Limits(buffer="2KB", macs=macs)).check_run([task[1] for task in tasks], False)
-    except edgecl.DoesNotFit as refusal:
-        macs = refusal.needed["macs"]
-    learner = check_under_meter(recipe, edgecl.Limits(buffer="2KB", ram=costs.ram_bytes, macs=macs), tasks)
-    assert learner.view.counters.images_trained >= 25
-    state = learner.view.state()
-    arrays = [array for part in ("weights", "average", "method") for array in state.get(part, {}).values()]
-    teacher = learner.view.costs.weight_bytes * learner.view.recipe.distils
-    assert learner.usage().model_bits == 8 * (teacher + sum(getattr(array, "nbytes", 0) for array in arrays))
-
-
-@every_method
-def test_its_onnx_files_agree_with_it_on_every_network(name, tmp_path):
+def test_its_onnx_files_agree_with_it_and_its_size_is_exact_on_every_network(name, tmp_path):
     other = OTHERS[list(CASES).index(name) % len(OTHERS)].replace(
         "convnet", "resnet32" if "sync" in name else "convnet"
     )
@@ -142,6 +128,7 @@ def test_its_onnx_files_agree_with_it_on_every_network(name, tmp_path):
         for images, labels in tasks_of(SHAPE, tasks=3, per_class=6):
             teach(learner, images, labels)
             edgecl.export_onnx(learner, tmp_path / "model.onnx")  # which compares them too
+        assert learner.usage().model_bits == saved_model_bits(learner)
         for task in [
             None,
             *(

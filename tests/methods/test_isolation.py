@@ -23,7 +23,7 @@ PROBES = np.concatenate(
     [TASKS[0][0][::10], np.random.default_rng(5).integers(0, 256, (4, 12, 12, 3), np.uint8)]
 )
 METHODS = [name for name, place in BUILT_IN.items() if place.startswith("isolation.")]
-WIDTHS = {"compact": 6, "mlp": 20, "reduced-resnet18": 3, "resnet32": 2, "convnet": 4}
+WIDTHS = {"compact": 6, "mlp": 20, "reduced-resnet18": 6, "resnet32": 6, "convnet": 8}
 
 
 def learner_of(method, model="compact", **recipe):
@@ -52,7 +52,7 @@ def test_old_logits_keep_their_bits_with_momentum_and_decay_and_through_a_file(m
         learner = edgecl.load(tmp_path / "cam.ecl")
         for earlier, logits in enumerate(then):
             np.testing.assert_array_equal(np.concatenate([*learner.view.logits(PROBES, earlier)]), logits)
-    assert np.ptp(then[0], axis=0).min() > 0 or WIDTHS[model] < 5  # so few units may all be dead
+    assert np.ptp(then, axis=1).min() > 0  # logits that ignored the image would keep their bits too
 
 
 def test_without_task_ids_a_class_belongs_to_one_task():
@@ -73,7 +73,7 @@ def gradients_of(trainer, weights):
 @pytest.mark.parametrize("model", ["compact", "mlp", "reduced-resnet18"])
 def test_pnns_adapters_learn_and_its_old_columns_run_with_their_own(model):
     *_, (trainer, _) = stages("pnn", model=model, width=12, momentum=0)
-    layers, gradients = trainer.costs.network(2), gradients_of(trainer, trainer.training_weights)
+    layers, gradients = trainer.costs.method.network(2), gradients_of(trainer, trainer.training_weights)
     assert {name.split(".")[0] for name in gradients if name.startswith("task")} == {"task2"}
     for source in ("from0", "from1", "lateral"):
         assert any(own.any() for name, own in gradients.items() if f".{source}.weight" in name)

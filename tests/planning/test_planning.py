@@ -17,13 +17,14 @@ from edgecl.evaluation.run import OutOfTime
 from edgecl.planning import search, workers
 from edgecl.planning.grid import as_csv
 
+CHANCE = 0.1
 LIMITS = ("--ram", "600KiB", "--buffer", "30KB", "--macs", "3M")
 
 
 def test_plan_halves_its_candidates_and_its_recipe_runs_within_the_limits(cli, small_npz, tmp_path):
     with np.load(small_npz) as arrays:  # a test set that would show if it were used
         np.savez(tmp_path / "<b>.npz", **dict(arrays) | {"y_test": np.zeros(200, int)})
-    options = (*LIMITS, "--set", "crop=0", "--per-class", 12)
+    options = (*LIMITS, "--set", "crop=0", "--per-class", 30)
     plan = json.loads(cli("plan", tmp_path / "<b>.npz", *options, "--out", tmp_path, "--json"))
     candidates = plan["candidates"]
     lasting = [
@@ -33,7 +34,7 @@ def test_plan_halves_its_candidates_and_its_recipe_runs_within_the_limits(cli, s
     assert lasting[0] >= 8
     assert all(later <= earlier // 2 + 2 for earlier, later in pairwise(lasting))
     finalists = candidates[: lasting[-1]]
-    assert finalists[0]["accuracies"][-1] == max(each["accuracies"][-1] for each in finalists) > 0.1
+    assert finalists[0]["accuracies"][-1] == max(each["accuracies"][-1] for each in finalists) >= 2 * CHANCE
     assert not any("crop" in each["recipe"] for each in candidates)
     assert all(each["ram_bytes"] <= 600 * 1024 and each["macs_per_image"] <= 3e6 for each in candidates)
     page = (tmp_path / "plan.html").read_text(encoding="utf-8")
