@@ -34,6 +34,7 @@ def desk(tmp_path, small_npz, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 @needs("cc", "cmake")
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
 def test_every_command_runs(page, desk, cli, monkeypatch):
@@ -63,6 +64,7 @@ def test_the_readmes_python_runs():
     assert names["learner"].classes == names["labels"]
 
 
+@pytest.mark.slow
 def test_the_onnx_example_needs_neither_edgecl_nor_torch_and_notices_other_pixels(desk, cli):
     learner = edgecl.Learner(model="mlp")
     learner.learn([photo(name, 0) for name in ("heron", "stork")] * 10, ["heron", "stork"] * 10)

@@ -31,6 +31,7 @@ def test_help_and_profile_load_nothing_heavy(tmp_path):
     assert "torch" not in modules_after("import edgecl.cli.main as m; m.main(['profile'])", tmp_path)
 
 
+@pytest.mark.slow
 def test_learning_loads_no_export_report_or_command_line(tmp_path):
     program = """
 import edgecl, numpy
@@ -53,6 +54,7 @@ edgecl.load("cam.ecl")
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_runs_outside_the_checkout(source, tmp_path):
     """The dependencies are this environment's; edgecl itself must be whole."""

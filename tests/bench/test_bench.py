@@ -33,6 +33,7 @@ def test_every_case_has_a_recipe_that_fits_also_where_it_is_not_run(name):
         assert fit(recipe, tuple(shape), 10, limits, METHODS).buffer_bytes <= (limits.buffer_bytes or 10**9)
 
 
+@pytest.mark.slow
 def test_the_curves_are_drawn(tmp_path):
     plot(TABLES["curves"].results(RESULTS / "curves.jsonl"), tmp_path / "curves.svg")
     assert "MACs an image" in (tmp_path / "curves.svg").read_text()
@@ -53,6 +54,7 @@ def test_a_table_resumes_and_runs_again_what_has_changed(tmp_path):
     assert "| row | 60.0 ± 10.0 (55.5) |" in table.markdown(file)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "smaller"),
     [

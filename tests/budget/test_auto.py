@@ -20,6 +20,7 @@ def chosen(fields=None, shape=CIFAR, **limits):
     return fit({"model": "auto"} | (fields or {}), shape, 10, Limits(**limits), METHODS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("held", "name", "values"),
     [
@@ -38,11 +39,13 @@ def test_more_budget_never_gives_a_worse_recipe(held, name, values):
     assert len(set(worths)) >= 4
 
 
+@pytest.mark.slow
 def test_a_larger_buffer_gets_a_higher_quality():
     qualities = [chosen(buffer=size).recipe.quality for size in ("10KB", "100KB", "3MB")]
     assert qualities == sorted(set(qualities))
 
 
+@pytest.mark.slow
 def test_fields_that_are_set_stay():
     fields = {"width": 10, "batch": 5, "replay": 3, "quality": 77, "select": "ess", "steps": 1, "average": 0}
     assert asdict(chosen(fields, ram="2MiB").recipe).items() >= fields.items()
@@ -56,6 +59,7 @@ def test_images_too_small_for_pooling_get_the_mlp():
     assert recipe.width >= 48
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ram", "macs"])
 def test_a_refusal_names_the_smallest_value(name):
     with pytest.raises(DoesNotFit) as refusal:
@@ -71,6 +75,7 @@ def test_recipes_whose_macs_follow_the_task_need_a_named_model():
         chosen({"method": "joint"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ram", "macs"), [("1MiB", "20M"), ("512KiB", "30M"), ("8MiB", "330M")])
 def test_what_it_picks_keeps_the_limits(ram, macs):
     limits = Limits(ram=ram, buffer="100KB", macs=macs)
@@ -78,6 +83,7 @@ def test_what_it_picks_keeps_the_limits(ram, macs):
     assert learner.recipe["model"] == "compact-max"
 
 
+@pytest.mark.slow
 def test_the_commands_agree_on_the_choice_and_name_it(cli, small_npz, tmp_path):
     options = ("--model", "auto", "--ram", "600KiB", "--macs", "8M", "--max-classes", 10)
     config = json.loads(cli("profile", "--input", "1x28x28", *options, "--json"))["config"]
@@ -90,6 +96,7 @@ def test_the_commands_agree_on_the_choice_and_name_it(cli, small_npz, tmp_path):
     assert "name a network" in cli("forgetting", "--model", "auto", "--out", tmp_path, status=2)
 
 
+@pytest.mark.slow
 def test_a_small_flash_gets_a_narrower_network(cli, tmp_path):
     (tmp_path / "board.toml").write_text('ram = "32MiB"\nflash = "2MiB"')
     found = json.loads(cli("profile", "--model", "auto", "--device", tmp_path / "board.toml", "--json"))

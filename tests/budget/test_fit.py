@@ -137,6 +137,7 @@ def test_the_ladder_leaves_set_fields_alone():
         fitted({"train_share": 1.0}, macs="100M")
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(
     fields=st.fixed_dictionaries(

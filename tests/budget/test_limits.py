@@ -16,6 +16,7 @@ from edgecl.models.networks import describe
 from edgecl.plugin.meter import Meter
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(36))
 def test_seeded_recipes_keep_their_limits(seed):
     draw = random.Random(seed)
@@ -65,6 +66,7 @@ def test_seeded_recipes_keep_their_limits(seed):
     assert learner.view.counters.images_trained > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ram", "macs"),
     [("8MiB", "330M"), ("13MiB", "330M"), ("13MiB", None), ("32MiB", "330M"), ("32MiB", "120M")],
@@ -77,6 +79,7 @@ def test_the_reduced_resnet18_keeps_its_limits(ram, macs):
     assert len(images) * learner.view.costs.macs_per_image <= 1.15 * spent
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ram", "macs"), [("8MiB", "330M"), ("13MiB", "330M"), ("32MiB", "330M"), ("32MiB", "120M")]
 )
@@ -94,6 +97,7 @@ def test_the_reduced_resnet18_learns_within_its_limits(fashion, ram, macs):
     assert (learner.view.counters.images_trained < count / 2) == (macs == "120M")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "width"), [("compact-max", 12), ("reduced-resnet18", 4), ("convnet", 12)])
 def test_every_step_plan_is_as_the_meter_finds_it(model, width, monkeypatch):
     recipe, shape = (
@@ -109,6 +113,7 @@ def test_every_step_plan_is_as_the_meter_finds_it(model, width, monkeypatch):
         assert learner.view.costs.plan == plan
 
 
+@pytest.mark.slow
 def test_ess_on_a_large_raw_buffer_keeps_its_limits():
     """Here selection, and not the network, sets the peak of RAM and most of the MACs."""
     images, labels = patterns(260, (1, 28, 28), classes=1)
@@ -116,6 +121,7 @@ def test_ess_on_a_large_raw_buffer_keeps_its_limits():
     check_stream_under_meter((1, 28, 28), 2, edgecl.Limits(buffer_examples=200), recipe, images, labels)
 
 
+@pytest.mark.slow
 def test_predicting_many_images_with_a_wide_head_keeps_the_ram_limit():
     recipe = {"model": "compact", "width": 4, "select": "balanced"}
     check_stream_under_meter(
@@ -123,6 +129,7 @@ def test_predicting_many_images_with_a_wide_head_keeps_the_ram_limit():
     )
 
 
+@pytest.mark.slow
 def test_a_full_jpeg_buffer_of_one_class_keeps_the_ram_limit(fashion):
     """The worst case for ESS's scratch, which grows with the largest class."""
     images, recipe = fashion.train.images[:1300], {"model": "mlp", "width": 4, "train_share": 0.01}
@@ -131,6 +138,7 @@ def test_a_full_jpeg_buffer_of_one_class_keeps_the_ram_limit(fashion):
     )
 
 
+@pytest.mark.slow
 def test_a_head_that_grows_keeps_the_mac_limit():
     recipe, shape = {"model": "mlp", "width": 8, "store": "raw", "select": "balanced"}, (1, 4, 4)
     limit = fit(recipe, shape, 1, edgecl.Limits(), METHODS).macs_per_image

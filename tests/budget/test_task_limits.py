@@ -16,6 +16,7 @@ pytestmark = pytest.mark.usefixtures("short_start")
 SHAPES = [(3, 24, 24), (1, 28, 28), (3, 17, 25)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TASK_RECIPES)
 def test_each_kind_of_task_keeps_the_tightest_limits_that_it_is_given(name):
     draw, base = random.Random(name), "base" in name
@@ -40,6 +41,7 @@ def test_each_kind_of_task_keeps_the_tightest_limits_that_it_is_given(name):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
@@ -59,6 +61,7 @@ def test_condensation_is_counted_where_it_sets_the_peak(changes):
     assert "condensation" in learner.view.costs.ram
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["dpncl", "distill"])
 def test_a_teacher_with_many_classes_is_counted(method):
     recipe = {
@@ -76,6 +79,7 @@ def test_a_teacher_with_many_classes_is_counted(method):
     check_tasks_under_meter((1, 16, 16), 200, edgecl.Limits(buffer="20KB"), recipe | {"store": "raw"}, tasks)
 
 
+@pytest.mark.slow
 def test_ram_does_not_grow_with_the_task():
     recipe = {"model": "mlp", "width": 30, "method": "replay", "offline": True, "store": "raw", "batch": 50}
     tasks = tasks_of((1, 12, 12), tasks=1, per_class=1500)
@@ -84,6 +88,7 @@ def test_ram_does_not_grow_with_the_task():
     )
 
 
+@pytest.mark.slow
 def test_too_few_macs_for_every_epoch_shorten_the_training():
     recipe = {"model": "compact", "width": 12, "method": "replay", "epochs": 4, "batch": 6}
     half = fit(recipe, SHAPES[1], 4, edgecl.Limits(), METHODS).macs_per_image // 2
@@ -91,6 +96,7 @@ def test_too_few_macs_for_every_epoch_shorten_the_training():
     assert 0.4 < learner.recipe["train_share"] < 0.5
 
 
+@pytest.mark.slow
 def test_a_buffer_far_larger_than_the_ram_is_never_copied(tmp_path):
     recipe = {
         "model": "mlp",

@@ -99,6 +99,7 @@ def test_a_thumbnail_is_the_mean_of_each_cell():
     assert thumbnail(np.full((64, 64, 3), 255, np.uint8)).tolist() == [[[255] * 3] * 4] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("store", "shape"), [("raw", (3, 30, 31)), ("raw", (1, 2, 2)), ("jpeg", (3, 16, 16))]
 )

@@ -23,6 +23,7 @@ def save_photos(folder, split, classes):
     return folder
 
 
+@pytest.mark.slow
 def test_run_writes_four_files_that_agree(cli, small_npz, tmp_path):
     limits = ("--ram", "1MiB", "--buffer", "20KB", "--macs", "2M", "--class-order", "9,8,7,6,5,4,3,2,1,0")
     report = json.loads(cli("run", small_npz, *QUICK, *limits, "--out", tmp_path, "--json"))
@@ -70,6 +71,7 @@ def test_run_writes_four_files_that_agree(cli, small_npz, tmp_path):
     assert f"{report['metrics']['final_accuracy']:.1%}" in summary
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "classes", "pictures"), [("replay", 3, 6), ("finetune", 3, 0), ("replay", 40, 80)]
 )
@@ -85,6 +87,7 @@ def test_the_page_is_offline_and_names_stay_text(cli, fashion, tmp_path, method,
     assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * pictures
 
 
+@pytest.mark.slow
 def test_learn_teach_more_predict_and_export(cli, fashion, tmp_path):
     state, options = tmp_path / "cam.ecl", (*QUICK, "--ram", "2MiB", "--input", "1x28x28", "--set", "batch=4")
     first = save_photos(tmp_path / "first", fashion.train, {1: "trouser", 7: "sneaker"})
@@ -159,6 +162,7 @@ def test_bad_input_gets_one_line_and_changes_no_file(cli, tmp_path, monkeypatch,
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+@pytest.mark.slow
 def test_profile_adds_up_and_is_what_a_learner_uses(cli):
     profile = json.loads(cli("profile", "--ram", "8MiB", "--macs", "330M", "--json"))
     sizes = [profile[name] for name in ("parameters", "forward_macs", "train_macs", "fits")]
@@ -170,6 +174,7 @@ def test_profile_adds_up_and_is_what_a_learner_uses(cli):
     assert "lowered" not in cli("profile", "--ram", ram, "--macs", macs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -194,6 +199,7 @@ def test_profiles_advice_works(cli, options):
         assert "--device" not in options or not {"--ram", "--macs"} & set(flags)
 
 
+@pytest.mark.slow
 def test_a_device_supplies_the_limits_and_flags_override_it(cli, tmp_path):
     def limits(*options):
         return json.loads(cli("profile", *QUICK, *options, "--json"))["limits"]

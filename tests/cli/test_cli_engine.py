@@ -29,6 +29,7 @@ def least_ram(cli):
     return least
 
 
+@pytest.mark.slow
 def test_run_learns_as_well_as_on_pytorch_for_the_same_macs(cli, small_npz, tmp_path):
     in_c, in_pytorch = (
         json.loads(cli("run", small_npz, *SMALL, "--engine", engine, "--out", tmp_path / engine, "--json"))
@@ -42,12 +43,14 @@ def test_run_learns_as_well_as_on_pytorch_for_the_same_macs(cli, small_npz, tmp_
     assert written[0] == written[1]
 
 
+@pytest.mark.slow
 def test_run_counts_its_ram_as_profile_does_for_c(least_ram, cli, small_npz, tmp_path):
     options = ("run", small_npz, *SMALL, *IN_C, "--per-class", 5, "--out", tmp_path, "--json")
     cli(*options, "--ram", least_ram - 1, status=3)
     assert json.loads(cli(*options, "--ram", least_ram))["used"]["ram_bytes"] == least_ram
 
 
+@pytest.mark.slow
 def test_learn_and_predict_never_import_torch_and_pytorch_answers_the_same(cli, tmp_path):
     photo_folder(tmp_path / "photos", count=20)
     photo_folder(tmp_path / "more", ["egret"], 20)
@@ -75,6 +78,7 @@ for line in sys.argv[1:]:
         assert [line.split()[1] for line in said.splitlines()[-2:]] == ["heron", "egret"]
 
 
+@pytest.mark.slow
 def test_plan_tries_its_candidates_in_c_and_its_recipe_runs_there(
     least_ram, cli, small_npz, tmp_path, monkeypatch
 ):
@@ -92,6 +96,7 @@ def test_plan_tries_its_candidates_in_c_and_its_recipe_runs_there(
     cli("run", *options, "--config", tmp_path / "recipe.toml", "--out", tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_a_sweep_takes_the_engine_from_the_flag_and_does_not_reuse_the_others_runs(
     least_ram, cli, small_npz, tmp_path, capsys
 ):
@@ -107,6 +112,7 @@ def test_a_sweep_takes_the_engine_from_the_flag_and_does_not_reuse_the_others_ru
     assert "needs at least" in cell["failures"]["0"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["run", "learn", "predict", "plan", "sweep"])
 @pytest.mark.parametrize(
     ("method", "compiler", "reason"),

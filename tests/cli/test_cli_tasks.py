@@ -38,6 +38,7 @@ def test_a_base_phase_is_reported_apart(run, tmp_path):
     assert "base phase" in (tmp_path / "out/report.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epochs", [1, 3])
 def test_the_domain_scenario_scores_the_domains_to_come(run, epochs):
     report = run(*MLP, "--scenario", "domain", "--tasks", 2, "--epochs", epochs)
@@ -46,6 +47,7 @@ def test_the_domain_scenario_scores_the_domains_to_come(run, epochs):
     assert [task["name"] for task in report["tasks"]] == ["unchanged", "upside down"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epochs", [1, 3])
 def test_the_task_scenario_answers_within_a_task(run, cli, fashion, tmp_path, epochs):
     report, out = run(*MLP, "--scenario", "task", "--epochs", epochs), tmp_path / "out"
@@ -76,6 +78,7 @@ def test_joint_says_that_it_is_outside_the_buffer_limit(cli, small_npz, tmp_path
     assert (report["limits"]["buffer_bytes"], report["used"]["buffer_examples"]) == (None, 400)
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_and_its_page_shows_the_components(run, small_npz, tmp_path, monkeypatch):
     condensed, condense, out = [], tasks.condense, tmp_path / "out"
 
@@ -99,6 +102,7 @@ def test_an_interrupted_run_resumes_and_its_page_shows_the_components(run, small
     assert page.count("<img") == 10 * (16 + report["composites"]["components"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "cause", "status"),
     [
@@ -124,6 +128,7 @@ def test_what_cannot_work_is_refused_before_any_work(cli, small_npz, tmp_path, o
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [("--set", "oversample=cos"), ("--set", "oversample=noos"), ("--store", "composite", *CONDENSING)],
@@ -147,6 +152,7 @@ def test_the_macs_that_a_refusal_names_would_do(cli, run, small_npz, tmp_path, o
     assert 0.6 * needed < run(*options, "--macs", needed)["used"]["macs_per_image"] <= needed
 
 
+@pytest.mark.slow
 def test_the_buffer_that_a_refusal_names_would_do(cli, run, small_npz, tmp_path):
     options = (*MLP, "--store", "composite+jpeg", "--base-classes", 8, "--tasks", 1, *CONDENSING)
     refusal = cli("run", small_npz, "--out", tmp_path, *options, "--buffer", 100, status=3)
@@ -155,6 +161,7 @@ def test_the_buffer_that_a_refusal_names_would_do(cli, run, small_npz, tmp_path)
     assert run(*options, "--buffer", needed)["used"]["buffer_bits"] <= 8 * needed
 
 
+@pytest.mark.slow
 def test_profile_refuses_a_mac_limit_that_no_task_could_keep(cli):
     assert "MACs an image" in cli("profile", "--set", "oversample=cos", "--macs", "1M", status=3)
     assert "FITS, if the tasks" in cli("profile", "--set", "oversample=cos", "--macs", "1G")

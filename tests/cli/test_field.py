@@ -39,6 +39,7 @@ RECIPES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_removed_class_frees_its_output_and_examples_and_changes_no_other_logit(name, tmp_path):
     recipe, tasks = (
@@ -122,6 +123,7 @@ def test_below_the_confidence_it_is_unknown(state, cli, tmp_path):
         assert edgecl.load(state).predict([one, other], min_confidence=between) == [None, "heron"]
 
 
+@pytest.mark.slow
 def test_a_collapsed_or_diverged_learner_is_warned_of(state, cli, tmp_path):
     options = (
         *SMALL,
@@ -185,6 +187,7 @@ def learning(state, folder, before=""):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("moment", "classes"), [("os.fsync", 3), ("edgecl.cli.learn.warnings_about", 4)])
 def test_killing_learn_leaves_the_old_state_or_the_new_and_blocks_nobody(
     moment, classes, state, cli, tmp_path
@@ -198,6 +201,7 @@ def test_killing_learn_leaves_the_old_state_or_the_new_and_blocks_nobody(
     cli("learn", state, more)
 
 
+@pytest.mark.slow
 def test_two_learn_commands_keep_each_others_work(state, tmp_path):
     folders = [photo_folder(tmp_path / name, ["egret"]) for name in "ab"]
     (folders[1] / "egret").rename(folders[1] / "ibis")

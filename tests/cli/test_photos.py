@@ -252,6 +252,7 @@ def test_a_recipe_is_read_as_windows_editors_save_it(encoding, tmp_path):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [(), ("--stream", "gradual"), ("--scenario", "domain", "--epochs", 2)], ids=str
 )
@@ -263,6 +264,7 @@ def test_photos_that_wait_on_disk_give_the_same_run(options, cli, tmp_path, monk
     assert (tmp_path / "memory/learner.ecl").read_bytes() == (tmp_path / "disk/learner.ecl").read_bytes()
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_on_a_folder_ten_times_the_size(cli, tmp_path):
     def peak(count):
         folder = photo_folder(tmp_path / str(count), ("heron", "stork"), count)

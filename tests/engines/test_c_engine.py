@@ -41,6 +41,7 @@ def logits_of(learner):
     return np.concatenate([*learner.view.logits(noise(5))])
 
 
+@pytest.mark.slow
 def test_creating_learning_predicting_saving_and_loading_never_import_torch(tmp_path):
     program = """
 import sys, numpy, edgecl
@@ -58,6 +59,7 @@ print(*learner.predict(images), learner.warnings(), learner.usage().macs_total >
     assert done.stdout == "night day [] True False\n", done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["compact", "mlp", "reduced-resnet18"])
 def test_a_new_learner_is_the_same_under_either_engine(model, tmp_path):
     in_c, in_pytorch = (small(engine, model=model, store="jpeg") for engine in ("c", "pytorch"))
@@ -88,6 +90,7 @@ def test_what_it_has_learned_goes_on_under_pytorch_as_under_c(tmp_path):
     np.testing.assert_allclose(logits_of(in_c), logits_of(in_pytorch), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "limits"),
     [({"store": "jpeg"}, {"buffer": "2KB"}), ({"method": "ace", "select": "reservoir"}, {"macs": "150K"})],
@@ -107,6 +110,7 @@ def test_resumed_equals_unbroken_while_the_head_grows(recipe, limits, tmp_path):
     assert state_bytes(resumed, tmp_path) == state_bytes(unbroken, tmp_path)
 
 
+@pytest.mark.slow
 def test_classes_past_max_classes_are_learned_as_pytorch_learns_them():
     in_c, in_pytorch = (small(engine, 1, model="mlp") for engine in ("c", "pytorch"))
     for learner in (in_c, in_pytorch):
@@ -142,6 +146,7 @@ def test_a_base_phase_is_pytorchs_and_the_rest_is_its_own(tmp_path):
     np.testing.assert_equal(stored(in_c, tmp_path), stored(in_pytorch, tmp_path))
 
 
+@pytest.mark.slow
 def test_its_ram_is_the_firmwares_and_the_least_that_it_names_is_enough(tmp_path):
     with pytest.raises(edgecl.DoesNotFit) as refusal:
         small(limits={"ram": 0})

@@ -136,6 +136,7 @@ def test_two_ordinary_steps_give_the_second_order_gradient(changes):
         assert (ours - slope).norm() < 0.01 * slope.norm()
 
 
+@pytest.mark.slow
 def test_matching_brings_the_gradients_of_an_unseen_network_closer(fashion):
     real = fashion.train.images[fashion.train.labels == 1][:, ::2, ::2]
 
@@ -165,6 +166,7 @@ class OneDevice(TorchDispatchMode):
         return operation(*arguments, **(keywords or {}))
 
 
+@pytest.mark.slow
 def test_no_tensor_stays_behind_on_the_cpu():
     """The meta device does no arithmetic, and stands in for an accelerator."""
     costs = condensation()
@@ -186,6 +188,7 @@ def test_cuda_condenses_as_the_cpu_does():
     assert np.abs(examples[0] - examples[1]).mean() < 2
 
 
+@pytest.mark.slow
 def test_ccmcl_remembers_every_class_from_a_few_bytes(fashion):
     recipe = TINY | {"width": 12, "task_steps": 150, "component_size": 0.7}
     learner = edgecl.Learner((1, 14, 14), 6, recipe=recipe, limits=edgecl.Limits(buffer="3KB"))
@@ -197,6 +200,7 @@ def test_ccmcl_remembers_every_class_from_a_few_bytes(fashion):
     assert learner.usage().buffer_bits <= 8 * 3000 < 8 * 196 * learner.usage().buffer_examples / 5
 
 
+@pytest.mark.slow
 def test_an_interrupted_task_is_undone_and_resumes_at_the_last_finished_class(tmp_path, monkeypatch):
     def fresh(**changes):
         return edgecl.Learner(SHAPE, 4, recipe=TINY | changes, limits=edgecl.Limits(buffer="4KB"))
@@ -238,6 +242,7 @@ def test_a_condensed_class_cannot_return_and_the_classes_cannot_grow():
         learner.learn_task(*second)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["composite+raw", "composite+jpeg"])
 def test_one_budget_holds_base_composites_and_later_exemplars(store):
     recipe = {"model": "compact", "width": 4, "store": store, "base_epochs": 1, **TINY_CONDENSATION}

@@ -65,6 +65,7 @@ def features(learner, images):
     return step.features(trainer.costs.prefix, trainer.weights, images, 0).reshape(len(images), -1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["safetensors", "state dict", "checkpoint"])
 def test_pretrained_blocks_give_what_torchvision_gives(network, weights_file, tmp_path, kind):
     tensors, path = network.state_dict(), weights_file if kind == "safetensors" else tmp_path / "Weights.PTH"
@@ -110,6 +111,7 @@ def test_other_files_are_refused_by_name(network, tmp_path):
             edgecl.Learner(recipe={"pretrained": tmp_path / name})
 
 
+@pytest.mark.slow
 def test_a_name_on_the_hub_is_downloaded_and_a_failure_is_one_line(weights_file, monkeypatch):
     def download(name, file):
         if (name, file) != (HUB_NAME, "model.safetensors"):
@@ -160,6 +162,7 @@ def test_one_photo_a_class_is_enough_for_the_discriminant(weights_file, copies):
     assert learner.predict(images) == ["a", "b", "c"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tight", [False, True])
 @pytest.mark.parametrize("name", FROM_A_BASE_PHASE)
 def test_frozen_blocks_keep_the_limits(name, tight):
@@ -177,6 +180,7 @@ def test_frozen_blocks_keep_the_limits(name, tight):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
@@ -198,6 +202,7 @@ def test_a_pretrained_network_keeps_the_limits(weights_file, changes):
     check_tasks_under_meter(SHAPE, 4, edgecl.Limits(buffer="30KB"), recipe, tasks_of(SHAPE, per_class=5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FROM_A_BASE_PHASE)
 def test_frozen_blocks_stay_as_the_base_phase_left_them_through_a_save_and_an_export(name, tmp_path):
     base, *later = tasks_of(SHAPE, tasks=3, per_class=30)
@@ -224,6 +229,7 @@ def test_frozen_blocks_stay_as_the_base_phase_left_them_through_a_save_and_an_ex
     assert [resumed.classes[output] for output in answers] == resumed.predict(base[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes", [{"method": "slda"}, {"store": "latent", "frozen": 3, "steps": 4}], ids=str
 )
@@ -241,6 +247,7 @@ def test_real_classes_are_learned_on_what_others_taught(cli, tmp_path, changes):
     assert "--calibrate" in error
 
 
+@pytest.mark.slow
 def test_the_commands_take_a_weights_file_and_keep_its_folder_to_themselves(
     cli, weights_file, small_npz, tmp_path
 ):
@@ -252,6 +259,7 @@ def test_the_commands_take_a_weights_file_and_keep_its_folder_to_themselves(
     assert json.loads(cli(*export, "--out", tmp_path / "8.onnx"))["agreement"] > 0.7
 
 
+@pytest.mark.slow
 def test_frozen_weights_in_flash_leave_a_devices_ram_alone(cli, tmp_path):
     profile = ("profile", "--pretrained", HUB_NAME, "--json", "--device")
     found = json.loads(cli(*profile, "portenta-h7", "--model", "auto"))

@@ -64,6 +64,7 @@ def as_pytorch(layers, weights):
                 yield tensor.permute(0, 3, 1, 2) if tensor.ndim == 4 else tensor
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "width", "shape"), NETWORKS)
 def test_a_step_and_a_prediction_equal_pytorchs(model, width, shape):
     layers, network = describe(model, width, shape, 5), plain_network(model, width, shape, 5).double()
@@ -82,6 +83,7 @@ def test_a_step_and_a_prediction_equal_pytorchs(model, width, shape):
     np.testing.assert_allclose(logits, expected, atol=1e-3 * expected.abs().max().item())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "width", "shape"), NETWORKS)
 def test_every_plan_equals_the_plain_step(model, width, shape):
     """BatchNorm's statistics too: recomputing must not move them again."""

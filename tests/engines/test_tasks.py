@@ -23,6 +23,7 @@ def learner_for(recipe, classes=6, **limits):
     return edgecl.Learner(SHAPE, classes, recipe=SMALL | recipe, limits=edgecl.Limits(buffer="9KB", **limits))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TASK_RECIPES)
 def test_a_save_between_tasks_changes_no_bit_and_the_onnx_file_agrees(name, tmp_path):
     unbroken, resumed = learner_for(TASK_RECIPES[name]), learner_for(TASK_RECIPES[name])
@@ -53,6 +54,7 @@ def accuracies(fashion, recipe, groups=((0, 1), (7, 8), (5, 6))):
     return [np.mean(learner.predict(t.images, i if told else None) == t.labels) for i, t in enumerate(tests)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "recipe",
     [
@@ -73,6 +75,7 @@ def test_every_task_is_remembered(fashion, recipe):
     assert np.mean(scores) > 0.65
 
 
+@pytest.mark.slow
 def test_finetuning_forgets(fashion):
     first, _, last = accuracies(fashion, {"method": "finetune", "epochs": 2})
     assert first < 0.1 < 0.9 < last
@@ -123,6 +126,7 @@ def test_a_permutation_mixes_a_task_that_is_sorted_by_class():
     assert halves.reshape(-1, 20).sum(axis=1).var() == pytest.approx(5, rel=0.2)  # binomial
 
 
+@pytest.mark.slow
 def test_the_task_scenario_gives_a_reused_label_a_new_output():
     learner = learner_for({"scenario": "task", "epochs": 100, "store": "raw", "crop": 0, "average": 0})
     tasks = [(images, ["no"] * 12 + ["yes"] * 12) for images, _ in tasks_of(SHAPE)]
@@ -147,6 +151,7 @@ def test_the_base_phase_is_outside_the_mac_limit_and_comes_first():
         learner.learn_task(*base, base=True)
 
 
+@pytest.mark.slow
 def test_a_task_too_dear_is_refused_with_the_macs_that_would_do(tmp_path):
     recipe, task = TASK_RECIPES["ccmcl"], tasks_of(SHAPE)[0]
     learner = learner_for(recipe, macs="100K")
@@ -162,6 +167,7 @@ def test_a_task_too_dear_is_refused_with_the_macs_that_would_do(tmp_path):
     assert 24 * (needed - 1) < learner.usage().macs_total <= 24 * needed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["online", "dpncl, noos", "joint", "base, composite+jpeg"])
 def test_a_task_that_is_interrupted_or_diverges_changes_nothing(name, tmp_path, monkeypatch):
     learner, (first, second) = learner_for(TASK_RECIPES[name]), tasks_of(SHAPE)
@@ -223,6 +229,7 @@ def test_an_empty_task_and_a_task_number_outside_the_task_scenario_are_refused()
         learner.predict(images, task=0)
 
 
+@pytest.mark.slow
 def test_batchnorm_keeps_up_with_a_short_task():
     (images, labels), scores = tasks_of((3, 8, 8), tasks=1, per_task=3, per_class=10)[0], []
     for seed in range(4):
@@ -266,6 +273,7 @@ def test_more_base_classes_than_were_planned_for_and_a_bad_resume_folder_are_ref
             learner.learn_task(*task, base=True, resume=resume)
 
 
+@pytest.mark.slow
 def test_the_average_is_of_use_after_a_short_first_task(fashion):
     train, test = (split.take(np.isin(split.labels, (1, 7))) for split in (fashion.train, fashion.test))
     learner = edgecl.Learner(fashion.shape, recipe={"model": "compact", "offline": True})

@@ -83,11 +83,13 @@ def test_intervals_are_doubled_as_far_as_needed_and_no_further():
     assert residual > 0
 
 
+@pytest.mark.slow
 def test_a_networks_residual_shrinks_with_more_intervals(fashion):
     coarse, fine = (small_study(fashion, intervals=intervals).run().steps for intervals in (1, 16))
     assert sum(abs(step.residual) for step in fine) < sum(abs(step.residual) for step in coarse) / 3
 
 
+@pytest.mark.slow
 def test_tracking_leaves_the_training_as_it_was(fashion, monkeypatch):
     study, moved, steps = small_study(fashion), [], Study.steps
     monkeypatch.setattr(
@@ -117,6 +119,7 @@ def test_the_training_gradient_is_that_of_the_chosen_outputs():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", NETWORKS)
 def test_the_tracked_loss_is_the_predictions_whatever_the_chunks(model, fashion, monkeypatch):
     layers = describe(model, 4, fashion.shape, 10)
@@ -134,6 +137,7 @@ def test_the_tracked_loss_is_the_predictions_whatever_the_chunks(model, fashion,
     torch.testing.assert_close(cut.gradients, whole.gradients, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", ["class", "domain", "task"])
 def test_the_shares_add_up_to_the_real_change(scenario, cli, tmp_path):
     order = "9,1,7,3,5,4,6,2,8,0"
@@ -168,6 +172,7 @@ def test_all_outputs_lets_the_new_classes_take_a_share(cli, tmp_path):
     assert STATISTICS not in report["layers"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [(), ("--intervals", 2)])
 def test_a_missed_tolerance_is_said_and_nothing_is_rescaled(options, cli, tmp_path, monkeypatch):
     monkeypatch.setattr(forgetting, "ABSOLUTE_TOLERANCE", 0)

@@ -25,7 +25,7 @@ from edgecl.firmware_sim.firmware import switched_on
 from edgecl.firmware_sim.flash_file import FlashFile
 from edgecl.learner.learner import learner_from
 
-pytestmark = needs("cc")
+pytestmark = [needs("cc"), pytest.mark.slow]
 
 SHAPE = (3, 12, 12)
 NAMES = ['"); abort(); /* ??/ \\', "*/ café\n#error 7"]

@@ -18,7 +18,7 @@ from edgecl.engines.c.toolchain import host_toolchain
 from edgecl.export.c_project import LIBRARY
 from edgecl.firmware_sim.build import link
 
-pytestmark = needs("cc")
+pytestmark = [needs("cc"), pytest.mark.slow]
 
 
 class Shape(ctypes.Structure):

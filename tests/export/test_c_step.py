@@ -15,7 +15,7 @@ from edgecl.engines.c.toolchain import host_toolchain
 from edgecl.firmware_sim.board import Call, Command
 from edgecl.firmware_sim.firmware import checked_logits, switched_on
 
-pytestmark = needs("cc")
+pytestmark = [needs("cc"), pytest.mark.slow]
 
 
 @pytest.mark.parametrize("name", RECIPES)

@@ -37,6 +37,7 @@ def taught(fashion, model, **recipe):
     return learner
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", WIDTHS)
 def test_int8_answers_as_the_float_file_does_in_both_runtimes(fashion, cli, tmp_path, caplog, model):
     learner, (images, labels) = taught(fashion, model), shrunk(fashion.test)
@@ -70,6 +71,7 @@ def test_int8_answers_as_the_float_file_does_in_both_runtimes(fashion, cli, tmp_
     assert 2**14 < 2 * 255 * largest < 2**15  # a pair of products fits 16 bits
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "left"), [("compact", 1), ("reduced-resnet18", 0)])
 def test_folding_changes_no_logit_even_under_a_negative_scale(fashion, model, left):
     learner, (images, _) = taught(fashion, model, train_share=0.2), shrunk(fashion.test)
@@ -109,6 +111,7 @@ def test_a_file_that_strays_is_not_written(fashion, cli, tmp_path, monkeypatch):
     assert not (tmp_path / "8.onnx").exists()
 
 
+@pytest.mark.slow
 def test_weights_rounded_together_stray_less_than_each_to_its_nearest(fashion, monkeypatch):
     learner, (images, _) = taught(fashion, "compact"), shrunk(fashion.test)
     expected = np.concatenate([*learner.view.logits(images[100:300])])

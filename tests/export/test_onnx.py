@@ -27,6 +27,7 @@ def sides(value):
     return [side.dim_param or side.dim_value for side in value.type.tensor_type.shape.dim]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(3, 13, 18), (1, 28, 28)])
 @pytest.mark.parametrize("model", ["reduced-resnet18", "compact", "compact-max", "mlp"])
 def test_the_file_stands_alone_and_answers_as_the_learner(model, shape, tmp_path, capfd):

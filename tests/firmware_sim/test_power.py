@@ -19,7 +19,7 @@ from edgecl.firmware_sim.build import SOURCES, build, link
 from edgecl.firmware_sim.flash_file import FlashFile
 from edgecl.firmware_sim.power import Supply
 
-pytestmark = needs("cc")
+pytestmark = [needs("cc"), pytest.mark.slow]
 
 COUNTING = Path(__file__).parents[1] / "c/count_recovery.c"
 SHAPE, SECTOR = (1, 8, 8), 512

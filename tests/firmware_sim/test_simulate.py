@@ -17,7 +17,7 @@ from edgecl.export.c_project import plan_project
 from edgecl.firmware_sim.build import arm_toolchain, build
 from edgecl.learner.learner import learner_from
 
-pytestmark = needs("cc")
+pytestmark = [needs("cc"), pytest.mark.slow]
 
 SMALL = ("--model", "compact", "--width", 8, "--buffer", "20KB")
 

@@ -26,6 +26,7 @@ def small(recipe="default", max_classes=4, seed=0, **limits):
     return edgecl.Learner(SHAPE, max_classes, seed, limits=limits, recipe=RECIPES[recipe])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", RECIPES)
 @settings(max_examples=4)
 @given(cuts=st.lists(st.integers(0, 83), min_size=1, max_size=4))
@@ -54,6 +55,7 @@ def test_the_seed_decides_everything_and_global_generators_nothing(tmp_path):
     assert states[0] == states[1] != states[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [["cat", "Bär", "7", ""], [7, 1000, -3, 2**70]])
 def test_labels_come_back_as_they_were_given(names, tmp_path):
     (images, labels), numbered, named = patterns(200), small("thesis"), small("thesis")
@@ -109,6 +111,7 @@ def test_one_image_that_shrinks_to_one_pixel_does_no_harm():
     assert learner.predict(np.zeros((1, 8, 8), np.uint8)) == ["only"]
 
 
+@pytest.mark.slow
 def test_a_class_taught_with_few_photos_is_not_hidden_by_the_average(fashion):
     learner = edgecl.Learner(fashion.shape, model="compact")
     old, new = fashion.train.take(fashion.train.labels < 4), fashion.train.take(fashion.train.labels == 7)
@@ -219,6 +222,7 @@ def test_a_diverged_learner_does_not_replace_a_good_file(tmp_path):
     assert (tmp_path / "compared.ecl").read_bytes() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["raw", "jpeg"])
 def test_state_and_work_stay_flat_as_the_stream_grows(store, tmp_path):
     recipe = {"model": "mlp", "width": 8, "store": store}

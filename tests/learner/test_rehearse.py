@@ -20,6 +20,7 @@ def limited(times, **recipe):
     return edgecl.Learner(SHAPE, 4, limits=limits, recipe=RECIPE | recipe), limits
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("times", "recipe"), [(3, {}), (1.5, {"steps": 2, "train_share": 0.5}), (0.6, {})])
 def test_it_spends_what_is_left_and_takes_nothing_from_the_stream(times, recipe):
     images, labels = patterns(63, SHAPE)
@@ -52,6 +53,7 @@ def test_credit_outlasts_a_save(tmp_path):
     assert state_bytes(loaded, tmp_path) == state_bytes(learner, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_few_photos_are_learned_better(fashion):
     learner = edgecl.Learner(fashion.shape, model="compact-max")
     learner.learn(fashion.train.images[:100], fashion.train.labels[:100])
@@ -60,6 +62,7 @@ def test_a_few_photos_are_learned_better(fashion):
     assert np.mean(learner.predict(fashion.test.images) == fashion.test.labels) > before + 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TASK_RECIPES)
 def test_every_recipe_with_a_buffer_rehearses(name):
     recipe = {"model": "compact", "width": 4, "batch": 2} | TASK_RECIPES[name]
@@ -78,6 +81,7 @@ def test_steps_must_be_a_count():
         limited(2)[0].rehearse(-1)
 
 
+@pytest.mark.slow
 def test_the_commands_rehearse_on_request(cli, small_npz, tmp_path):
     options = ("--model", "compact-max", "--width", 8, "--json")
     run = ("run", small_npz, "--per-class", 10, "--out", tmp_path, *options)

@@ -88,6 +88,7 @@ def accuracies_of(recipe, fashion):
     return [stage.accuracies[task] for task, stage in enumerate(stages)], np.mean(stages[-1].accuracies)
 
 
+@pytest.mark.slow
 @every_method
 def test_it_learns_with_its_defaults(name, fashion):
     recipe = {key: value for key, value in CASES[name].items() if key != "candidates"}
@@ -116,6 +117,7 @@ def test_it_passes_check_method_and_its_predicted_ram_is_close(name, model):
         assert ram.predicted_bytes <= 1.15 * ram.measured_bytes + 2 * SMALL_ARRAYS_BYTES
 
 
+@pytest.mark.slow
 @every_method
 def test_its_onnx_files_agree_with_it_and_its_size_is_exact_on_every_network(name, tmp_path):
     other = OTHERS[list(CASES).index(name) % len(OTHERS)].replace(
@@ -144,6 +146,7 @@ def test_its_onnx_files_agree_with_it_and_its_size_is_exact_on_every_network(nam
             np.testing.assert_allclose(run_onnx(path.read_bytes(), images, 4), expected, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COMPARISONS)
 def test_a_scenario_that_it_does_not_suit_is_refused_with_the_reason(name, cli):
     method = COMPARISONS[name]
@@ -184,6 +187,7 @@ def test_a_task_too_many_for_the_ram_is_refused_and_changes_nothing(tmp_path):
     assert (refusal.value.needed, state_bytes(learner, tmp_path)) == ({"max_tasks": 3}, before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ["--method hat --scenario task", "--method icarl", "--method gating"])
 def test_run_reports_what_it_keeps(options, cli, small_npz, tmp_path):
     said = cli(
@@ -217,6 +221,7 @@ def test_a_released_state_answers_as_it_did_and_learns_on(path):
     assert learner.classes[-2:] in ([4, 5], [5, 4])
 
 
+@pytest.mark.slow
 def test_a_method_loads_only_when_it_is_named(tmp_path):
     program = (
         "import edgecl, sys; edgecl.Learner(model='mlp', recipe={'method': sys.argv[1]}); print(*sys.modules)"

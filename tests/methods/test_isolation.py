@@ -41,6 +41,7 @@ def stages(method, **recipe):
         yield learner.view.engine.trainer, copied(learner.view.engine.trainer.weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", WIDTHS)
 @pytest.mark.parametrize("method", METHODS)
 def test_old_logits_keep_their_bits_with_momentum_and_decay_and_through_a_file(method, model, tmp_path):
@@ -70,6 +71,7 @@ def gradients_of(trainer, weights):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["compact", "mlp", "reduced-resnet18"])
 def test_pnns_adapters_learn_and_its_old_columns_run_with_their_own(model):
     *_, (trainer, _) = stages("pnn", model=model, width=12, momentum=0)
@@ -116,6 +118,7 @@ def test_packnet_says_when_it_is_full():
     assert learner.classes == [0, 1]
 
 
+@pytest.mark.slow
 def test_cpg_grows_only_if_it_misses_its_goal_and_old_logits_survive_that():
     learner = learner_of("cpg", goal=0.95, epochs=20, momentum=0, batch=20)
     learner.learn_task(*tasks_of(SHAPE, tasks=1, per_class=50)[0])

@@ -124,6 +124,7 @@ def test_the_average_starts_short_and_grows_to_its_window():
     assert average.weights["w"].item() == pytest.approx(0.9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "lowest", "highest"),
     [

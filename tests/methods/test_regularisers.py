@@ -24,6 +24,7 @@ def taught(tasks=TASKS, **recipe):
     return learner.view.engine.trainer
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "knob"), [("ewc", "strength"), ("si", "strength"), ("lwf", "distill"), ("sync", "sync")]
 )
@@ -41,6 +42,7 @@ def test_the_pull_is_the_penaltys_gradient_at_its_end_point_and_nothing_at_the_a
     assert (before - weight)[1] == 2 * importance[1] * (weight - anchor)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", [2, 10])
 def test_ewcs_fisher_values_are_each_images_own_whatever_the_batch(batch):
     """Its probe is random, so each image is there a hundred times."""
@@ -71,6 +73,7 @@ def test_ewcs_fisher_values_are_each_images_own_whatever_the_batch(batch):
         assert fisher.sum() == pytest.approx(expected[name].sum().item(), rel=0.15)
 
 
+@pytest.mark.slow
 def test_ewc_keeps_one_anchor_or_one_for_each_task_and_holds_weights_back():
     merged, apart = (taught(method="ewc", merge=merge, strength=1e6) for merge in (True, False))
     assert [len([*trainer.anchors("head.weight")]) for trainer in (merged, apart)] == [1, 3]

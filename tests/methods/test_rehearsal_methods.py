@@ -70,6 +70,7 @@ def test_mir_replays_the_examples_that_a_brute_force_ranking_would():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [{"method": "mir"}, {"method": "aser"}, {"select": "gss"}], ids=str)
 def test_looking_changes_no_weight_and_no_statistic(recipe):
     learner, (images, labels), budget = learner_of(**recipe), patterns(105, SHAPE), ample()
@@ -136,6 +137,7 @@ def test_a_full_buffer_takes_in_later_classes(select):
     assert max(learner.view.memory.classes()) > 1
 
 
+@pytest.mark.slow
 def test_gss_keeps_its_scores_in_the_buffers_bytes():
     learner = learner_of(select="gss")
     learner.learn(*patterns(100, SHAPE))

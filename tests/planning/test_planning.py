@@ -21,6 +21,7 @@ CHANCE = 0.1
 LIMITS = ("--ram", "600KiB", "--buffer", "30KB", "--macs", "3M")
 
 
+@pytest.mark.slow
 def test_plan_halves_its_candidates_and_its_recipe_runs_within_the_limits(cli, small_npz, tmp_path):
     with np.load(small_npz) as arrays:  # a test set that would show if it were used
         np.savez(tmp_path / "<b>.npz", **dict(arrays) | {"y_test": np.zeros(200, int)})
@@ -43,6 +44,7 @@ def test_plan_halves_its_candidates_and_its_recipe_runs_within_the_limits(cli, s
     assert finalists[0]["recipe"] in said
 
 
+@pytest.mark.slow
 def test_the_ladders_choice_is_in_every_round_and_a_round_that_is_cut_short_does_not_count(
     cli, small_npz, tmp_path, monkeypatch
 ):
@@ -64,6 +66,7 @@ def test_the_ladders_choice_is_in_every_round_and_a_round_that_is_cut_short_does
     assert plan["candidates"][0]["why"] == "--model auto"
 
 
+@pytest.mark.slow
 def test_a_recipe_that_fits_the_whole_tasks_is_tried_on_shorter_ones_and_not_bound_to_them(
     cli, small_npz, tmp_path, monkeypatch
 ):
@@ -75,6 +78,7 @@ def test_a_recipe_that_fits_the_whole_tasks_is_tried_on_shorter_ones_and_not_bou
     assert "max_tasks" not in (tmp_path / "recipe.toml").read_text()
 
 
+@pytest.mark.slow
 def test_with_no_time_the_plan_is_the_ladders_and_says_so(cli, small_npz, tmp_path):
     assert "the ladder's choice: not measured" in cli(
         "plan", small_npz, "--time", "0.001s", "--out", tmp_path
@@ -99,6 +103,7 @@ def sweep(tmp_path, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_a_sweep_resumes_and_a_failed_run_loses_no_other(sweep, cli, tmp_path):
     first = sweep('ram = ["1KB", "1MiB"]', status=1)
     small, large = first["cells"]
@@ -119,6 +124,7 @@ def test_a_sweep_resumes_and_a_failed_run_loses_no_other(sweep, cli, tmp_path):
         assert [(row["ram"], row["runs"]) for row in csv.DictReader(file)] == [("1MiB", "2")]
 
 
+@pytest.mark.slow
 def test_a_process_that_dies_fails_its_own_run_alone(sweep, monkeypatch):
     class Dying:
         def __reduce__(self):
@@ -155,6 +161,7 @@ def test_text_stays_text_in_the_csv():
     assert next(csv.DictReader(as_csv([cell]).splitlines()))["class_order"] == "'=cmd(),b"
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_gives_what_local_processes_do(sweep, tmp_path):
     expected = sweep("width = [8, 16]")["cells"]
     for run in (tmp_path / "out/runs").iterdir():

@@ -101,6 +101,7 @@ def test_the_c_engine_refuses_it_by_name():
         edgecl.Learner(SHAPE, recipe=SMALL | {"method": "damped"}, engine="c")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("field", "name"), [("method", "absent"), ("method", "os:getcwd"), ("select", "absent")]
 )
