@@ -23,6 +23,7 @@ def modules_after(program, folder):
     return set(run(sys.executable, "-c", f"{program}\nimport sys; print(*sys.modules)", cwd=folder).split())
 
 
+@pytest.mark.slow
 def test_help_and_profile_load_nothing_heavy(tmp_path):
     assert not modules_after("import edgecl.cli.main as m; m.make_parser().format_help()", tmp_path) & {
         "numpy",

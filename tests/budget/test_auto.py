@@ -53,6 +53,7 @@ def test_fields_that_are_set_stay():
     assert chosen({"epochs": 3}, macs="20M").macs_per_image <= 20_000_000
 
 
+@pytest.mark.slow
 def test_images_too_small_for_pooling_get_the_mlp():
     recipe = chosen(shape=(1, 4, 6)).recipe
     assert recipe.model == "mlp"

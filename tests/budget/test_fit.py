@@ -46,6 +46,7 @@ def test_unclear_sizes_are_refused(text):
         Limits(ram=text)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10**13))
 def test_a_suggested_value_is_enough_and_close(amount):
     assert amount <= parse_bytes("", show(amount, BINARY, round_up=True)) <= 1.011 * amount

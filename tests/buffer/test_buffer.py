@@ -84,6 +84,7 @@ def test_header_and_payload_are_a_baseline_jpeg_file(shape, quality):
     assert opened.tobytes() == codec.decode(payload).tobytes() == Image.open(ordinary).tobytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("select", ["ess", "reservoir", "random", "balanced"])
 def test_a_jpeg_buffer_fills_its_bytes_and_never_passes_them(select, fashion):
     memory = memory_of(select, "jpeg", fashion.shape, limit=10_000)
@@ -158,6 +159,7 @@ def test_what_is_left_of_a_rare_first_class(select, rare):
     assert rare[0] <= memory.store.class_sizes[0] <= rare[1]
 
 
+@pytest.mark.slow
 def test_reservoir_keeps_each_image_equally_often():
     kept = Counter()
     for seed in range(400):

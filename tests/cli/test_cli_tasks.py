@@ -25,6 +25,7 @@ def run(cli, small_npz, tmp_path):
     return lambda *options: json.loads(cli("run", small_npz, "--out", tmp_path / "out", "--json", *options))
 
 
+@pytest.mark.slow
 def test_a_base_phase_is_reported_apart(run, tmp_path):
     report = run(*MLP, "--base-classes", 4, "--tasks", 3, "--macs", "200K")
     base, *later = report["tasks"]
@@ -63,6 +64,7 @@ def test_the_task_scenario_answers_within_a_task(run, cli, fashion, tmp_path, ep
     assert "say which task" in cli(*asking, status=2)
 
 
+@pytest.mark.slow
 def test_a_camera_stream_is_learned_without_boundaries(run):
     report = run(
         *MLP, "--stream", "gradual", "--stream", "returning", "--stream", "unbalanced", "--set", "steps=4"
@@ -172,6 +174,7 @@ def test_a_missing_accelerator_is_refused(cli, small_npz, tmp_path, monkeypatch)
     assert "no CUDA device" in cli("run", small_npz, "--out", tmp_path, *CCMCL, "--accelerator", status=2)
 
 
+@pytest.mark.slow
 def test_learn_takes_a_base_phase_and_then_a_stream(cli, tmp_path):
     state, options = tmp_path / "cam.ecl", (*MLP, "--store", "composite+jpeg", "--buffer", "9KB", *CONDENSING)
     for name, (images, labels) in zip(("base", "later"), tasks_of((1, 16, 16)), strict=True):

@@ -151,6 +151,7 @@ def test_a_collapsed_or_diverged_learner_is_warned_of(state, cli, tmp_path):
     assert "diverged" in learner.warnings()[0]
 
 
+@pytest.mark.slow
 def test_the_preprocessing_and_a_test_photo_are_in_the_state_the_onnx_file_and_the_header(
     state, cli, tmp_path
 ):

@@ -130,6 +130,7 @@ def test_a_recipe_file_names_weights_beside_itself(weights_file):
     assert edgecl.Learner(recipe=recipe).recipe["frozen"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["by class", "shuffled"])
 def test_the_discriminant_is_the_one_that_all_images_at_once_would_give(weights_file, order):
     recipe = {"pretrained": weights_file, "blocks": 1, "enlarge": 1, "batch": 7}

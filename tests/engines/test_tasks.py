@@ -81,6 +81,7 @@ def test_finetuning_forgets(fashion):
     assert first < 0.1 < 0.9 < last
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("epochs", [1, 2])
 def test_freeze_moves_only_the_head_after_the_first_task(epochs):
     learner = learner_for({"method": "freeze", "epochs": epochs, "momentum": 0.9})
@@ -141,6 +142,7 @@ def test_the_task_scenario_gives_a_reused_label_a_new_output():
             learner.predict(tasks[0][0], task)
 
 
+@pytest.mark.slow
 def test_the_base_phase_is_outside_the_mac_limit_and_comes_first():
     learner, (base, later) = learner_for({}, macs="100K"), tasks_of(SHAPE)
     learner.learn_task(*base, base=True)
@@ -239,6 +241,7 @@ def test_batchnorm_keeps_up_with_a_short_task():
     assert np.mean(scores) > 0.8
 
 
+@pytest.mark.slow
 def test_a_base_phase_gives_batchnorm_two_images_where_the_stream_has_one():
     learner = edgecl.Learner((3, 8, 8), 2, recipe={"width": 2, "method": "finetune", "batch": 1})
     images, labels = tasks_of((3, 8, 8), per_class=2)[0]

@@ -104,6 +104,7 @@ def test_tracking_leaves_the_training_as_it_was(fashion, monkeypatch):
     assert explained == pytest.approx(findings.actual_change, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_with_the_weights_at_rest_the_statistics_explain_all(fashion):
     findings = small_study(fashion, "domain", learning_rate=0).run()
     assert not any(share.any() for share in findings.shares.values())

@@ -11,7 +11,7 @@ from torch.nn import functional
 from edgecl.engines.c.toolchain import host_toolchain, predefined_macros
 from edgecl.export.c_project import LIBRARY
 
-pytestmark = needs("cc")
+pytestmark = [needs("cc"), pytest.mark.slow]
 
 FILES = (
     "conv",

@@ -159,6 +159,7 @@ def test_a_scenario_that_it_does_not_suit_is_refused_with_the_reason(name, cli):
             assert method.why_these_scenarios
 
 
+@pytest.mark.slow
 def test_what_does_not_go_together_is_refused(cli, tmp_path):
     for options, cause in {
         "--method mir --set frozen=2": "no frozen blocks",

@@ -95,6 +95,7 @@ def test_piggyback_starts_with_every_weight_and_never_moves_one(monkeypatch):
         assert 0.5 < (trainer.weights_of(2)[name] == first[name]).float().mean() < 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["packnet", "cpg"])
 def test_an_owned_weight_keeps_its_owner_and_value_and_a_free_one_is_zero_or_unseen(method):
     before, name = None, "block2.conv.weight"
@@ -131,6 +132,7 @@ def test_cpg_grows_only_if_it_misses_its_goal_and_old_logits_survive_that():
     np.testing.assert_array_equal(next(learner.view.logits(PROBES, 0)), logits)
 
 
+@pytest.mark.slow
 def test_hat_learns_fewer_gates_under_more_pressure_and_keeps_a_bit_for_each():
     def open_gates(strength):
         trainer, _ = next(stages("hat", strength=strength, epochs=30, model="mlp"))

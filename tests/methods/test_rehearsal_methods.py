@@ -127,6 +127,7 @@ def test_asers_values_are_the_shapley_values_of_nearest_neighbours(seed):
     assert values.sum() == pytest.approx(utility(range(count)), abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("select", ["aser", "gss"])
 def test_a_full_buffer_takes_in_later_classes(select):
     learner = learner_of(20, select=select, model="mlp", width=16, candidates=20)

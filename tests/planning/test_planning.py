@@ -140,6 +140,7 @@ def test_a_process_that_dies_fails_its_own_run_alone(sweep, monkeypatch):
     assert ([*cell["failures"]], [*cell["runs"]]) == (["0"], ["1"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("grid", "cause"),
     [
