@@ -9,7 +9,7 @@ import pytest
 from edgecl.methods.registry import BUILT_IN, SELECTIONS
 
 ROOT = Path(__file__).parents[1]
-LEARNER = "edgecl/learner/learner.py"
+LEARNERS = [f"edgecl/learner/{name}.py" for name in ("learner", "network", "backbone")]
 PACKAGE = ("edgecl", "export", "firmware_sim")
 MAY_NAME_METHODS = ("edgecl/methods/", "edgecl/recipe/presets.py", "edgecl/learner/migration.py")
 FAMILIES = ("rehearsal.", "regularisation.", "isolation.")
@@ -48,7 +48,7 @@ def methods_named(source):
 
 def test_nothing_outside_the_learner_touches_its_private_attributes():
     files = sources(*PACKAGE, "bench", "examples")
-    names = {node.attr for node in private_attributes(files.pop(LEARNER))}
+    names = {node.attr for path in LEARNERS for node in private_attributes(files.pop(path))}
     assert private_reads("self._names, learner._engine.trainer", names) == ["learner._engine"]
     assert {path: reads for path, source in files.items() if (reads := private_reads(source, names))} == {}
 

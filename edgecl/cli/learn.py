@@ -37,7 +37,6 @@ SPARE_CLASSES = 10
 
 def main(options: Namespace) -> Result:
     check_accelerator(options.accelerator)
-    options.data = options.paths[0]
     options.labelled = _labelled(options)
     with held_for_change(options.state):
         before = _version_of(options.state)
@@ -51,14 +50,14 @@ def main(options: Namespace) -> Result:
 def _labelled(options: Namespace) -> Classes | None:
     """With `--label`, its photos by their class."""
     if options.label is None:
-        if PHOTO_ENDINGS.fullmatch(options.data.suffix) or options.paths[1:]:
+        if PHOTO_ENDINGS.fullmatch(options.data.suffix) or options.more:
             raise InputError(
                 "DATA is one data set; to teach single photos, name their class with --label NAME"
             )
         return None
     if not (name := options.label.strip()):
         raise InputError("--label: a class needs a name")
-    return {unicodedata.normalize("NFC", name): photos_at(options.paths)}
+    return {unicodedata.normalize("NFC", name): photos_at([options.data, *options.more])}
 
 
 def _version_of(path: Path) -> int | None:

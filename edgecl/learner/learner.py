@@ -36,6 +36,13 @@ from edgecl.support.files import blamed_on, write_files
 from edgecl.support.state import VERSION_WITHOUT_BACKBONE, State, read_state
 
 
+class _UsualShape(tuple[int, ...]):
+    """The default `input_shape`, told apart from an equal one that was given: a backbone has its own."""
+
+
+USUAL_SHAPE = _UsualShape(DEFAULT_SHAPE)
+
+
 class Learner:
     """A classifier that learns new classes at any time, from a stream or a task at a time.
 
@@ -57,7 +64,7 @@ class Learner:
 
     def __init__(
         self,
-        input_shape: tuple[int, ...] | None = None,
+        input_shape: tuple[int, ...] = USUAL_SHAPE,
         max_classes: int = 10,
         seed: int = 0,
         *,
@@ -78,10 +85,11 @@ class Learner:
         seed = checked_integer("seed", seed, 0, 2**32 - 1)
         self._kind: NetworkLearner | BackboneLearner
         if uses_backbone(settings):
-            plan = BackboneRequest(settings, input_shape, max_classes, **limits.arguments()).fit()
+            given = None if isinstance(input_shape, _UsualShape) else input_shape
+            plan = BackboneRequest(settings, given, max_classes, **limits.arguments()).fit()
             self._kind = BackboneLearner(plan, seed, head_engine_named(engine))
             return
-        shape = checked_shape(DEFAULT_SHAPE if input_shape is None else input_shape)
+        shape = checked_shape(input_shape)
         if engine == C:
             settings = with_defaults_for_c(settings, shape, METHODS)
             check_runs_in_c(complete(settings, shape, METHODS))

@@ -73,7 +73,7 @@ def test_other_files_are_refused_by_name(tmp_path, monkeypatch):
     (tmp_path / "hollow").write_bytes(state.encode_state({"learner": {}}))
     with monkeypatch.context() as later:
         later.setattr(state, "VERSION", 99)
-        edgecl.Learner(model="mlp").save(tmp_path / "newer")
+        edgecl.Learner((8,), backbone="features").save(tmp_path / "newer")
     causes = {
         "foreign": "not an edgecl",
         "hollow": "belong together",
