@@ -27,4 +27,6 @@ def main(options: Namespace) -> Result:
                 learner.rename_class(*typed_like(pair, learner.classes))
         learner.save(options.state)
     rows = [("classes", ", ".join(map(str, learner.classes)) or "none"), ("wrote", str(options.state))]
+    if options.undo:
+        rows.insert(0, ("undid", f"the last {options.undo:,} of its photos"))
     return Result({"classes": learner.classes}, table(rows, "<<"))

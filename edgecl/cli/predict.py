@@ -14,6 +14,7 @@ from edgecl.data.vectors import read_vectors
 from edgecl.learner.learner import load
 
 PHOTOS_PER_CALL = 64
+AMPLE_PHOTOS = 10  # a class, to tell how far known photos lie apart
 
 
 def main(options: Namespace) -> Result:
@@ -28,10 +29,16 @@ def main(options: Namespace) -> Result:
                 answers.append({"path": name, "label": label if sure else None, "confidence": confidence})
             bar.update(len(names))
     rows = [
-        (path, "(unknown)" if label is None else str(label), f"{confidence:.0%}")
+        (
+            path,
+            "(unknown)" if label is None else str(label),
+            f"{confidence:.0%}" if label is not None or confidence < options.min_confidence else "",
+        )
         for path, label, confidence in (answer.values() for answer in answers)
     ]
-    return Result(answers, table(rows, "<<>"))
+    few = options.reject_unknown and learner.usage().buffer_examples < AMPLE_PHOTOS * len(learner.classes)
+    warning = f"with under {AMPLE_PHOTOS} photos a class, --reject-unknown also refuses many known photos"
+    return Result(answers, table(rows, "<<>"), warnings=[warning] * few)
 
 
 def _inputs(paths: list[Path], shape: Any) -> Iterator[tuple[list[str], Any]]:

@@ -92,7 +92,8 @@ def _classes_in(folder: Path, shape: Shape) -> Classes:
             count += len(photos)
             _check_count(folder, count, shape)  # now, since listing all of ImageNet is slow
     if not classes:
-        raise InputError(f"{folder}: no data set found; it needs a subfolder of photos for each class")
+        hint = ", or with `edgecl learn`, --label NAME for the photos of one" * _has_loose_photos(folder)
+        raise InputError(f"{folder}: no data set found; it needs a subfolder of photos for each class{hint}")
     return classes
 
 

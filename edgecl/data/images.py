@@ -114,6 +114,6 @@ class Images:
         if array.shape != (height, width, channels) and (channels, *array.shape) != (1, height, width):
             raise InputError(
                 f"each must be {height}x{width}x{channels} (height, width, channels), "
-                f"not {show_shape(array.shape)}"
+                f"not {show_shape(array.shape)}; set input_shape, or give PIL images, which are fitted"
             )
         return array.reshape(height, width, channels)

@@ -134,12 +134,13 @@ def firmware_in_words(report: dict[str, Any]) -> list[tuple[str, str]]:
     life = f"{days / 365.2:,.1f} years" if days > 365 else f"{days:.3g} days"
     lost = f"{power['mean_images_lost']:,.0f} on average, and at most {power['most_images_lost']:,}"
     buffer = "; the buffer is in flash" if firmware["buffer_in"] == "flash" else ", with the buffer"
+    interval = f"with a checkpoint every {flash['images_between_checkpoints']:,}"
     rows = {
         "C library": f"ran on {firmware['ran_on']}, and took {firmware['stack_bytes']:,} bytes of stack",
         "arena": f"{firmware['arena_bytes']:,} bytes{buffer}",
         "flash": Gauge("", sum(flash["bytes"].values()), flash["limit_bytes"], BINARY).text,
         "flash life": f"{life} at {rate:g} image{'s' * (rate != 1)} a second, "
-        f"with a checkpoint every {flash['images_between_checkpoints']:,}",
+        + ("each written at once" if "backbone" in report["config"] else interval),
         "power cuts": power["cuts"]
         and f"{power['recovered']} of {power['cuts']} recovered; images lost: {lost}",
         "instructions": per_mac and f"{per_mac:.2f} a MAC",

@@ -109,12 +109,9 @@ class BackboneLearner:
     def undo(self, images: int) -> None:
         count, now = checked_integer("the number of images to undo", images, 0, 10**9), self._engine.state()
         if count > (most := now["undoable"]):
-            why = (
-                "an eviction or a removal came before them"
-                if most < len(now["records"])
-                else "it has no more"
-            )
-            raise InputError(f"only the last {most:,} images can be undone, not {count:,}: {why}")
+            why = "an eviction or a removal is in the way" if most < len(now["records"]) else "it has no more"
+            undoable = f"only the last {most:,} images" if most else "no images"
+            raise InputError(f"{undoable} can be undone, not {count:,}: {why}")
         self._forget(self._engine.undo(count))
 
     def warnings(self) -> list[str]:

@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from edgecl.budget.fit import fit
-from edgecl.budget.limits import Limits
+from edgecl.budget.limits import Limits, MacBudget
 from edgecl.budget.precheck import Precheck
 from edgecl.buffer.codecs import Pixels
+from edgecl.engines.pytorch.engine import PyTorchEngine
+from edgecl.engines.pytorch.trainer import Trainer
 from edgecl.errors import DoesNotFit, ExportMismatch, InputError, MacsOverspent
 from edgecl.learner.learner import Learner, load, network_view
 from edgecl.methods.method import Method
-from edgecl.methods.registry import METHODS
+from edgecl.methods.registry import BUILT_IN, METHODS
 from edgecl.plugin.meter import Meter
 from edgecl.plugin.registering import register_method
 from edgecl.recipe.defaults import complete
@@ -52,6 +55,10 @@ def check_method(
     """
     name = method if isinstance(method, str) else register_method(method).name
     measurements = []
+    _require(
+        not isinstance(METHODS.method(name).trainer, type),
+        f"method {name}: trainer must be a method that returns the class, so that torch loads only when needed",
+    )
     for model in models:
         settings = _short_settings(name, {"model": model, "width": WIDTHS.get(model, 4), **(recipe or {})})
         try:
@@ -69,7 +76,9 @@ def _require(holds: object, fault: str) -> None:
 
 def _short_settings(name: str, recipe: Settings) -> Settings:
     scenario = METHODS.method(name).scenarios[0]
-    settings = gather_settings(None, {"method": name, "scenario": scenario, **SHORT, **recipe}, {}, METHODS)
+    own = {} if name in BUILT_IN else METHODS.method(name).options
+    short = {field: value for field, value in SHORT.items() if field not in own}
+    settings = gather_settings(None, {"method": name, "scenario": scenario, **short, **recipe}, {}, METHODS)
     return {"task_steps": 3, **settings} if complete(settings, SHAPE, METHODS).task_steps else settings
 
 
@@ -114,11 +123,16 @@ def _check_limits(settings: Settings) -> Measurement:
     tasks, base = _tasks(), _needs_base(settings)
     limits, asked = _tightest_limits(settings, tasks, base), 0 if settings["scenario"] == "task" else None
     warm = Learner(SHAPE, CLASSES, limits=limits, recipe=settings)
+    engine, name = network_view(warm).engine, settings["method"]
+    assert isinstance(engine, PyTorchEngine)
+    _watch_replay(engine.trainer)
     for index, task in enumerate(tasks):  # so that imports and caches of Python objects are not measured
+        _check_tensors(engine.trainer)
         _teach(warm, task, base and not index)
+    _check_tensors(engine.trainer, named=network_view(warm).recipe.traits.per_class * (name not in BUILT_IN))
     with Meter():
         warm.predict(task[0][:1], asked)
-    del warm
+    del warm, engine
 
     with Meter() as meter:
         learner, peak = Learner(SHAPE, CLASSES, limits=limits, recipe=settings), 0
@@ -154,6 +168,30 @@ def _check_limits(settings: Settings) -> Measurement:
     )
     _check_model_size(learner)
     return Measurement(settings["model"], peak, usage.ram_bytes)
+
+
+def _watch_replay(trainer: Trainer) -> None:
+    """Makes the trainer check what its `sample_replay` returns."""
+    sample = trainer.sample_replay
+
+    def checked(images: Any, labels: list[int], count: int, budget: MacBudget) -> list[int]:
+        slots = list(sample(images, labels, count, budget))
+        _require(
+            len(slots) == count and all(0 <= slot < len(trainer.memory) for slot in slots),
+            f"sample_replay must return {count} slots below {len(trainer.memory)}, and returned {slots}",
+        )
+        return slots
+
+    vars(trainer)["sample_replay"] = checked
+
+
+def _check_tensors(trainer: Trainer, named: tuple[str, ...] = ()) -> None:
+    """Checks that `method_state` holds only tensors, and one for each of the names."""
+    for name, value in trainer.method_state.items():
+        _require(isinstance(value, Tensor), f"method_state holds only tensors, and {name!r} is {value!r}")
+    for name in named:
+        found = any(key.endswith(name) for key in trainer.method_state)
+        _require(found, f"the trait per_class names {name!r}, and method_state has {[*trainer.method_state]}")
 
 
 def _check_macs(learner: Learner, measured: int) -> None:

@@ -30,7 +30,9 @@ class Option:
             return os.fspath(value).strip()
         if isinstance(self.default, str):
             if word not in self.among:
-                raise InputError(f"{name} must be one of {', '.join(self.among)}, not {value!r}")
+                is_backbone = name == "model" and word.endswith((".onnx", ".tflite", "mobilenetv3-small"))
+                hint = "; give that as the backbone (--backbone)" * is_backbone
+                raise InputError(f"{name} must be one of {', '.join(self.among)}, not {value!r}{hint}")
             return word
         switch = SWITCH_WORDS.get(word)
         if isinstance(self.default, bool):

@@ -151,3 +151,36 @@ def test_answers_that_the_export_does_not_give_are_caught():
 
     with pytest.raises(AssertionError, match=r"method mine on mlp: .*logits"):
         check(Unexported)
+
+
+class OneShort(plugin.Trainer):
+    def sample_replay(self, *asked):
+        return super().sample_replay(*asked)[1:]
+
+
+class Counting(plugin.Trainer):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.method_state["steps"] = 0
+
+
+@pytest.mark.parametrize(
+    ("trainer", "traits", "cause"),
+    [
+        (OneShort, {}, "sample_replay must return 4 slots"),
+        (Counting, {}, "only tensors, and 'steps' is 0"),
+        (plugin.Trainer, {"per_class": ("errors",)}, "per_class names 'errors'"),
+    ],
+)
+def test_a_newcomers_mistake_is_named(trainer, traits, cause):
+    with pytest.raises(AssertionError, match=cause):
+        check(trainer, **traits)
+
+
+def test_a_trainer_written_like_the_costs_is_named_and_an_own_option_keeps_its_default():
+    method = method_of(plugin.Trainer)
+    method.options = {"candidates": plugin.Option("a share", 0.5, within=(0, 1))}
+    assert plugin.check_method(method, {"store": "raw"}, ["mlp"])
+    method.trainer = plugin.Trainer
+    with pytest.raises(AssertionError, match="a method that returns the class"):
+        plugin.check_method(method)

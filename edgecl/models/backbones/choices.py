@@ -58,7 +58,8 @@ def _networks(
             changed = _last_change(Path(recipe.backbone).expanduser() / "model.safetensors")
             yield replace(named, enlarge=factor), _from_timm(recipe.backbone, changed, own, factor)
     else:
-        raise InputError(f"backbone must be {CHOICES}, not {recipe.backbone!r}")
+        hint = "; name the folder that it is in" * recipe.backbone.endswith(".safetensors")
+        raise InputError(f"backbone must be {CHOICES}, not {recipe.backbone!r}{hint}")
 
 
 def _vector_length(shape: Any) -> int:
