@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from functools import cached_property
 
+from edgecl.budget.allowance import Allowance
 from edgecl.budget.arena import (
     STACK_BYTES,
     Arena,
@@ -11,10 +12,11 @@ from edgecl.budget.arena import (
     fit_in_c,
 )
 from edgecl.budget.devices import SECTOR_BYTES, Device
-from edgecl.budget.flash import CHECKPOINTS, arena_on, flash_needed, too_little_flash
+from edgecl.budget.flash import CHECKPOINTS, arena_on, too_little_flash
 from edgecl.data.preprocessing import make_test_image, make_test_ppm, preprocessing
 from edgecl.engines.c.labels import device_labels
 from edgecl.engines.c.literals import literal, numbers
+from edgecl.engines.c.sections import model_file, section_macros
 from edgecl.engines.c.states import with_outputs
 from edgecl.engines.c.tables import model_source
 from edgecl.engines.c.toolchain import MODEL_HEADER, MODEL_SOURCE, library_files
@@ -26,7 +28,8 @@ HEADER = """\
 #ifndef EDGECL_MODEL_H
 #define EDGECL_MODEL_H
 
-#include "edgecl.h"
+{sections}#include "edgecl.h"
+#include "edgecl_sections.h"
 
 #define EDGECL_ARENA_BYTES {arena}u
 #define EDGECL_STACK_BYTES {stack}u /* the most for a call, with optimisation; callbacks add theirs */
@@ -91,7 +94,11 @@ class CProject:
 
     @property
     def ram(self) -> dict[str, int]:
-        return self.arena.ram
+        """Bytes by purpose, without the buffer, and without weights that the device reads from flash."""
+        in_flash = self.device is not None and self.device.frozen_in == "flash"
+        return {
+            name: size for name, size in self.arena.ram.items() if name != "frozen weights" or not in_flash
+        }
 
     @property
     def allowed_bytes(self) -> int | None:
@@ -114,7 +121,12 @@ class CProject:
 
     @cached_property
     def flash(self) -> dict[str, int]:
-        return flash_needed(self.arena.costs, self.device, network_view(self.learner).memory.used_bytes)
+        return self.arena.flash(self.sector, network_view(self.learner).memory.used_bytes)
+
+    @property
+    def flash_when_full(self) -> dict[str, int]:
+        """The flash of a later export, with a full buffer."""
+        return self.arena.flash(self.sector, self.arena.costs.buffer_bytes)
 
     @cached_property
     def labels(self) -> list[int]:
@@ -123,7 +135,9 @@ class CProject:
 
     def generated(self) -> dict[str, bytes]:
         arena, (channels, height, width) = self.arena, self.learner.input_shape
+        sections = section_macros(self.device)
         header = HEADER.format(
+            sections=sections,
             arena=arena.size,
             stack=STACK_BYTES,
             channels=channels,
@@ -145,7 +159,7 @@ class CProject:
             test_image=self._test_image(),
         )
         source = model_source(arena, self.learner.view.limits, self.learner.view.state())
-        return {MODEL_HEADER: header.encode(), MODEL_SOURCE: source.encode()}
+        return {MODEL_HEADER: header.encode(), MODEL_SOURCE: model_file(source, self.device).encode()}
 
     def _test_image(self) -> str:
         learner, logits = self.learner, [0.0] * self.arena.costs.outputs
@@ -163,9 +177,16 @@ class CProject:
 
 
 def plan_project(
-    learner: Learner, ram_limit: int | None, device: Device | None = None, outputs: int | None = None
+    learner: Learner,
+    ram_limit: int | None,
+    device: Device | None = None,
+    outputs: int | None = None,
+    allowance: Allowance | None = None,
 ) -> CProject:
-    """Plans a learner's export, under the quickest step plan that fits. Its recipe is never lowered."""
+    """Plans a learner's export, under the quickest step plan that fits. Its recipe is never lowered.
+
+    `allowance` has the limits on flash, which are otherwise the device's.
+    """
     view, own = network_view(learner), learner.view.max_classes
     check_runs_in_c(view.recipe)
     view.precheck.check_start(base=False)
@@ -177,6 +198,7 @@ def plan_project(
     check_arena_size(arena := arena_on(costs, device))
     state = with_outputs(view.state(), outputs) | {"plan": asdict(costs.plan), "limits": limits.arguments()}
     project = CProject(learner_from(state, view.engine.name), arena, device)
-    if device and device.flash is not None and (flash := sum(project.flash.values())) > device.flash:
-        raise too_little_flash(flash, device)
+    allowance = allowance or Allowance(device=device)
+    if needed := allowance.flash_shortfall(project.flash):
+        raise too_little_flash(allowance, needed, "in C, this learner")
     return project

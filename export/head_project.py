@@ -14,6 +14,7 @@ from edgecl.engines.c.head_dump import HeadExport, Learned
 from edgecl.engines.c.head_engine import model_source
 from edgecl.engines.c.head_tables import head_header
 from edgecl.engines.c.labels import with_labels
+from edgecl.engines.c.sections import model_file, section_macros
 from edgecl.engines.c.toolchain import MODEL_HEADER, MODEL_SOURCE, library_files
 from edgecl.engines.numpy.learner import HeadLearner
 from edgecl.errors import InputError
@@ -73,6 +74,10 @@ class HeadProject:
         return self.plan.flash(self.sector, len(self.export.state["records"]))
 
     @property
+    def flash_when_full(self) -> dict[str, int]:
+        return self.plan.flash(self.sector, self.plan.head.slots)
+
+    @property
     def constant_bytes(self) -> int:
         return self.flash["exported state"] + self.plan.backbone.weight_bytes
 
@@ -87,7 +92,8 @@ class HeadProject:
         if shape and export.labels:
             head = HeadLearner(export.costs, export.macs, state=export.state)
             logits = head.logits(backbone.embed(make_test_image(shape)[None]))[0].tolist()
-        header, source = head_header(export, shape, logits), model_source(self.plan, export)
+        header = head_header(export, shape, logits, section_macros(self.device))
+        source = model_file(model_source(self.plan, export), self.device)
         return {MODEL_HEADER: header.encode(), MODEL_SOURCE: source.encode()}
 
     def files(self) -> dict[str, bytes]:
@@ -123,13 +129,13 @@ def fitted_for_export(view: BackboneView, request: BackboneRequest) -> Learner:
     own.backbone.check_runs_in_c()
     if request.classes < view.max_classes:
         raise InputError(f"--max-classes: the learner has {view.max_classes} outputs, and cannot lose any")
-    plan = request.plan_for(own.recipe, own.backbone)
+    plan = request.plan_for(own.recipe, own.backbone, is_new=False)
     if not request.device:
         plan = replace(plan, head=replace(plan.head, buffer_in_flash=own.head.buffer_in_flash))
     same = replace(plan, head=replace(plan.head, rank=own.head.rank, block=own.head.block))
     if same.ram_bytes <= (plan.limits.ram_bytes or same.ram_bytes):
         plan = same
-    if needed := request.flash_shortfall(plan, examples):
+    if needed := request.flash_shortfall(plan.flash(request.sector, examples)):
         raise request.refusal(plan, needed, f"this learner, with its {examples:,} photos,")
     state = view.state() | plan.state()
     state["learner"]["device_labels"] = with_labels(

@@ -19,6 +19,7 @@ QEMU_OPTIONS = (
     *("-nic", "none", "-display", "none", "-serial", "none", "-monitor", "none"),
     *("-semihosting-config", "enable=on,target=native", "-icount", "shift=0,sleep=off"),
 )
+PLAIN_MODEL = ("-DEDGECL_CONSTANT=",)  # board.ld does not have the devices' sections
 DRIVER_BYTES = 2**20  # ample for the simulator's own data, and the model's tables
 
 
@@ -42,7 +43,7 @@ def link(project: Project, toolchain: Toolchain, folder: Path, *more: str | Path
         [f"-I{folder / 'include'}", *INCLUDES],
         library_objects(toolchain, project.with_backbone),
     )
-    toolchain.run(*includes, "-c", folder / MODEL_SOURCE, "-o", folder / "model.o")
+    toolchain.run(*includes, *PLAIN_MODEL, "-c", folder / MODEL_SOURCE, "-o", folder / "model.o")
     program = folder / "firmware"
     toolchain.run(*includes, *more, folder / "model.o", *objects, "-lm", "-o", program)
     return program

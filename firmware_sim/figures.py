@@ -60,7 +60,7 @@ def _flash(firmware: Firmware, images_per_second: float) -> dict[str, Any]:
         life = endurance * project.region_bytes // checkpoint_bytes
     return {
         "bytes": project.flash,
-        "limit_bytes": device and device.flash,
+        "limit_bytes": device and device.flash and device.flash + (device.program_flash or 0),
         "sector_bytes": project.sector,
         "endurance": endurance,
         "checkpoint_bytes": checkpoint_bytes,

@@ -59,7 +59,7 @@ def test_an_installed_copy_runs_outside_the_checkout(source, tmp_path):
     copy, site, elsewhere = tmp_path / "copy", tmp_path / "site", tmp_path / "elsewhere"
     for folder in FOLDERS:
         shutil.copytree(ROOT / folder, copy / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, copy)
     files = [path.relative_to(copy) for folder in FOLDERS for path in (copy / folder).rglob("*")]
     if source == "wheel":

@@ -23,8 +23,6 @@ AMPLE_PHOTOS_A_CLASS, AMPLE_BUFFER_BYTES = 20, DEFAULT_BUFFER_BYTES // 2
 LIMITS_IN_WORDS = {
     "ram": ("of RAM", BINARY),
     "macs": ("MACs a photo", COUNTS),
-    "program_flash": ("of program flash", BINARY),
-    "flash": ("of flash", BINARY),
 }
 
 
@@ -65,8 +63,11 @@ class BackboneRequest(Allowance):
         is_given = self.buffer is not None or self.buffer_examples is not None
         return head.rank >= min(AMPLE_RANK, head.features) and (roomy or is_given)
 
-    def plan_for(self, recipe: BackboneRecipe, backbone: FrozenBackbone) -> BackbonePlan:
-        """The plan with this backbone, and the head of the highest rank that fits beside it."""
+    def plan_for(self, recipe: BackboneRecipe, backbone: FrozenBackbone, is_new: bool = True) -> BackbonePlan:
+        """The plan with this backbone, and the head of the highest rank that fits beside it.
+
+        A new learner leaves a device room for exporting a full buffer.
+        """
         buffer = self.buffer
         if buffer is None and self.buffer_examples is None:
             buffer = self._default_buffer(recipe, backbone)
@@ -79,14 +80,14 @@ class BackboneRequest(Allowance):
             plan = replace(plan, head=self._head(recipe, backbone, buffer, **within))
         except DoesNotFit as refusal:
             needed = {name: least + copied * (name == "ram") for name, least in refusal.needed.items()}
-        if needed := needed | self.flash_shortfall(plan):
+        if needed := needed | self.flash_shortfall(self.planned_flash(plan, is_new)):
             raise self.refusal(plan, needed)
         return plan
 
     def limits_for(self, head: HeadCosts, buffer: int | None) -> Limits:
         """What the stated limits come to, for a head with this buffer."""
         ram = self.device.ram if self.ram is None and self.device else self.ram
-        taken = self.reserve + head.buffer_bytes * self.buffer_takes_ram
+        taken = self.ram_reserve + head.buffer_bytes * self.buffer_takes_ram
         return Limits(
             ram=None if ram is None else max(0, ram - taken),
             buffer=buffer,
@@ -95,27 +96,28 @@ class BackboneRequest(Allowance):
             program_flash=self.program_flash,
         )
 
-    def flash_shortfall(self, plan: BackbonePlan, examples: int = 0) -> dict[str, int]:
-        """The flash that would do where there is too little, with this many photos in the export."""
-        sizes = {
-            "program_flash": (sum(plan.program_flash(examples).values()), self.program_flash),
-            "flash": (sum(plan.flash(self.sector, examples).values()), self.device_flash),
-        }
-        return {name: size for name, (size, limit) in sizes.items() if limit is not None and size > limit}
+    def planned_flash(self, plan: BackbonePlan, is_new: bool = True) -> dict[str, int]:
+        """The flash by purpose. On a device it has a full buffer among the constants.
+
+        A stated `program_flash` bounds the weights and the code alone, so those photos are then apart.
+        """
+        empty = plan.flash(self.sector)
+        if not self.device or not is_new:
+            return empty
+        full = plan.flash(self.sector, plan.head.slots)
+        if self.program_flash is None:
+            return full
+        photos = sum(full.values()) - sum(empty.values())
+        return empty | {"photos, when exported": photos} if self.shares_flash else empty
 
     def refusal(self, plan: BackbonePlan, needed: dict[str, int], subject: str = "") -> DoesNotFit:
-        limits = {
-            "ram": plan.limits.ram_bytes,
-            "macs": plan.limits.macs_per_image,
-            "program_flash": self.program_flash,
-            "flash": self.device_flash,
-        }
+        limits = {"ram": plan.limits.ram_bytes, "macs": plan.limits.macs_per_image}
         wants = [
             f"{show(needed[name], units, round_up=True)} {what} "
             f"({needed[name]:,}{' bytes' * (units is BINARY)}; the limit is {show(limits[name] or 0, units)})"
             for name, (what, units) in LIMITS_IN_WORDS.items()
             if name in needed
-        ]
+        ] + self.flash_wanted(needed)
         origin = f"; that RAM is {self.ram_origin(plan)}" if "ram" in needed and self.ram_origin(plan) else ""
         subject = subject or f"{plan.recipe.backbone} with its head"
         return DoesNotFit(f"{subject} needs at least {' and '.join(wants)}{origin}", needed)
@@ -129,18 +131,21 @@ class BackboneRequest(Allowance):
         else:
             return ""
         origin += f", less {show(plan.head.buffer_bytes, DECIMAL)} for the buffer" * self.buffer_takes_ram
-        return origin + f", less {show(self.reserve, BINARY)} reserved" * bool(self.reserve)
+        return origin + f", less {show(self.ram_reserve, BINARY)} reserved" * bool(self.ram_reserve)
 
     def _default_buffer(self, recipe: BackboneRecipe, backbone: FrozenBackbone) -> int:
         """300 KB, or what the device's flash leaves if that is less. A full buffer can then be exported."""
-        if not self.device or self.device.flash is None:
+        if not self.device:
             return DEFAULT_BUFFER_BYTES
         plan = self._unlimited(recipe, backbone, DEFAULT_BUFFER_BYTES)
 
-        def flash_bytes(slots: int) -> int:
-            return sum(replace(plan, head=replace(plan.head, slots=slots)).flash(self.sector, slots).values())
+        def overflows(slots: int) -> bool:
+            flash = self.planned_flash(replace(plan, head=replace(plan.head, slots=slots)))
+            return bool(
+                self.flash_shortfall(flash).keys() - ["program_flash"] * (self.program_flash is not None)
+            )
 
-        slots = bisect_right(range(1, plan.head.slots + 1), self.device.flash, key=flash_bytes)
+        slots = bisect_right(range(1, plan.head.slots + 1), False, key=overflows)
         fewer = max(slots, self.classes) * plan.head.record_bytes
         return DEFAULT_BUFFER_BYTES if slots == plan.head.slots else fewer
 

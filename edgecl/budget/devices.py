@@ -1,7 +1,8 @@
 """Device profiles, built in or from a TOML file."""
 
+import re
 import tomllib
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,11 @@ from edgecl.budget.units import parse_bytes, parse_count
 from edgecl.errors import InputError
 from edgecl.support.files import blamed_on, field_name, read_toml
 
-FIGURES = ("ram", "flash", "macs_per_second", "clock", "sector", "endurance")
+FIGURES = ("ram", "flash", "program_flash", "macs_per_second", "clock", "sector", "endurance")
 PAGE_BYTES = 256  # the unit in which the C library programs flash
 SECTOR_BYTES, ENDURANCE = 4096, 100_000  # of common serial NOR flash
+# What these profiles once gave as their RAM. Stored learners have limits that came from it.
+FORMER_RAM = {"openmv-h7-plus": "32MiB", "rp2350": "520KiB", "teensy41": "512KiB", "stm32n6": "32MiB"}
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Device:
     name: str
     about: str
     ram: int
-    flash: int | None
+    flash: int | None  # for what the library writes, and for the program too if that has none of its own
     macs_per_second: int | None
     buffer_in: str
     frozen_in: str
@@ -32,6 +35,18 @@ class Device:
     clock: int | None = None  # cycles a second
     sector: int = SECTOR_BYTES
     endurance: int = ENDURANCE  # erases that a sector lasts
+    program_flash: int | None = None  # for code and constants, where they have a flash of their own
+    reserve: int = 0  # the RAM that is kept back for the application, unless the user names another amount
+    reserve_flash: int = 0  # the program flash that is kept back for it
+    ram_region: str = ""  # what the board's documents call `ram`
+    ram_section: str = ""  # the linker section that lies there, if .bss does not
+    constants_section: str = ""  # one that stays in flash, if .rodata does not
+
+    def as_formerly(self) -> "Device":
+        """The profile with nothing kept back, and with the RAM that older learners were fitted to."""
+        is_changed = self.name in FORMER_RAM and self == built_in_devices()[self.name]
+        ram = parse_bytes("ram", FORMER_RAM[self.name]) if is_changed else self.ram
+        return replace(self, ram=ram, reserve=0, reserve_flash=0)
 
 
 def built_in_devices() -> dict[str, Device]:
@@ -81,7 +96,22 @@ def _parse(name: str, written: dict[str, Any]) -> Device:
         clock=_positive(table, "clock") if "clock" in table else None,
         sector=sector,
         endurance=_positive(table, "endurance") if "endurance" in table else ENDURANCE,
+        program_flash=parse_bytes("program_flash", table["program_flash"])
+        if "program_flash" in table
+        else None,
+        reserve=parse_bytes("reserve", table.get("reserve", 0)),
+        reserve_flash=parse_bytes("reserve_flash", table.get("reserve_flash", 0)),
+        ram_region=str(table.get("ram_region", "")),
+        ram_section=_section(table, "ram_section"),
+        constants_section=_section(table, "constants_section"),
     )
+
+
+def _section(table: dict[str, Any], name: str) -> str:
+    section = table.get(name, "")
+    if not isinstance(section, str) or not re.fullmatch(r"[\w.]{0,64}", section, re.ASCII):
+        raise InputError(f'{name} must be the name of a linker section, such as ".sdram", not {section!r}')
+    return section
 
 
 def _positive(table: dict[str, Any], name: str) -> int:

@@ -1,9 +1,9 @@
 """The flash that a learner with a trained network needs on a device."""
 
-from edgecl.budget.arena import Arena
+from edgecl.budget.allowance import Allowance
+from edgecl.budget.arena import CODE_BYTES, Arena, why_not_in_c
 from edgecl.budget.cost import Costs
 from edgecl.budget.devices import SECTOR_BYTES, Device
-from edgecl.budget.units import BINARY, show
 from edgecl.errors import DoesNotFit
 
 CHECKPOINTS = 2  # one stays whole while the other is written
@@ -14,15 +14,20 @@ def arena_on(costs: Costs, device: Device | None) -> Arena:
     return Arena(costs, bool(costs.capacity and device and device.buffer_in == "flash"))
 
 
-def flash_needed(costs: Costs, device: Device | None, filled: int = 0) -> dict[str, int]:
-    """The flash needed to survive a power cut, in bytes by purpose, without the firmware's own code.
+def flash_needed(costs: Costs, allowance: Allowance) -> dict[str, int]:
+    """The flash in bytes by purpose, once the buffer is full.
 
-    For the C library it is exact, with `filled` bytes of the buffer in use in the exported state.
+    For a recipe that the C library runs it is exact. PyTorch's figure leaves the program out, unless the
+    limits say how much flash a program has.
     """
-    if costs.plan.in_c:
-        return arena_on(costs, device).flash(device.sector if device else SECTOR_BYTES, filled)
+    device = allowance.device
+    with_program = allowance.program_flash_limit is not None or bool(device and device.reserve_flash)
+    if costs.plan.in_c or (with_program and not why_not_in_c(costs.recipe)):
+        return arena_on(costs, device).flash(device.sector if device else SECTOR_BYTES, costs.buffer_bytes)
     flash = {"frozen weights": costs.frozen_bytes} if costs.frozen_bytes else {}
     changing = costs.model_bytes - costs.frozen_bytes + costs.momentum_bytes
+    if with_program:
+        flash |= {"library": CODE_BYTES, "exported state": changing + costs.buffer_bytes}
     flash["model, in two checkpoints"] = CHECKPOINTS * changing
     if costs.buffer_bytes and device and device.buffer_in == "flash":
         flash["buffer, as a log"] = LOG_FACTOR * costs.buffer_bytes
@@ -31,9 +36,5 @@ def flash_needed(costs: Costs, device: Device | None, filled: int = 0) -> dict[s
     return flash
 
 
-def too_little_flash(needed: int, device: Device) -> DoesNotFit:
-    return DoesNotFit(
-        f"the checkpoints and the buffer need at least {show(needed, BINARY, round_up=True)} of flash "
-        f"({needed:,} bytes), and {device.name} has {show(device.flash or 0, BINARY)}",
-        {"flash": needed},
-    )
+def too_little_flash(allowance: Allowance, needed: dict[str, int], subject: str) -> DoesNotFit:
+    return DoesNotFit(f"{subject} needs at least {' and '.join(allowance.flash_wanted(needed))}", needed)

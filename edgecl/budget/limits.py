@@ -17,8 +17,9 @@ class Limits:
 
     `ram` and `buffer` are bytes, and `macs` is per incoming image: numbers, or text such as "32MiB",
     "300KB" and "330M". RAM and MACs have no limit unless given. The buffer has 300KB, unless
-    `buffer_examples` limits it by count instead. `program_flash` is the bytes for a backbone's weights and
-    the code. `device` is a profile's name or TOML file, and supplies what the others leave out.
+    `buffer_examples` limits it by count instead. `program_flash` is the bytes for the code and the
+    constants. `device` is a profile's name or TOML file, and supplies what the others leave out. `reserve` is
+    the RAM to keep back for the application, in place of the device's default.
     """
 
     ram_bytes: int | None
@@ -35,6 +36,7 @@ class Limits:
         buffer_examples: int | None = None,
         program_flash: float | str | None = None,
         device: str | os.PathLike[str] | Device | None = None,
+        reserve: float | str | None = None,
     ) -> None:
         if not isinstance(device, str | os.PathLike | Device | None):
             raise InputError(f"device must be a profile's name or the path of a TOML file, not {device!r}")
@@ -42,7 +44,10 @@ class Limits:
         self.program_flash_bytes = (
             None if program_flash is None else parse_bytes("program_flash", program_flash)
         )
-        self._left_to_device = [name for name, size in (("ram", ram), ("buffer", buffer)) if size is None]
+        if reserve is not None and ram is None and not self.device:
+            raise InputError("reserve needs ram or a device, to take it from")
+        self.reserve_bytes = None if reserve is None else parse_bytes("reserve", reserve)
+        self._left_open = [name for name, size in (("ram", ram), ("buffer", buffer)) if size is None]
         if ram is None and self.device:
             ram = self.device.ram
         if buffer_examples is not None:
@@ -64,8 +69,12 @@ class Limits:
         }
         if self.program_flash_bytes is not None:
             arguments["program_flash"] = self.program_flash_bytes
+        if self.reserve_bytes is not None:
+            arguments["reserve"] = self.reserve_bytes
+        if self.device or self.program_flash_bytes is not None:
+            arguments |= dict.fromkeys(self._left_open)
         if self.device:
-            arguments |= dict.fromkeys(self._left_to_device) | {"device": self.device}
+            arguments["device"] = self.device
         return arguments
 
     def changed(self, **arguments: Any) -> "Limits":

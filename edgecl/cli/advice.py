@@ -46,13 +46,13 @@ def raised_to_fit(request: Request, first: str = "") -> Request:
 
 def _raised(request: Request, name: str, needed: int) -> Request:
     device = request.device
-    if name == "flash" and device:
-        return replace(request, device=replace(device, flash=needed))
+    if name in ("flash", "program_flash"):
+        return request.with_flash(name, needed)
     if name == "ram" and device and request.ram is None:
-        ram = needed + request.reserve + request.buffer_in_ram - request.frozen_in_flash
+        ram = needed + request.ram_reserve + request.buffer_in_ram - request.frozen_in_flash
         return replace(request, device=replace(device, ram=ram))
     if name == "ram":
-        return replace(request, ram=needed + request.reserve)
+        return replace(request, ram=needed + request.ram_reserve)
     if name == "macs":
         return replace(request, macs=needed)
     return replace(request, buffer=needed) if name == "buffer" else replace(request, buffer_examples=needed)
@@ -72,7 +72,7 @@ def limits_in_words(old: Allowance, new: Allowance) -> str:
             flags.append(f"--images-per-second {rate:f}")
         else:
             flags.append(f"--{name.replace('_', '-')} {show(value, units, round_up=True)}")
-    for name, words in (("ram", "RAM"), ("flash", "flash")):
+    for name, words in (("ram", "RAM"), ("program_flash", "program flash"), ("flash", "flash")):
         if new.device and (value := getattr(new.device, name)) != getattr(old.device, name):
             device.append(f"{show(value, BINARY, round_up=True)} of {words}")
     what = f"a device with {' and '.join(device)}" if device else "other limits"
@@ -129,16 +129,16 @@ def what_was_lowered(request: Request, costs: Costs) -> list[str]:
     before, after = best.as_dict(), costs.recipe.as_dict()
     del before["base_rate"]  # it only follows learning_rate
     lowered = [f"{name} {before[name]} -> {after[name]}" for name in before if before[name] != after[name]]
-    buffer = Limits(buffer=request.buffer, buffer_examples=request.buffer_examples)
+    buffer = Limits(buffer=request.buffer_limit, buffer_examples=request.buffer_examples)
     options = candidates(request.settings, request.shape, request.classes, buffer, METHODS, request.in_c)
     whole = min((o for o in options if o.recipe == best), key=lambda o: (o.macs_per_image, planned_ram(o)))
     ram, macs = (
         show(planned_ram(whole), BINARY, round_up=True),
         show(whole.macs_per_image, COUNTS, round_up=True),
     )
-    flash = show(sum(flash_needed(whole, request.device).values()), BINARY, round_up=True)
+    flash = request.flash_wanted(request.flash_shortfall(flash_needed(whole, request)))
     needs = f"{ram} of RAM" + (
         " and no MAC limit" if best.costs_by_the_task else f" and {macs} MACs an image"
     )
-    needs += f", and {flash} of flash" if request.device else ""
+    needs += "".join(f", and {wanted}" for wanted in flash)
     return [f"lowered to fit: {', '.join(lowered)}", f"nothing is lowered with {needs}"]

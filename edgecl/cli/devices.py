@@ -10,23 +10,27 @@ from edgecl.cli.text import Result, table
 
 def main(options: Namespace) -> Result:
     devices = built_in_devices().values()
-    rows = [("device", "RAM ", "flash ", "MACs/s ", "buffer in", "")]
+    rows = [("device", "RAM ", "flash ", "MACs/s ", "program ", "reserved", "RAM is", "buffer in", "")]
     for device in devices:
-        ram, flash = _figure(device, "ram", BINARY), _figure(device, "flash", BINARY)
+        shared = device.flash is not None and device.program_flash is None
         rows.append(
             (
                 device.name,
-                ram,
-                flash,
+                _figure(device, "ram", BINARY),
+                _figure(device, "flash", BINARY),
                 _figure(device, "macs_per_second", COUNTS),
+                "shared " if shared else _figure(device, "program_flash", BINARY),
+                ", ".join(show(size, BINARY) for size in (device.reserve, device.reserve_flash) if size),
+                device.ram_region,
                 device.buffer_in,
                 device.about,
             )
         )
-    note = (
-        "* unverified: second-hand, or estimated. MAC rates come from the clock; no board has been measured."
-    )
-    return Result([asdict(device) for device in devices], [*table(rows, "<>>><<"), "", note])
+    notes = [
+        "flash is for data, and for the program where it is shared. The application has the reserved RAM and flash.",
+        "* unverified: second-hand, or estimated. MAC rates come from the clock; no board has been measured.",
+    ]
+    return Result([asdict(device) for device in devices], [*table(rows, "<>>>><<<<"), "", *notes])
 
 
 def _figure(device: Device, name: str, units: dict[str, int]) -> str:

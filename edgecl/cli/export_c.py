@@ -2,13 +2,17 @@
 
 import hashlib
 from argparse import Namespace
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from edgecl.budget.units import BINARY, DECIMAL, show
+from edgecl.budget.allowance import Allowance, program_bytes
+from edgecl.budget.devices import find_device
+from edgecl.budget.units import BINARY, DECIMAL, parse_bytes, show
 from edgecl.cli.request import backbone_request_for_saved, request_for_saved
 from edgecl.cli.text import Result, some_of, table
 from edgecl.engines.c.toolchain import MODEL_HEADER, host_toolchain
-from edgecl.errors import InputError
+from edgecl.errors import DoesNotFit, InputError
 from edgecl.export.c_project import plan_project
 from edgecl.export.head_project import HeadProject, fitted_for_export, head_project
 from edgecl.firmware_sim.build import Project
@@ -58,9 +62,11 @@ def export_c(options: Namespace, learner: Learner) -> Result:
         "stack_bytes": project.stack_bytes,
         "ram_bytes": sum(project.ram.values()),
         "flash": project.flash,
+        "program_flash_bytes": program_bytes(project.flash),
         "largest_difference": difference,
     }
-    return Result(result, table(rows, "<<"))
+    warnings = room_warnings(options, project)
+    return Result(result | {"warnings": warnings}, table(rows, "<<"), warnings=warnings)
 
 
 def _planned(options: Namespace, learner: Learner) -> tuple[Project, Learner, Learner]:
@@ -72,8 +78,31 @@ def _planned(options: Namespace, learner: Learner) -> tuple[Project, Learner, Le
         exported = fitted_for_export(view, limits)
         return head_project(exported, limits.device), exported, exported
     request = request_for_saved(options, learner, classes)
-    project = plan_project(learner, request.limits.ram_bytes, request.device, request.classes)
+    project = plan_project(learner, request.limits.ram_bytes, request.device, request.classes, request)
+    if options.device and request.device != (device := find_device(options.device)):
+        with suppress(DoesNotFit):  # it has kept higher limits, but a leaner step plan may not need them
+            ram = replace(request, device=device).limits.ram_bytes
+            project = plan_project(learner, ram, device, request.classes, request)
     return project, learner, project.learner
+
+
+def room_warnings(options: Namespace, project: Project) -> list[str]:
+    """Says where a saved learner's own limits leave a device less room than a new one's would."""
+    if not options.device:
+        return []
+    device, warnings = find_device(options.device), []
+    reserve = None if options.reserve is None else parse_bytes("--reserve", options.reserve)
+    allowance = Allowance(device=device, reserve=reserve)
+    taken = sum(project.ram.values()) + project.buffer_ram
+    if options.ram is None and taken > device.ram - allowance.ram_reserve:
+        warnings.append(
+            f"this learner keeps its own RAM limit, and takes {taken:,} of {device.name}'s {device.ram:,} bytes, "
+            "so the firmware may not link; a new learner would leave room for the application"
+        )
+    if options.program_flash is None and (needed := allowance.flash_shortfall(project.flash_when_full)):
+        wanted = " and ".join(allowance.flash_wanted(needed))
+        warnings.append(f"once its buffer is full, an export of this learner needs {wanted}")
+    return warnings
 
 
 def _earlier_state(folder: Path, state: bytes) -> dict[Path, bytes]:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from edgecl.budget.units import show
+from edgecl.budget.allowance import PROGRAM_PURPOSES, Allowance
+from edgecl.budget.units import BINARY, show
 from edgecl.cli.text import table
 from edgecl.evaluation.summary import Gauge
 
@@ -21,6 +22,32 @@ def gauge_rows(sections: list[tuple[Gauge, dict[str, int]]]) -> list[tuple[str, 
             )
         rows.append(())
     return rows
+
+
+def flash_gauges(
+    allowance: Allowance, flash: dict[str, int], suffix: str = ""
+) -> list[tuple[Gauge, dict[str, int]]]:
+    """The sections for the flash by purpose: the program's, and that of the flash which has the data."""
+    program = {purpose: size for purpose, size in flash.items() if purpose in PROGRAM_PURPOSES}
+    data = {purpose: size for purpose, size in flash.items() if purpose not in program}
+    if "library" not in program:
+        sections = [("flash", allowance.flash_limit, flash)]
+    else:
+        sections = [("program flash", allowance.program_flash_limit, program)]
+        if allowance.shares_flash:
+            sections += [("all flash", allowance.flash_limit, {"program": sum(program.values())} | data)]
+        else:
+            sections += [("data flash", allowance.flash_limit, data)]
+    return [
+        (Gauge(name + suffix, sum(parts.values()), limit, BINARY), parts) for name, limit, parts in sections
+    ]
+
+
+def flash_notes(allowance: Allowance) -> list[str]:
+    device, kept = allowance.device, show(allowance.flash_reserve, BINARY)
+    if not device or not allowance.flash_reserve:
+        return []
+    return [f"The flash is counted with a full buffer, and {kept} of {device.name}'s is reserved."]
 
 
 def _what_is_left(gauge: Gauge) -> str:

@@ -7,7 +7,10 @@ from pathlib import Path
 
 from edgecl.budget.backbone_request import BackboneRequest
 from edgecl.cli.request import (
+    AnyRequest,
     chosen_settings,
+    keeping_limits,
+    limits_of,
     make_request,
     read_data_for,
     source_of,
@@ -174,11 +177,20 @@ def _refuse_changes(options: Namespace, learner: Learner) -> None:
     again = Namespace(**vars(options))
     if options.buffer is None and options.buffer_examples is None:
         again.buffer, again.buffer_examples = limits.buffer_bytes, limits.buffer_examples
-    if isinstance(view := learner.view, NetworkView):
-        asked |= make_request(again, learner.recipe, learner.input_shape, outputs).limits.as_dict()
+    request: AnyRequest
+    if isinstance(learner.view, NetworkView):
+        request = keeping_limits(make_request(again, learner.recipe, learner.input_shape, outputs), learner)
     else:
-        request = BackboneRequest(learner.recipe, learner.input_shape, outputs, **stated_limits(again))
-        asked |= request.limits_for(view.plan.head, request.buffer).as_dict()
+        stated = stated_limits(again)
+        request = keeping_limits(
+            BackboneRequest(learner.recipe, learner.input_shape, outputs, **stated), learner
+        )
+    asked |= limits_of(request, learner).as_dict()
+    if (
+        options.reserve is None
+        and limits_of(replace(request, reserve=0), learner).ram_bytes == limits.ram_bytes
+    ):
+        del asked["ram_bytes"]  # it was made with --reserve 0
     stored |= limits.as_dict()
     for name, value in asked.items():
         if value is not None and value != stored.get(name):

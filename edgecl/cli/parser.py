@@ -26,6 +26,7 @@ ENGINE_HELP = {
     "sweep": "what runs the network, where the file does not say",
 }
 TASK_HELP = "in the task scenario, counted from 0"
+RESERVE_HELP = "RAM to keep back for the application (default: the device's; 0 also frees its flash)"
 
 
 class Parser(argparse.ArgumentParser):
@@ -36,7 +37,11 @@ class Parser(argparse.ArgumentParser):
 def add_limits(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("limits").add_argument
     add("--ram", metavar="SIZE", help="the peak of all memory but the buffer, such as 32MiB")
-    add("--buffer", metavar="SIZE", help="everything kept for rehearsal (default: 300KB)")
+    add(
+        "--buffer",
+        metavar="SIZE",
+        help="everything kept for rehearsal (default: 300KB, or what the flash leaves)",
+    )
     add("--buffer-examples", type=whole(0, 10**7), metavar="N", help="limit the buffer by count instead")
     add("--macs", metavar="COUNT", help="multiply-accumulates for each incoming image, such as 330M")
     add(
@@ -44,8 +49,8 @@ def add_limits(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="take the limits from a profile (see `edgecl devices`) or a TOML file",
     )
-    add("--reserve", metavar="SIZE", help="RAM to keep back for the firmware")
-    add("--program-flash", metavar="SIZE", help="flash for a backbone's weights and the code, such as 512KiB")
+    add("--reserve", metavar="SIZE", help=RESERVE_HELP)
+    add("--program-flash", metavar="SIZE", help="flash for the code and the constants, such as 512KiB")
     add("--images-per-second", type=rate, metavar="RATE", help="turns the device's MAC rate into a limit")
 
 
@@ -132,8 +137,8 @@ def add_export(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("C (by default, the learner's own RAM limit and outputs)").add_argument
     add("--device", metavar="NAME", help="fit its RAM and flash, and keep the buffer where it does")
     add("--ram", metavar="SIZE", help="the arena and the stack, without the buffer")
-    add("--reserve", metavar="SIZE", help="RAM to keep back for the firmware")
-    add("--program-flash", metavar="SIZE", help="flash for a backbone's weights, the code and the photos")
+    add("--reserve", metavar="SIZE", help=RESERVE_HELP)
+    add("--program-flash", metavar="SIZE", help="flash for the code and the constants, with the buffer's")
     add("--max-classes", type=whole(1), metavar="N", help="outputs, with those for classes still to come")
 
 

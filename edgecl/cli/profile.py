@@ -5,13 +5,14 @@ from dataclasses import asdict, replace
 from itertools import groupby
 from typing import Any
 
-from edgecl.budget.arena import Arena, planned_ram, why_not_in_c
+from edgecl.budget.allowance import program_bytes
+from edgecl.budget.arena import Arena, why_not_in_c
 from edgecl.budget.backbone_request import BackboneRequest
 from edgecl.budget.cost import Costs
 from edgecl.budget.flash import arena_on, flash_needed
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
 from edgecl.cli.advice import raised_to_fit, ways_to_fit, what_was_lowered
-from edgecl.cli.gauges import gauge_rows, target_lines, targets_from
+from edgecl.cli.gauges import flash_gauges, flash_notes, gauge_rows, target_lines, targets_from
 from edgecl.cli.profile_backbone import profile_backbone
 from edgecl.cli.request import chosen_settings, chosen_shape, make_request, stated_limits
 from edgecl.cli.text import Result, table
@@ -76,16 +77,18 @@ def main(options: Namespace) -> Result:
 
 
 def _figures(request: Request, costs: Costs) -> dict[str, Any]:
-    flash, by_task = flash_needed(costs, request.device), costs.recipe.costs_by_the_task
+    flash, by_task = flash_needed(costs, request), costs.recipe.costs_by_the_task
+    gauge, ram = _ram(request, costs)
     return {
         "parameters": sum(layer.parameters for layer in costs.layers),
         "forward_macs": sum(layer.forward_macs for layer in costs.layers),
         "train_macs": pass_macs(costs.layers),
-        "ram_bytes": planned_ram(costs),
+        "ram_bytes": gauge.used,
         "buffer_bytes": costs.buffer_bytes,
         "flash_bytes": sum(flash.values()),
+        "program_flash_bytes": program_bytes(flash),
         "macs_per_image": None if by_task else costs.macs_per_image,
-        "ram": _ram(costs),
+        "ram": ram,
         "flash": flash,
         "macs": {} if by_task else costs.macs,
         "layers": [
@@ -100,13 +103,17 @@ def _figures(request: Request, costs: Costs) -> dict[str, Any]:
         ],
         "config": costs.recipe.as_dict(),
         "plan": asdict(costs.plan),
-        "limits": request.limits.as_dict(),
+        "limits": request.limits.as_dict() | {"ram_bytes": gauge.limit},
     }
 
 
-def _ram(costs: Costs) -> dict[str, int]:
-    """The RAM by purpose, on the engine that the costs were planned for."""
-    return Arena(costs).ram if costs.plan.in_c else costs.ram
+def _ram(request: Request, costs: Costs, title: str = "RAM") -> tuple[Gauge, dict[str, int]]:
+    """The RAM by purpose, on the engine that the costs were planned for. Weights in flash are left out."""
+    ram, limit = dict(Arena(costs).ram if costs.plan.in_c else costs.ram), request.limits.ram_bytes
+    if request.frozen_in_flash and limit is not None:
+        del ram["frozen weights"]
+        limit = max(0, limit - request.frozen_in_flash)
+    return Gauge(title, sum(ram.values()), limit, BINARY), ram
 
 
 def _by_layer(layers: tuple[Layer, ...]) -> list[str]:
@@ -123,12 +130,11 @@ def _by_layer(layers: tuple[Layer, ...]) -> list[str]:
 
 
 def _by_purpose(request: Request, costs: Costs) -> list[str]:
-    device, limits, capacity = request.device, request.limits, costs.capacity
-    flash = flash_needed(costs, device)
+    limits, capacity = request.limits, costs.capacity
     sections = [
-        (Gauge("RAM", planned_ram(costs), limits.ram_bytes, BINARY), _ram(costs)),
+        _ram(request, costs),
         (Gauge("MACs an image", costs.macs_per_image, limits.macs_per_image, COUNTS), costs.macs),
-        (Gauge("flash", sum(flash.values()), device.flash if device else None, BINARY), flash),
+        *flash_gauges(request, flash_needed(costs, request)),
     ]
     if costs.recipe.costs_by_the_task:
         del sections[1]
@@ -154,21 +160,20 @@ def _in_c(request: Request, costs: Costs) -> tuple[dict[str, Any] | None, list[s
         own = request.fit()
     except DoesNotFit:
         own, fits = raised_to_fit(request).fit(), False
-    arena, flash, device = arena_on(own, request.device), flash_needed(own, request.device), request.device
+    arena, flash = arena_on(own, request.device), flash_needed(own, request)
+    gauge, ram = _ram(request, own, "RAM in C")
     figures = {
         "fits": fits,
-        "ram_bytes": arena.ram_bytes,
+        "ram_bytes": gauge.used,
         "arena_bytes": arena.size,
         "flash_bytes": sum(flash.values()),
-        "ram": arena.ram,
+        "program_flash_bytes": program_bytes(flash),
+        "ram": ram,
         "flash": flash,
         "config": own.recipe.as_dict(),
         "plan": asdict(own.plan),
     }
-    sections = [
-        (Gauge("RAM in C", arena.ram_bytes, request.limits.ram_bytes, BINARY), arena.ram),
-        (Gauge("flash in C", sum(flash.values()), device.flash if device else None, BINARY), flash),
-    ]
+    sections = [(gauge, ram), *flash_gauges(request, flash, " in C")]
     recipe = "the same recipe" if own.recipe == costs.recipe else recipe_in_words(own.recipe)
     verdict = "it fits with" if fits else "it does not fit; the nearest miss is"
     return figures, [*table(gauge_rows(sections), "<><"), f"In C, with --engine c, {verdict} {recipe}."]
@@ -194,6 +199,7 @@ def _notes(request: Request, costs: Costs) -> list[str]:
     notes, device = _task_notes(costs), request.device
     if request.ram_origin:
         notes.append(f"The RAM limit is {request.ram_origin}.")
+    notes += flash_notes(request)
     if device and device.macs_per_second and not costs.recipe.costs_by_the_task:
         seconds = costs.macs_per_image / device.macs_per_second
         notes.append(f"Learning takes an estimated {seconds:.3g} s an image on {device.name}.")

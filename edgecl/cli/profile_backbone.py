@@ -5,11 +5,12 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
+from edgecl.budget.allowance import program_bytes
 from edgecl.budget.backbone import BackbonePlan
 from edgecl.budget.backbone_request import BackboneRequest
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
 from edgecl.cli.advice import limits_in_words
-from edgecl.cli.gauges import gauge_rows, target_lines, targets_from
+from edgecl.cli.gauges import flash_gauges, flash_notes, gauge_rows, target_lines, targets_from
 from edgecl.cli.text import Result, table
 from edgecl.data.images import show_shape
 from edgecl.errors import DoesNotFit, InputError
@@ -31,7 +32,7 @@ def profile_backbone(request: BackboneRequest, engine_needs_c: bool) -> Result:
     if engine_needs_c:
         plan.backbone.check_runs_in_c()
     head, backbone, targets = plan.head, plan.backbone, _targets(plan)
-    flash, macs = plan.flash(request.sector), _macs(plan)
+    flash, macs = request.planned_flash(plan), _macs(plan)
     forward = backbone.macs + head.features * head.max_classes
     data = {
         "parameters": _weights(plan) + (head.features + 1) * head.max_classes,
@@ -41,7 +42,7 @@ def profile_backbone(request: BackboneRequest, engine_needs_c: bool) -> Result:
         "buffer_bytes": head.buffer_bytes,
         "buffer_examples": head.slots,
         "flash_bytes": sum(flash.values()),
-        "program_flash_bytes": sum(plan.program_flash().values()),
+        "program_flash_bytes": program_bytes(flash),
         "macs_per_image": head.least_macs,
         "input_shape": backbone.input_shape,
         "features": head.features,
@@ -56,15 +57,10 @@ def profile_backbone(request: BackboneRequest, engine_needs_c: bool) -> Result:
         "needed": refusal.needed if refusal else {},
         "advice": advice,
     }
-    program = plan.program_flash()
     sections = [
         (Gauge("RAM", plan.ram_bytes, plan.limits.ram_bytes, BINARY), plan.ram),
         (Gauge("MACs a photo", head.least_macs, plan.limits.macs_per_image, COUNTS), macs),
-        (Gauge("program flash", sum(program.values()), request.program_flash, BINARY), program),
-        (
-            Gauge("flash in all", sum(flash.values()), request.device_flash, BINARY),
-            {"program": sum(program.values())} | head.data_flash(request.sector),
-        ),
+        *flash_gauges(request, flash),
     ]
     place = "in flash" if head.buffer_in_flash else "beside the RAM above"
     buffer = (
@@ -110,6 +106,7 @@ def _targets(plan: BackbonePlan) -> dict[str, dict[str, Any]]:
 def _notes(request: BackboneRequest, plan: BackbonePlan) -> list[str]:
     head, device = plan.head, request.device
     notes = [f"Each photo that is exported adds {head.record_bytes} bytes to the program flash."]
+    notes += flash_notes(request)
     if plan.backbone.network:
         notes.append(
             f"The application holds the image, which takes {prod(plan.backbone.input_shape):,} bytes more of RAM."
@@ -138,18 +135,18 @@ def _raised_to_fit(request: BackboneRequest) -> BackboneRequest:
 
 def _raised(request: BackboneRequest, name: str, needed: int) -> BackboneRequest:
     device = request.device
-    if name == "flash" and device:
-        return replace(request, device=replace(device, flash=needed))
+    if name in ("flash", "program_flash"):
+        return request.with_flash(name, needed)
     if name == "ram" and device and request.ram is None:
         roomy = replace(request, device=replace(device, ram=2**62), macs=2**62, program_flash=None)
         buffer = _raised_to_fit(roomy).fit().head.buffer_bytes * request.buffer_takes_ram
         return replace(
-            request, device=replace(device, ram=max(needed + request.reserve + buffer, device.ram + 1))
+            request, device=replace(device, ram=max(needed + request.ram_reserve + buffer, device.ram + 1))
         )
     if name == "buffer" and request.buffer_examples is not None:
         larger = request.buffer and max(request.buffer, needed)
         return replace(request, buffer=larger, buffer_examples=max(request.buffer_examples, request.classes))
-    changes: dict[str, Any] = {name: needed + request.reserve * (name == "ram")}
+    changes: dict[str, Any] = {name: needed + request.ram_reserve * (name == "ram")}
     return replace(request, **changes)
 
 

@@ -4,11 +4,13 @@ Nothing here loads torch, so refusals are quick.
 """
 
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from edgecl.budget.backbone_request import BackboneRequest
 from edgecl.budget.devices import find_device
+from edgecl.budget.limits import Limits
 from edgecl.budget.units import parse_bytes, parse_count
 from edgecl.cli.parser import RECIPE_FLAGS
 from edgecl.data.dataset import Dataset
@@ -17,6 +19,7 @@ from edgecl.data.images import show_shape
 from edgecl.data.read import read_dataset
 from edgecl.engines import C
 from edgecl.errors import InputError
+from edgecl.learner.backbone_view import BackboneView
 from edgecl.learner.learner import Learner
 from edgecl.learner.request import Request
 from edgecl.methods.registry import METHODS
@@ -27,6 +30,7 @@ from edgecl.recipe.presets import gather_settings
 from edgecl.support.files import blamed_on
 
 AnyRequest = Request | BackboneRequest
+EitherRequest = TypeVar("EitherRequest", Request, BackboneRequest)
 
 
 def stated_limits(options: Namespace) -> dict[str, Any]:
@@ -53,10 +57,7 @@ def make_request(
     options: Namespace, settings: Settings, shape: Shape, classes: int, in_c: bool = False
 ) -> Request:
     """The request for a learner without a backbone."""
-    base = bool(getattr(options, "base_classes", 0))
-    return Request(
-        settings, shape, classes, in_c or options.engine == C, base, **stated_limits(options)
-    ).settled()
+    return Request(settings, shape, classes, in_c or options.engine == C, **stated_limits(options)).settled()
 
 
 def _saved_limits(options: Namespace, learner: Learner) -> Namespace:
@@ -71,13 +72,37 @@ def _saved_limits(options: Namespace, learner: Learner) -> Namespace:
 
 def request_for_saved(options: Namespace, learner: Learner, classes: int) -> Request:
     """The request to run a saved learner without a backbone in C."""
-    return make_request(_saved_limits(options, learner), learner.recipe, learner.input_shape, classes)
+    request = make_request(_saved_limits(options, learner), learner.recipe, learner.input_shape, classes)
+    return keeping_limits(request, learner)
 
 
 def backbone_request_for_saved(options: Namespace, learner: Learner, classes: int) -> BackboneRequest:
     """The request to run a saved learner with a backbone in C."""
     limits = stated_limits(_saved_limits(options, learner))
-    return BackboneRequest(learner.recipe, learner.input_shape, classes, **limits)
+    return keeping_limits(BackboneRequest(learner.recipe, learner.input_shape, classes, **limits), learner)
+
+
+def limits_of(request: AnyRequest, learner: Learner) -> Limits:
+    """What a request's limits come to for a saved learner."""
+    if isinstance(request, Request):
+        return request.limits
+    assert isinstance(learner.view, BackboneView)
+    return request.limits_for(learner.view.plan.head, request.buffer)
+
+
+def keeping_limits(request: EitherRequest, learner: Learner) -> EitherRequest:
+    """The request, with its device's former figures if the learner's RAM limit came from those.
+
+    A state does not record its device, so this is how one is known when it is named again.
+    """
+    if not request.device or request.ram is not None:
+        return request
+    own, former = learner.view.limits.ram_bytes, replace(request, device=request.device.as_formerly())
+    return (
+        former
+        if limits_of(former, learner).ram_bytes == own != limits_of(request, learner).ram_bytes
+        else request
+    )
 
 
 def chosen_settings(options: Namespace) -> Settings:

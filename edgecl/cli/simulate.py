@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from random import Random
 from typing import Any
@@ -12,6 +13,7 @@ from edgecl.budget.cores import CORES
 from edgecl.budget.devices import Device, find_device
 from edgecl.budget.units import COUNTS, show
 from edgecl.cli import running
+from edgecl.cli.export_c import room_warnings
 from edgecl.cli.parser import RECIPE_FLAGS
 from edgecl.cli.request import (
     AnyRequest,
@@ -82,12 +84,13 @@ def main(options: Namespace) -> Result:
     report["config"]["engine"] = C
     report["used"]["images_trained"] -= trained
     running.write_results(options, learner, report)
-    return running.summary(options, learner, report, scenario)
+    result = running.summary(options, learner, report, scenario)
+    return replace(result, warnings=[*result.warnings, *room_warnings(options, board.project)])
 
 
 def _exported(request: Request, engine: str, state: State) -> CProject:
     return plan_project(
-        learner_from(state, engine), request.limits.ram_bytes, request.device, request.classes
+        learner_from(state, engine), request.limits.ram_bytes, request.device, request.classes, request
     )
 
 

@@ -85,7 +85,7 @@ class Learner:
         if engine == C:
             settings = with_defaults_for_c(settings, shape, METHODS)
             check_runs_in_c(complete(settings, shape, METHODS))
-        if limits.device or limits.program_flash_bytes is not None:
+        if limits.device or limits.reserve_bytes or limits.program_flash_bytes is not None:
             request = Request(settings, shape, max_classes, engine == C, **limits.arguments()).settled()
             costs, limits = request.fit(), request.limits
         else:

@@ -1,5 +1,6 @@
 """Fitting a network that is trained to a device's RAM and flash. It loads no torch, so refusals are quick."""
 
+from bisect import bisect_right
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,18 +8,23 @@ from math import inf
 
 from edgecl.budget import auto
 from edgecl.budget.allowance import Allowance
+from edgecl.budget.buffers import plan_buffer
 from edgecl.budget.cost import Costs
-from edgecl.budget.fit import fit, with_defaults_for_c
+from edgecl.budget.fit import candidates, fit, with_defaults_for_c
 from edgecl.budget.flash import flash_needed, too_little_flash
-from edgecl.budget.limits import Limits
+from edgecl.budget.limits import DEFAULT_BUFFER_BYTES, Limits
 from edgecl.budget.units import BINARY, DECIMAL, show
 from edgecl.buffer.capacity import size_buffer
 from edgecl.buffer.codecs import make_codec
-from edgecl.errors import DoesNotFit, InputError
+from edgecl.errors import DoesNotFit
 from edgecl.methods.registry import METHODS
 from edgecl.models.classifier import layers_of, stored_shape
 from edgecl.recipe.defaults import complete
 from edgecl.recipe.fields import AUTO, Settings, Shape
+
+# The default buffers to choose among where flash is short. A smaller one must be asked for.
+DEFAULT_BUFFERS = range(20_000, DEFAULT_BUFFER_BYTES + 1, 1000)
+BUFFER_SHARE = 2 / 3  # the buffer's, of the flash that the smallest network leaves, before a larger is chosen
 
 
 @dataclass(frozen=True)
@@ -29,19 +35,60 @@ class Request(Allowance):
     shape: Shape
     classes: int
     in_c: bool = False  # the C library is to learn, and not PyTorch
-    base: bool = False  # a base phase fills the buffer before it is exported
 
     @cached_property
     def limits(self) -> Limits:
-        if self.program_flash is not None:
-            raise InputError("the limit on program flash is for a learner with a backbone")
         ram = self.ram
         if ram is None and self.device:
             ram = self.device.ram - self.buffer_in_ram + self.frozen_in_flash
-        ram = None if ram is None else max(0, ram - self.reserve)
         return Limits(
-            ram=ram, buffer=self.buffer, macs=self.macs_per_image, buffer_examples=self.buffer_examples
+            ram=None if ram is None else max(0, ram - self.ram_reserve),
+            buffer=self.buffer_limit,
+            macs=self.macs_per_image,
+            buffer_examples=self.buffer_examples,
+            program_flash=self.program_flash,
         )
+
+    @cached_property
+    def buffer_limit(self) -> int | None:
+        """The stated bytes, or else the smaller of 300 KB and what the flash leaves."""
+        if self.buffer is not None or self.buffer_examples is not None:
+            return self.buffer
+        if self.flash_limit is None and self.program_flash_limit is None:
+            return DEFAULT_BUFFER_BYTES
+        with suppress(DoesNotFit):  # `fit` gives the reason
+            return self._default_buffer()
+        return DEFAULT_BUFFER_BYTES
+
+    def _default_buffer(self) -> int:
+        least: dict[str, object] = {"average": 0}
+        if self.settings.get("model") == AUTO:
+            least |= {"batch": 2, **auto.networks(self.settings)[0]}
+        settings = {**least, **self.settings}
+        smallest = next(candidates(settings, self.shape, self.classes, Limits(), METHODS, self.in_c))
+        if not smallest.buffer_bytes:
+            return DEFAULT_BUFFER_BYTES
+        sizes = range(
+            DEFAULT_BUFFERS.start, int(DEFAULT_BUFFER_BYTES / BUFFER_SHARE) + 1, DEFAULT_BUFFERS.step
+        )
+        assured = max(sizes[0], round(BUFFER_SHARE * self._largest_buffer(smallest, sizes)))
+        if assured < DEFAULT_BUFFER_BYTES:
+            with suppress(DoesNotFit):
+                return self._largest_buffer(replace(self, buffer=assured).fit(), DEFAULT_BUFFERS)
+        return assured
+
+    def _largest_buffer(self, costs: Costs, sizes: range) -> int:
+        """The largest of the sizes that the flash holds beside this network, or else the first."""
+
+        def overflows(size: int) -> bool:
+            with suppress(DoesNotFit):  # too small for one example
+                capacity, composition = plan_buffer(
+                    costs.recipe, self.shape, self.classes, Limits(buffer=size)
+                )
+                return not self._flash_holds(replace(costs, capacity=capacity, composition=composition))
+            return False
+
+        return sizes[max(0, bisect_right(sizes, False, key=overflows) - 1)]
 
     @cached_property
     def buffer_in_ram(self) -> int:
@@ -52,7 +99,7 @@ class Request(Allowance):
         recipe = complete(self.settings, self.shape, METHODS)
         if not self.buffer_takes_ram or not recipe.rehearses:
             return 0
-        limits = Limits(buffer=self.buffer, buffer_examples=self.buffer_examples)
+        limits = Limits(buffer=self.buffer_limit, buffer_examples=self.buffer_examples)
         if recipe.traits.unlimited_buffer:
             return 0
         codec = make_codec(recipe, stored_shape(recipe, self.shape))
@@ -81,9 +128,7 @@ class Request(Allowance):
         else:
             return ""
         origin += f", less {show(self.buffer_in_ram, DECIMAL)} for the buffer" if self.buffer_in_ram else ""
-        if self.frozen_in_flash:
-            origin += f", and {show(self.frozen_in_flash, BINARY)} for frozen weights in flash"
-        return origin + (f", less {show(self.reserve, BINARY)} reserved" if self.reserve else "")
+        return origin + (f", less {show(self.ram_reserve, BINARY)} reserved" if self.ram_reserve else "")
 
     def with_settings(self, **settings: object) -> "Request":
         return replace(self, settings={**self.settings, **settings})
@@ -105,12 +150,9 @@ class Request(Allowance):
             return auto.accuracy_gain(self.fit().recipe, self.shape)
         return -inf
 
-    def _flash_bytes(self, costs: Costs) -> int:
-        return sum(flash_needed(costs, self.device, costs.buffer_bytes * self.base).values())
-
     def _flash_holds(self, costs: Costs) -> bool:
-        flash = self.device.flash if self.device else None
-        return flash is None or self._flash_bytes(costs) <= flash
+        has_limit = self.flash_limit is not None or self.program_flash_limit is not None
+        return not (has_limit and self.flash_shortfall(flash_needed(costs, self)))
 
     def fit(self) -> Costs:
         try:
@@ -119,11 +161,15 @@ class Request(Allowance):
             )
         except DoesNotFit as error:
             if "ram" in error.needed and self.ram_origin:
-                raise DoesNotFit(f"{error}; that RAM is {self.ram_origin}", error.needed) from error
+                frozen = f"; both figures have {show(self.frozen_in_flash, BINARY)} added for frozen weights in flash"
+                origin = self.ram_origin + frozen * bool(self.frozen_in_flash)
+                raise DoesNotFit(f"{error}; that RAM is {origin}", error.needed) from error
             raise
         if self._flash_holds(costs):
             return costs
         if costs.recipe.average and "average" not in self.settings:  # the only fallback that saves flash
-            return self.with_settings(average=0).fit()
-        assert self.device
-        raise too_little_flash(self._flash_bytes(costs), self.device)
+            return replace(self.with_settings(average=0), buffer=self.buffer_limit).fit()
+        buffer = f", with a full buffer of {show(costs.buffer_bytes, DECIMAL)}," * bool(costs.buffer_bytes)
+        raise too_little_flash(
+            self, self.flash_shortfall(flash_needed(costs, self)), costs.recipe.model + buffer
+        )

@@ -33,14 +33,14 @@ def literal(value: Any) -> str:
 def array(kind: str, name: str, entries: list[Any]) -> str:
     rows = (textwrap.fill(literal(entry), 106, break_long_words=False) for entry in entries)
     body = textwrap.indent(",\n".join(rows), "    ")
-    return f"static const {kind} {name}[] = {{\n{body}\n}};\n"
+    return f"static const {kind} {name}[] EDGECL_CONSTANT = {{\n{body}\n}};\n"
 
 
 def numbers(kind: str, name: str, values: list[Any]) -> str:
     rows = textwrap.fill(
         ", ".join(map(literal, values)), 110, initial_indent="    ", subsequent_indent="    "
     )
-    return f"static const {kind} {name}[] = {{\n{rows}\n}};\n"
+    return f"static const {kind} {name}[] EDGECL_CONSTANT = {{\n{rows}\n}};\n"
 
 
 def blob(kind: str, name: str, content: bytes) -> str:
@@ -52,4 +52,5 @@ def blob(kind: str, name: str, content: bytes) -> str:
     digits = words.byteswap().tobytes().hex(" ", 8).split()
     rows = (", 0x".join(digits[at : at + WORDS_A_LINE]) for at in range(0, len(digits), WORDS_A_LINE))
     members = f"uint64_t words[{len(words)}]; {kind} values[{words.nbytes} / sizeof({kind})];"
-    return f"static const union {{ {members} }} {name} = {{{{\n    0x" + ",\n    0x".join(rows) + "\n}};\n"
+    declaration = f"static const union {{ {members} }} {name} EDGECL_CONSTANT"
+    return declaration + " = {{\n    0x" + ",\n    0x".join(rows) + "\n}};\n"

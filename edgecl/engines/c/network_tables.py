@@ -70,7 +70,7 @@ def network_source(network: Int8Network) -> str:
             blob("int8_t", "backbone_constants", bytes(constants) + bytes(SPARE_BYTES)),
             array("ecl_int8_layer", "backbone_layers", layers),
             array("ecl_int8_tap", "backbone_taps", taps),
-            f"const ecl_network ecl_backbone = {literal(whole)};\n",
+            f"const ecl_network ecl_backbone EDGECL_CONSTANT = {literal(whole)};\n",
         ]
     )
 

@@ -20,7 +20,7 @@ from edgecl.support.files import blamed_on, cache_folder
 LIBRARY = Path(str(resources.files("edgecl.export") / "c"))
 INCLUDES = tuple(f"-I{LIBRARY / folder}" for folder in ("include", "src", "backbone"))
 MODEL_HEADER, MODEL_SOURCE = "include/edgecl_model.h", "src/model.c"
-SHARED_FILES = ("CMakeLists.txt", "include/edgecl.h", "src/numbers.c", "src/numbers.h")
+SHARED_FILES = ("CMakeLists.txt", "LICENSE", "include/", "src/numbers.c", "src/numbers.h")
 FLAGS = ("-std=c99", "-O2", "-fno-math-errno")
 INSTALL = "on Debian or Ubuntu: sudo apt install"
 
@@ -74,7 +74,7 @@ def library_files(with_backbone: bool = False) -> dict[str, Path]:
         name.removeprefix("backbone/"): path for name, path in files.items() if name.startswith("backbone/")
     }
     placed = {f"src/{name}" if re.fullmatch(r"\w+\.[ch]", name) else name: path for name, path in own.items()}
-    return {name: files[name] for name in SHARED_FILES} | placed
+    return {name: path for name, path in files.items() if name.startswith(SHARED_FILES)} | placed
 
 
 def library_objects(toolchain: Toolchain, with_backbone: bool = False) -> list[Path]:

@@ -9,6 +9,7 @@
 #include <stdbool.h>
 
 #include "edgecl.h"
+#include "edgecl_sections.h"
 #include "numbers.h"
 
 /* A fused multiply-add rounds once where NumPy rounds twice. GCC fuses none under -std=c99. */

@@ -8,6 +8,8 @@
 
 #include <stdint.h>
 
+#include "../include/edgecl_sections.h"
+
 enum { ECL_BLOCK = 8 };
 
 enum {

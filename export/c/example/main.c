@@ -6,7 +6,7 @@
 
 #define SECTOR_BYTES 4096u
 
-static uint64_t arena[(EDGECL_ARENA_BYTES + 7) / 8];
+EDGECL_ARENA(arena);
 static uint8_t chip[EDGECL_FLASH_BYTES(SECTOR_BYTES)], image[EDGECL_IMAGE_BYTES];
 
 static int read_flash(void *context, uint32_t address, void *into, uint32_t length) {

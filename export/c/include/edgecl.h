@@ -10,6 +10,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "edgecl_version.h"
+
 #ifdef __cplusplus
 extern "C" {
 #endif

@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "../include/edgecl_sections.h"
+
 typedef enum {
     ECL_CONV, ECL_CONV_POOL, ECL_DENSE, ECL_NORM, ECL_RELU, ECL_ADD, ECL_POOL, ECL_MEAN, ECL_MAX, ECL_ENLARGE
 } ecl_kind;

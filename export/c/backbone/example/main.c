@@ -7,7 +7,7 @@
 #define SECTOR_BYTES 4096u
 #define NEW_LABEL (EDGECL_MAX_CLASSES - 1)
 
-static uint64_t arena[(EDGECL_ARENA_BYTES + 7) / 8];
+EDGECL_ARENA(arena);
 static uint8_t chip[EDGECL_FLASH_BYTES(SECTOR_BYTES)];
 static float features[EDGECL_FEATURES];
 
