@@ -12,7 +12,12 @@
 #ifdef __GNUC__
 #define INLINE static inline __attribute__((always_inline))
 #define NOINLINE static __attribute__((noinline))
+#ifdef __clang__ /* given a count, it unrolls before it knows a tile's size, and the sums stay on the stack */
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#pragma clang diagnostic ignored "-Wpass-failed" /* with -Os or a sanitiser it may decline */
+#else
 #define UNROLLED _Pragma("GCC unroll 8")
+#endif
 #else
 #define INLINE static inline
 #define NOINLINE static
@@ -23,6 +28,12 @@
 #define VECTORS 1
 #else
 #define VECTORS 0
+#endif
+
+/* A core with caches and room for code: a computer's or a Raspberry Pi's, and no microcontroller's. */
+#if VECTORS && (defined(__SSE2__) || defined(__aarch64__))
+#define LARGE_CORE
+enum { LINE_FLOATS = 16 }; /* in a line of its cache */
 #endif
 
 #if VECTORS && defined(__AVX512F__)
@@ -52,15 +63,25 @@ INLINE void store_sums(float *to, vector a, vector b, vector c, vector d) {
 #include <immintrin.h>
 enum { LANES = 8, DOT_ROWS = 3, OUTER_ROWS = 4, OUTER_VECTORS = 3 };
 typedef __m256 vector;
-typedef __m256i part;
+typedef struct {
+    __m256i mask;
+    int count;
+} part;
 INLINE part first(int lanes) {
-    return _mm256_cmpgt_epi32(_mm256_set1_epi32(lanes), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+    return (part){_mm256_cmpgt_epi32(_mm256_set1_epi32(lanes), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)), lanes};
 }
 INLINE vector splat(float value) { return _mm256_set1_ps(value); }
 INLINE vector load(const float *from) { return _mm256_loadu_ps(from); }
-INLINE vector load_part(const float *from, part lanes) { return _mm256_maskload_ps(from, lanes); }
+INLINE vector load_part(const float *from, part lanes) {
+    if (__builtin_constant_p(lanes.count) && lanes.count == LANES) return load(from);
+    return _mm256_maskload_ps(from, lanes.mask);
+}
 INLINE void store(float *to, vector value) { _mm256_storeu_ps(to, value); }
-INLINE void store_part(float *to, vector value, part lanes) { _mm256_maskstore_ps(to, lanes, value); }
+INLINE void store_part(float *to, vector value, part lanes) { /* a masked store is very slow on AMD's cores */
+    if (lanes.count == LANES) store(to, value);
+    else if (lanes.count == LANES / 2) _mm_storeu_ps(to, _mm256_castps256_ps128(value));
+    else _mm256_maskstore_ps(to, lanes.mask, value);
+}
 INLINE vector add_product(vector sum, vector a, vector b) { return _mm256_fmadd_ps(a, b, sum); }
 INLINE vector if_positive(vector test, vector value) {
     return _mm256_and_ps(_mm256_cmp_ps(test, splat(0), _CMP_GT_OQ), value);
@@ -99,7 +120,14 @@ INLINE void store(float *to, vector value) { memcpy(to, &value, sizeof value); }
 INLINE void store_part(float *to, vector value, part lanes) {
     UNROLLED for (int lane = 0; lane < LANES; lane++) if (lane < lanes) to[lane] = value[lane];
 }
+#ifdef __aarch64__ /* -std=c99 would not fuse it */
+#include <arm_neon.h>
+INLINE vector add_product(vector sum, vector a, vector b) {
+    return (vector)vfmaq_f32((float32x4_t)sum, (float32x4_t)a, (float32x4_t)b);
+}
+#else
 INLINE vector add_product(vector sum, vector a, vector b) { return sum + a * b; }
+#endif
 INLINE vector if_positive(vector test, vector value) {
     __typeof__(test > test) open = test > splat(0);
     return (vector)((__typeof__(open))value & open);
@@ -134,7 +162,32 @@ INLINE void store_sums(float *to, vector a, vector b, vector c, vector d) {
 }
 #endif
 
+/* For a value that several products share. On x86, GCC would otherwise load it again for each. */
+INLINE vector held(vector value) {
+#if VECTORS && defined(__AVX2__) && defined(__FMA__)
+    __asm__("" : "+v"(value));
+#endif
+    return value;
+}
+
 /* Of a vector that starts `left` values before the end. */
 INLINE part up_to(int left) { return first(left < LANES ? left : LANES); }
+
+/* Calls `tile` with a constant, so that each size is compiled with its loops unrolled. */
+#define WITH_CONSTANT(count, most, tile) \
+    switch (count) { \
+    case 1: tile(1); break; \
+    case 2: if (most >= 2) tile(2); break; \
+    case 3: if (most >= 3) tile(3); break; \
+    case 4: if (most >= 4) tile(4); break; \
+    case 5: if (most >= 5) tile(5); break; \
+    default: if (most >= 6) tile(6); break; \
+    }
+enum { MOST_ROWS = 6, MOST_VECTORS = 6 };
+
+/* The size of the next tile, so that the last is not left with one row. */
+static inline int even_share(int left, int most) {
+    return left >= 2 * most ? most : left > most ? (left + 1) / 2 : left;
+}
 
 #endif
