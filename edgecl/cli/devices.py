@@ -27,7 +27,7 @@ def main(options: Namespace) -> Result:
             )
         )
     notes = [
-        "flash is for data, and for the program where it is shared. The application has the reserved RAM and flash.",
+        "The flash is for data, and for the program if shared. The reserved RAM and flash are yours.",
         "* unverified: second-hand, or estimated. MAC rates come from the clock; no board has been measured.",
     ]
     return Result([asdict(device) for device in devices], [*table(rows, "<>>>><<<<"), "", *notes])

@@ -96,8 +96,8 @@ def room_warnings(options: Namespace, project: Project) -> list[str]:
     taken = sum(project.ram.values()) + project.buffer_ram
     if options.ram is None and taken > device.ram - allowance.ram_reserve:
         warnings.append(
-            f"this learner keeps its own RAM limit, and takes {taken:,} of {device.name}'s {device.ram:,} bytes, "
-            "so the firmware may not link; a new learner would leave room for the application"
+            f"this learner keeps its own RAM limit, and takes {taken:,} of {device.name}'s {device.ram:,} "
+            "bytes, so the firmware may not link; a new learner would leave room for the application"
         )
     if options.program_flash is None and (needed := allowance.flash_shortfall(project.flash_when_full)):
         wanted = " and ".join(allowance.flash_wanted(needed))

@@ -161,7 +161,7 @@ class Request(Allowance):
             )
         except DoesNotFit as error:
             if "ram" in error.needed and self.ram_origin:
-                frozen = f"; both figures have {show(self.frozen_in_flash, BINARY)} added for frozen weights in flash"
+                frozen = f"; both figures add {show(self.frozen_in_flash, BINARY)} of weights in flash"
                 origin = self.ram_origin + frozen * bool(self.frozen_in_flash)
                 raise DoesNotFit(f"{error}; that RAM is {origin}", error.needed) from error
             raise

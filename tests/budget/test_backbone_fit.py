@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgecl import DoesNotFit, InputError, Learner, Limits
+from edgecl.budget.allowance import Allowance
 from edgecl.budget.backbone_request import BackboneRequest
 from edgecl.budget.devices import built_in_devices, find_device
 from edgecl.models.backbones.shipped import RANKED
@@ -76,13 +77,14 @@ def test_weights_take_ram_only_where_the_device_cannot_read_them_in_place():
 def test_on_every_device_auto_leaves_room_for_an_image_and_for_exporting_a_full_buffer(device):
     plan = fitted(device=device)
     head, (channels, height, width) = plan.head, plan.backbone.input_shape
-    assert plan.ram_bytes + head.buffer_ram + channels * height * width <= device.ram
-    assert sum(plan.flash(device.sector, head.slots).values()) <= (device.flash or 2**40)
-    assert 150_000 <= plan.limits.buffer_bytes <= 300_000
+    assert plan.ram_bytes + head.buffer_ram + channels * height * width <= device.ram - device.reserve
+    assert not Allowance(device=device).flash_shortfall(plan.flash(device.sector, head.slots))
+    assert plan.limits.buffer_bytes <= 300_000
+    assert plan.limits.buffer_bytes >= 150_000 or head.slots >= 20 * head.max_classes
 
 
 def test_the_default_buffer_is_what_a_small_flash_leaves_and_the_log_takes_little_more():
-    device = replace(NRF, flash=800_000)
+    device = replace(NRF, flash=800_000, reserve_flash=0)
     plan = fitted("mobilenetv3-small", device=device)
     assert plan.limits.buffer_bytes < 200_000
     larger = replace(plan, head=replace(plan.head, slots=plan.head.slots + 1))

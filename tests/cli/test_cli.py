@@ -200,7 +200,7 @@ def test_a_device_supplies_the_limits_and_flags_override_it(cli, tmp_path):
 
     portenta = limits("--device", "Portenta-H7", "--reserve", "1MiB", "--images-per-second", "2")
     assert (portenta["ram_bytes"], portenta["macs_per_image"]) == (7 * 2**20 - 300_000, 136_500_000)
-    assert limits("--device", "rp2350")["ram_bytes"] == 520 * 1024
+    assert limits("--device", "rp2350")["ram_bytes"] == (512 - 16) * 1024
     assert limits("--device", "rp2350", "--ram", "2MB")["ram_bytes"] == 2_000_000
     (tmp_path / "board.toml").write_text('RAM = "2 MB"\nflash = "500KB"\n')
     assert limits("--device", tmp_path / "board.toml", "--buffer", "50KB")["ram_bytes"] == 1_950_000
@@ -214,6 +214,6 @@ def test_the_average_goes_if_the_flash_cannot_hold_it(cli, tmp_path):
 
 def test_devices_marks_unverified_figures(cli):
     lines = {line.split()[0]: line for line in cli("devices").splitlines() if line}
-    assert len(built_in_devices().keys() & lines.keys()) == 9
-    assert lines["openmv-h7-plus"].split()[1:3] == ["32MiB*", "32MiB*"]
-    assert lines["portenta-h7"].split()[1:4] == ["8MiB", "16MiB", "273M*"]
+    assert len(built_in_devices().keys() & lines.keys()) == 10
+    assert lines["esp32-s3"].split()[1:3] == ["8MiB*", "14MiB*"]
+    assert lines["portenta-h7"].split()[1:5] == ["8MiB", "7MiB", "273M*", "768KiB"]

@@ -254,12 +254,14 @@ def test_the_commands_take_a_weights_file_and_keep_its_folder_to_themselves(
 
 def test_frozen_weights_in_flash_leave_a_devices_ram_alone(cli, tmp_path):
     profile = ("profile", "--pretrained", HUB_NAME, "--json", "--device")
-    found = json.loads(cli(*profile, "portenta-h7", "--model", "auto"))
+    (board := tmp_path / "board.toml").write_text('ram = "8MiB"\nflash = "16MiB"\nfrozen_in = "flash"')
+    found = json.loads(cli(*profile, board, "--model", "auto"))
     assert found["config"]["blocks"] == 6
-    assert found["ram_bytes"] - found["ram"]["frozen weights"] <= 2**23 < found["ram_bytes"]
-    assert found["limits"]["ram_bytes"] == 2**23 + found["flash"]["frozen weights"]
-    assert "of flash" in cli(*profile, "portenta-h7", status=3)
-    (tmp_path / "board.toml").write_text('ram = "8MiB"')
+    assert "frozen weights" not in found["ram"]
+    assert found["ram_bytes"] <= found["limits"]["ram_bytes"] == 2**23 < found["flash"]["frozen weights"]
+    assert "of flash" in cli(*profile, board, status=3)
+    assert json.loads(cli(*profile, "openmv-h7-plus", "--model", "auto"))["config"]["blocks"] == 2
+    board.write_text('ram = "8MiB"')
     assert "of RAM" in cli(*profile, tmp_path / "board.toml", "--set", "blocks=6", status=3)
 
 
