@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -33,14 +34,18 @@ def desk(tmp_path, small_npz, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 @needs("cc", "cmake")
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
-def test_every_command_runs(page, desk, cli):
+def test_every_command_runs(page, desk, cli, monkeypatch):
     said = {}
     for line in "".join(blocks(ROOT / page, "sh")).replace("--time 2m", "--time 8s").splitlines():
         program, *arguments = shlex.split(line, comments=True)
         if program == "edgecl":
-            said[arguments[0]] = cli(*arguments)
+            with monkeypatch.context() as patch:
+                if arguments[0] == "plan":  # so that a busy machine tries as many recipes
+                    patch.setattr("time.monotonic", time.process_time)
+                said[arguments[0]] = cli(*arguments)
         elif program not in ("make", "pip"):  # they are what runs this test
             command = [sys.executable if program == "python" else program, *arguments]
             said[line.split()[1] if arguments else program] = subprocess.run(
@@ -59,6 +64,7 @@ def test_the_readmes_python_runs():
     assert names["learner"].classes == names["labels"]
 
 
+@pytest.mark.slow
 def test_the_onnx_example_needs_neither_edgecl_nor_torch_and_notices_other_pixels(desk, cli):
     learner = edgecl.Learner(model="mlp")
     learner.learn([photo(name, 0) for name in ("heron", "stork")] * 10, ["heron", "stork"] * 10)

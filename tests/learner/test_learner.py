@@ -26,6 +26,7 @@ def small(recipe="default", max_classes=4, seed=0, **limits):
     return edgecl.Learner(SHAPE, max_classes, seed, limits=limits, recipe=RECIPES[recipe])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", RECIPES)
 @settings(max_examples=4)
 @given(cuts=st.lists(st.integers(0, 83), min_size=1, max_size=4))
@@ -54,16 +55,19 @@ def test_the_seed_decides_everything_and_global_generators_nothing(tmp_path):
     assert states[0] == states[1] != states[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", [["cat", "Bär", "7", ""], [7, 1000, -3, 2**70]])
 def test_labels_come_back_as_they_were_given(names, tmp_path):
     (images, labels), numbered, named = patterns(200), small("thesis"), small("thesis")
+    images //= 4
+    images[np.arange(200), labels] = 255  # a bright row for each class, as the MLP confuses brightnesses
     numbered.learn(images, labels)
     named.learn(images, [names[label] for label in labels])
     named.save(tmp_path / "named.ecl")
     answers = edgecl.load(tmp_path / "named.ecl").predict(images)
     assert named.classes == names
     assert answers == [names[label] for label in numbered.predict(images)]
-    assert len(set(answers)) > 1
+    assert set(answers) == set(names)
 
 
 def test_images_wait_for_a_full_step_or_a_flush():
@@ -107,6 +111,7 @@ def test_one_image_that_shrinks_to_one_pixel_does_no_harm():
     assert learner.predict(np.zeros((1, 8, 8), np.uint8)) == ["only"]
 
 
+@pytest.mark.slow
 def test_a_class_taught_with_few_photos_is_not_hidden_by_the_average(fashion):
     learner = edgecl.Learner(fashion.shape, model="compact")
     old, new = fashion.train.take(fashion.train.labels < 4), fashion.train.take(fashion.train.labels == 7)
@@ -217,6 +222,7 @@ def test_a_diverged_learner_does_not_replace_a_good_file(tmp_path):
     assert (tmp_path / "compared.ecl").read_bytes() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["raw", "jpeg"])
 def test_state_and_work_stay_flat_as_the_stream_grows(store, tmp_path):
     recipe = {"model": "mlp", "width": 8, "store": store}

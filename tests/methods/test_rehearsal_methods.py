@@ -70,6 +70,7 @@ def test_mir_replays_the_examples_that_a_brute_force_ranking_would():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [{"method": "mir"}, {"method": "aser"}, {"select": "gss"}], ids=str)
 def test_looking_changes_no_weight_and_no_statistic(recipe):
     learner, (images, labels), budget = learner_of(**recipe), patterns(105, SHAPE), ample()
@@ -126,6 +127,7 @@ def test_asers_values_are_the_shapley_values_of_nearest_neighbours(seed):
     assert values.sum() == pytest.approx(utility(range(count)), abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("select", ["aser", "gss"])
 def test_a_full_buffer_takes_in_later_classes(select):
     learner = learner_of(20, select=select, model="mlp", width=16, candidates=20)
@@ -136,6 +138,7 @@ def test_a_full_buffer_takes_in_later_classes(select):
     assert max(learner.view.memory.classes()) > 1
 
 
+@pytest.mark.slow
 def test_gss_keeps_its_scores_in_the_buffers_bytes():
     learner = learner_of(select="gss")
     learner.learn(*patterns(100, SHAPE))

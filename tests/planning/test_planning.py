@@ -17,13 +17,15 @@ from edgecl.evaluation.run import OutOfTime
 from edgecl.planning import search, workers
 from edgecl.planning.grid import as_csv
 
+CHANCE = 0.1
 LIMITS = ("--ram", "600KiB", "--buffer", "30KB", "--macs", "3M")
 
 
+@pytest.mark.slow
 def test_plan_halves_its_candidates_and_its_recipe_runs_within_the_limits(cli, small_npz, tmp_path):
     with np.load(small_npz) as arrays:  # a test set that would show if it were used
         np.savez(tmp_path / "<b>.npz", **dict(arrays) | {"y_test": np.zeros(200, int)})
-    options = (*LIMITS, "--set", "crop=0", "--per-class", 12)
+    options = (*LIMITS, "--set", "crop=0", "--per-class", 30)
     plan = json.loads(cli("plan", tmp_path / "<b>.npz", *options, "--out", tmp_path, "--json"))
     candidates = plan["candidates"]
     lasting = [
@@ -33,7 +35,7 @@ def test_plan_halves_its_candidates_and_its_recipe_runs_within_the_limits(cli, s
     assert lasting[0] >= 8
     assert all(later <= earlier // 2 + 2 for earlier, later in pairwise(lasting))
     finalists = candidates[: lasting[-1]]
-    assert finalists[0]["accuracies"][-1] == max(each["accuracies"][-1] for each in finalists) > 0.1
+    assert finalists[0]["accuracies"][-1] == max(each["accuracies"][-1] for each in finalists) >= 2 * CHANCE
     assert not any("crop" in each["recipe"] for each in candidates)
     assert all(each["ram_bytes"] <= 600 * 1024 and each["macs_per_image"] <= 3e6 for each in candidates)
     page = (tmp_path / "plan.html").read_text(encoding="utf-8")
@@ -42,6 +44,7 @@ def test_plan_halves_its_candidates_and_its_recipe_runs_within_the_limits(cli, s
     assert finalists[0]["recipe"] in said
 
 
+@pytest.mark.slow
 def test_the_ladders_choice_is_in_every_round_and_a_round_that_is_cut_short_does_not_count(
     cli, small_npz, tmp_path, monkeypatch
 ):
@@ -63,6 +66,7 @@ def test_the_ladders_choice_is_in_every_round_and_a_round_that_is_cut_short_does
     assert plan["candidates"][0]["why"] == "--model auto"
 
 
+@pytest.mark.slow
 def test_a_recipe_that_fits_the_whole_tasks_is_tried_on_shorter_ones_and_not_bound_to_them(
     cli, small_npz, tmp_path, monkeypatch
 ):
@@ -74,6 +78,7 @@ def test_a_recipe_that_fits_the_whole_tasks_is_tried_on_shorter_ones_and_not_bou
     assert "max_tasks" not in (tmp_path / "recipe.toml").read_text()
 
 
+@pytest.mark.slow
 def test_with_no_time_the_plan_is_the_ladders_and_says_so(cli, small_npz, tmp_path):
     assert "the ladder's choice: not measured" in cli(
         "plan", small_npz, "--time", "0.001s", "--out", tmp_path
@@ -98,6 +103,7 @@ def sweep(tmp_path, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_a_sweep_resumes_and_a_failed_run_loses_no_other(sweep, cli, tmp_path):
     first = sweep('ram = ["1KB", "1MiB"]', status=1)
     small, large = first["cells"]
@@ -118,6 +124,7 @@ def test_a_sweep_resumes_and_a_failed_run_loses_no_other(sweep, cli, tmp_path):
         assert [(row["ram"], row["runs"]) for row in csv.DictReader(file)] == [("1MiB", "2")]
 
 
+@pytest.mark.slow
 def test_a_process_that_dies_fails_its_own_run_alone(sweep, monkeypatch):
     class Dying:
         def __reduce__(self):
@@ -133,6 +140,7 @@ def test_a_process_that_dies_fails_its_own_run_alone(sweep, monkeypatch):
     assert ([*cell["failures"]], [*cell["runs"]]) == (["0"], ["1"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("grid", "cause"),
     [
@@ -154,6 +162,7 @@ def test_text_stays_text_in_the_csv():
     assert next(csv.DictReader(as_csv([cell]).splitlines()))["class_order"] == "'=cmd(),b"
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_gives_what_local_processes_do(sweep, tmp_path):
     expected = sweep("width = [8, 16]")["cells"]
     for run in (tmp_path / "out/runs").iterdir():
