@@ -71,6 +71,11 @@ class Allowance:
             return None
         return max(0, self.device.flash - self.flash_reserve * self.shares_flash)
 
+    @property
+    def plans_program(self) -> bool:
+        """Whether the limits speak of the program's flash. A profile with `flash` alone does not."""
+        return self.program_flash_limit is not None or bool(self.device and self.device.reserve_flash)
+
     def flash_shortfall(self, flash: Mapping[str, int]) -> dict[str, int]:
         """The limits that are too low for this flash by purpose, each with the value that would do."""
         program = program_bytes(flash)

@@ -20,8 +20,7 @@ def flash_needed(costs: Costs, allowance: Allowance) -> dict[str, int]:
     For a recipe that the C library runs it is exact. PyTorch's figure leaves the program out, unless the
     limits say how much flash a program has.
     """
-    device = allowance.device
-    with_program = allowance.program_flash_limit is not None or bool(device and device.reserve_flash)
+    device, with_program = allowance.device, allowance.plans_program
     if costs.plan.in_c or (with_program and not why_not_in_c(costs.recipe)):
         return arena_on(costs, device).flash(device.sector if device else SECTOR_BYTES, costs.buffer_bytes)
     flash = {"frozen weights": costs.frozen_bytes} if costs.frozen_bytes else {}

@@ -54,7 +54,7 @@ class Request(Allowance):
         """The stated bytes, or else the smaller of 300 KB and what the flash leaves."""
         if self.buffer is not None or self.buffer_examples is not None:
             return self.buffer
-        if self.flash_limit is None and self.program_flash_limit is None:
+        if not (self.plans_program or (self.in_c and self.flash_limit is not None)):
             return DEFAULT_BUFFER_BYTES
         with suppress(DoesNotFit):  # `fit` gives the reason
             return self._default_buffer()
