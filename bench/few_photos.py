@@ -58,7 +58,9 @@ def drawn_rows(labels: NDArray[np.intp], photos: int, draw: int) -> list[NDArray
 def new_learner(folder: Path, name: str, settings: dict[str, Any], seed: int) -> edgecl.Learner:
     classes = int(photos_of(folder, name, "test", (3, 8, 8))[1].max()) + 1
     recipe, limits = {"select": settings.get("select", "ess")}, edgecl.Limits(**settings["limits"])
-    return edgecl.Learner(max_classes=classes, seed=seed, limits=limits, recipe=recipe, backbone="auto", engine="c")
+    return edgecl.Learner(
+        max_classes=classes, seed=seed, limits=limits, recipe=recipe, backbone="auto", engine="c"
+    )
 
 
 def teach(learner: edgecl.Learner, train: Photos, lessons: list[NDArray[np.intp]]) -> None:

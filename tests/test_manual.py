@@ -28,6 +28,7 @@ def blocks(page, language):
 def desk(tmp_path, small_npz, monkeypatch):
     photo_folder(tmp_path / "photos", count=8)
     photo_folder(tmp_path / "more-photos", ["egret"], 8)
+    shutil.copytree(tmp_path / "photos", tmp_path / "other-photos")
     photo("heron", 99).save(tmp_path / "new.jpg")
     shutil.copy(small_npz, tmp_path / "cifar10.npz")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

@@ -53,7 +53,8 @@ class BackbonePlan:
         if self.limits.ram_bytes is not None:
             raise DoesNotFit(
                 f"these labels need max_classes of at least {classes}, "
-                f"and the limits were planned for {head.max_classes}",
+                f"and the limits were planned for {head.max_classes}; "
+                "give a new learner more with --max-classes",
                 {"max_classes": classes},
             )
         plan_head(head.features, head.groups, classes, buffer_examples=head.slots)  # it may refuse so many

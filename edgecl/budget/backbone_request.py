@@ -1,7 +1,9 @@
 """Fitting a backbone and its head to the limits on RAM, flash, the buffer and MACs."""
 
 from bisect import bisect_right
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from math import prod
 from typing import Any
 
@@ -19,6 +21,7 @@ from edgecl.recipe.fields import Settings
 # A larger backbone is no gain if it leaves less than this to the head and the buffer.
 AMPLE_RANK = MOST_RANK // 2
 AMPLE_PHOTOS_A_CLASS, AMPLE_BUFFER_BYTES = 20, DEFAULT_BUFFER_BYTES // 2
+LEAST_PHOTOS_A_CLASS = 5  # where no backbone leaves that much, one that leaves these is preferred
 
 LIMITS_IN_WORDS = {
     "ram": ("of RAM", BINARY),
@@ -51,19 +54,43 @@ class BackboneRequest(Allowance):
                 return plan
             cramped.append(plan)
         if cramped:
-            return cramped[0]
+            return max(cramped, key=lambda plan: min(plan.head.slots, LEAST_PHOTOS_A_CLASS * self.classes))
         raise min(refusals, key=lambda refusal: (len(refusal.needed), sum(refusal.needed.values())))
 
     def _is_ample(self, plan: BackbonePlan) -> bool:
         """Whether the backbone leaves enough to the head, the buffer, and the application's one image."""
-        head, image = plan.head, prod(plan.backbone.input_shape)
-        if self.device and self.ram is None and plan.ram_bytes + image > (plan.limits.ram_bytes or 0):
+        head = plan.head
+        if not self.holds_image(plan):
             return False
         roomy = head.slots >= AMPLE_PHOTOS_A_CLASS * self.classes or head.buffer_bytes >= AMPLE_BUFFER_BYTES
         is_given = self.buffer is not None or self.buffer_examples is not None
-        return head.rank >= min(AMPLE_RANK, head.features) and (roomy or is_given)
+        return _has_ample_rank(head) and (roomy or is_given)
 
-    def plan_for(self, recipe: BackboneRecipe, backbone: FrozenBackbone, is_new: bool = True) -> BackbonePlan:
+    def holds_image(self, plan: BackbonePlan) -> bool:
+        """Whether a device has RAM for the application's one image, beside the learner and the reserve."""
+        if not self.device or self.ram is not None:
+            return True
+        return plan.ram_bytes + prod(plan.backbone.input_shape) <= (plan.limits.ram_bytes or 0)
+
+    def why_no_better(self, plan: BackbonePlan) -> str:
+        """What kept `auto` from the next more accurate backbone, if there is one."""
+        choices = backbone_choices(backbone_recipe(self.settings), self.shape)
+        better = [*takewhile(lambda choice: choice[0] != plan.recipe, choices)]
+        if not better:
+            return ""
+        recipe, backbone = better[-1]
+        side = backbone.input_shape[1] * recipe.enlarge
+        name = f"The next more accurate cut, {recipe.backbone_cut} at {side},"
+        try:
+            other = self.plan_for(recipe, backbone, subject=name)
+        except DoesNotFit as refusal:
+            return f"{refusal}."
+        lacks = "the head or the buffer" if self.holds_image(other) else "the application's image"
+        return f"{name} would leave too little to {lacks}."
+
+    def plan_for(
+        self, recipe: BackboneRecipe, backbone: FrozenBackbone, is_new: bool = True, subject: str = ""
+    ) -> BackbonePlan:
         """The plan with this backbone, and the head of the highest rank that fits beside it.
 
         A new learner leaves a device room for exporting a full buffer.
@@ -80,8 +107,13 @@ class BackboneRequest(Allowance):
             plan = replace(plan, head=self._head(recipe, backbone, buffer, **within))
         except DoesNotFit as refusal:
             needed = {name: least + copied * (name == "ram") for name, least in refusal.needed.items()}
+        if ram and is_new and not needed and not self.holds_image(plan):
+            within["ram"] = max(0, ram - copied - prod(backbone.input_shape))
+            with suppress(DoesNotFit):  # a smaller head, if that makes room for the application's image
+                leaner = self._head(recipe, backbone, buffer, **within)
+                plan = replace(plan, head=leaner) if _has_ample_rank(leaner) else plan
         if needed := needed | self.flash_shortfall(self.planned_flash(plan, is_new)):
-            raise self.refusal(plan, needed)
+            raise self.refusal(plan, needed, subject)
         return plan
 
     def limits_for(self, head: HeadCosts, buffer: int | None) -> Limits:
@@ -134,15 +166,18 @@ class BackboneRequest(Allowance):
         return origin + f", less {show(self.ram_reserve, BINARY)} reserved" * bool(self.ram_reserve)
 
     def _default_buffer(self, recipe: BackboneRecipe, backbone: FrozenBackbone) -> int:
-        """300 KB, or what the device's flash leaves if that is less. A full buffer can then be exported."""
+        """300 KB, or what the device leaves if that is less. A full buffer can then be exported."""
         if not self.device:
             return DEFAULT_BUFFER_BYTES
         plan = self._unlimited(recipe, backbone, DEFAULT_BUFFER_BYTES)
 
         def overflows(slots: int) -> bool:
-            flash = self.planned_flash(replace(plan, head=replace(plan.head, slots=slots)))
-            return bool(
-                self.flash_shortfall(flash).keys() - ["program_flash"] * (self.program_flash is not None)
+            head = replace(plan.head, slots=slots)
+            short = self.flash_shortfall(self.planned_flash(replace(plan, head=head))).keys()
+            lean = replace(head, rank=min(head.rank, AMPLE_RANK))
+            shared = replace(plan, head=lean, limits=self.limits_for(lean, None))
+            return bool(short - ["program_flash"] * (self.program_flash is not None)) or (
+                self.buffer_takes_ram and not self.holds_image(shared)
             )
 
         slots = bisect_right(range(1, plan.head.slots + 1), False, key=overflows)
@@ -170,3 +205,7 @@ class BackboneRequest(Allowance):
             **backbone_sizes(backbone),
             **within,
         )
+
+
+def _has_ample_rank(head: HeadCosts) -> bool:
+    return head.rank >= min(AMPLE_RANK, head.features)

@@ -25,11 +25,12 @@ from edgecl.data.labels import checked_labels, typed_like
 from edgecl.errors import InputError
 from edgecl.evaluation.run import stream
 from edgecl.evaluation.summary import learner_gauges, recipe_in_words
+from edgecl.learner.backbone_view import BackboneView
 from edgecl.learner.engines import check_accelerator
 from edgecl.learner.health import warnings_about
 from edgecl.learner.learner import Learner, load
 from edgecl.learner.network_view import NetworkView
-from edgecl.recipe.backbone import backbone_name, backbone_recipe
+from edgecl.recipe.backbone import SHIPPED, backbone_name, backbone_recipe
 from edgecl.recipe.fields import AUTO
 from edgecl.support.files import blamed_on, held_for_change, weights_name
 from edgecl.support.progress import progress_bar
@@ -73,6 +74,7 @@ def _learn(options: Namespace) -> Result:
     learner, data = _create(options) if is_new else _resume(options)
     view, unfinished = learner.view, options.state.with_name(f"{options.state.name}.unfinished")
     known, trained = len(learner.classes), view.counters.images_trained
+    repeated = view.repeated_photos if isinstance(view, BackboneView) else 0
     with blamed_on(options.data):
         labels = checked_labels(data.classes, len(data.classes), learner.classes)
     if options.base or view.needs_tasks:
@@ -107,11 +109,38 @@ def _learn(options: Namespace) -> Result:
         "new_classes": added,
         "usage": asdict(usage),
     }
-    view, warnings = learner.view, []
+    view = learner.view
     if isinstance(view, NetworkView):
         warnings = warnings_about(view, data.train.images, data.names(data.train.labels))
+    else:
+        warnings = _backbone_warnings(view, repeated)
+    if options.labelled:
+        warnings += _merged_folders(options)
     notes = notes_on(learner, source_of(options), len(data.train)) if is_new else []
     return Result(result | {"warnings": warnings}, table(rows, "<<"), warnings=warnings, notes=notes)
+
+
+def _backbone_warnings(view: BackboneView, repeated_before: int) -> list[str]:
+    warnings = []
+    if (repeated := view.repeated_photos - repeated_before) > 0:
+        warnings.append(f"photos that had been taught already, and are now stored twice: {repeated:,}")
+    program = sum(view.plan.program_flash(view.counters.examples).values())
+    if program > (view.limits.program_flash_bytes or program):
+        warnings.append(
+            f"with its photos and its head, a C export needs --program-flash {program}; "
+            "this learner's limit holds the weights and the code"
+        )
+    return warnings
+
+
+def _merged_folders(options: Namespace) -> list[str]:
+    """A warning if `--label` was given a folder of classes."""
+    return [
+        f"the photos of all folders in {path} were taught as {options.label!r}; "
+        "without --label, each folder is a class"
+        for path in [options.data, *options.more]
+        if path.is_dir() and len({photo.parent for photo in photos_at([path])} - {path}) > 1
+    ]
 
 
 def _what_is_kept(learner: Learner, trained_before: int) -> str:
@@ -151,7 +180,7 @@ def _refuse_changes(options: Namespace, learner: Learner) -> None:
     )
     if settings.get("model") == AUTO:
         del settings["model"]
-    if str(settings.get("backbone")).lower() == AUTO and "backbone" in learner.recipe:
+    if str(settings.get("backbone")).lower() == AUTO and learner.recipe.get("backbone") == SHIPPED:
         del settings["backbone"]
     if "backbone" in settings:
         settings["backbone"] = backbone_name(backbone_recipe(settings).backbone)
@@ -194,4 +223,7 @@ def _refuse_changes(options: Namespace, learner: Learner) -> None:
     for name, value in asked.items():
         if value is not None and value != stored.get(name):
             has = "none" if stored.get(name) is None else stored[name]
-            raise InputError(f"{options.state}: its {name} is {has}, and cannot be changed to {value}")
+            raise InputError(
+                f"{options.state}: its {name} is {has}, and cannot be changed to {value}; "
+                "leave that option out, or start a new state"
+            )

@@ -187,7 +187,8 @@ def make_parser() -> Parser:
                 type=str.lower,
                 choices=ENGINES,
                 default=PYTORCH,
-                help=ENGINE_HELP.get(name, "what runs the network") + " (default: pytorch, or NumPy for a backbone)",
+                help=ENGINE_HELP.get(name, "what runs the network")
+                + " (default: pytorch, or NumPy for a backbone)",
             )
         if computes:
             sub.add_argument(
@@ -230,10 +231,10 @@ def make_parser() -> Parser:
     learn = command("learn", "create a learner, or teach a saved one more")
     learn.add_argument("state", type=Path, metavar="STATE", help=f"{STATE_HELP}; created if it is not there")
     learn.add_argument("data", type=Path, metavar="DATA", help=f"{DATA_HELP}; with --label, a photo")
-    learn.add_argument("more", nargs="*", default=[], type=Path, metavar="PHOTO", help="with --label, more photos")
     learn.add_argument(
-        "--label", metavar="NAME", help="the class of all the photos, or folders of them"
+        "more", nargs="*", default=[], type=Path, metavar="PHOTO", help="with --label, more photos"
     )
+    learn.add_argument("--label", metavar="NAME", help="the class of all the photos, or folders of them")
     add_limits(learn)
     add_recipe(learn, "--max-classes", classes="default: 10 more than the data's")
 

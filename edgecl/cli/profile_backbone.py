@@ -1,5 +1,6 @@
 """`edgecl profile --backbone`: the RAM, MACs and flash of a backbone and its head, and whether they fit."""
 
+from bisect import bisect_left
 from contextlib import suppress
 from dataclasses import replace
 from math import prod
@@ -68,6 +69,7 @@ def profile_backbone(request: BackboneRequest, engine_needs_c: bool) -> Result:
         show(head.buffer_bytes, DECIMAL),
         f"{head.slots:,} photos of {head.record_bytes} bytes, {place}",
     )
+    is_chosen = not refusal and str(request.settings["backbone"]).lower() == AUTO
     inputs = f"{show_shape(backbone.input_shape)} images, " if backbone.network else ""
     lines = [
         f"{inputs}{head.features} features, {request.classes} classes",
@@ -76,6 +78,7 @@ def profile_backbone(request: BackboneRequest, engine_needs_c: bool) -> Result:
         *table([*gauge_rows(sections), buffer], "<><"),
         "",
         *_notes(request, plan),
+        *filter(None, [is_chosen and request.why_no_better(plan)]),
         "",
         *target_lines(targets),
         "",
@@ -83,7 +86,9 @@ def profile_backbone(request: BackboneRequest, engine_needs_c: bool) -> Result:
         *[f"  {line}" for line in advice],
         *["  That is an estimate: the C library cannot run this backbone."] * bool(backbone.why_not_in_c),
     ]
-    return Result(data, lines, refusal, notes=backbone.notes)
+    crowded = not refusal and backbone.network and not request.holds_image(plan)
+    warnings = ["this leaves the device no RAM for the application's image; --reserve can keep it back"]
+    return Result(data, lines, refusal, warnings=warnings if crowded else [], notes=backbone.notes)
 
 
 def _weights(plan: BackbonePlan) -> int:
@@ -111,6 +116,8 @@ def _notes(request: BackboneRequest, plan: BackbonePlan) -> list[str]:
         notes.append(f"The application's image takes {prod(plan.backbone.input_shape):,} bytes more of RAM.")
     if origin := request.ram_origin(plan):
         notes.append(f"The RAM limit is {origin}.")
+    if plan.weights_in_ram:
+        notes.append('The weights count as RAM. If the core reads flash in place, say frozen_in = "flash".')
     if device and device.macs_per_second:
         seconds = head.least_macs / device.macs_per_second
         notes.append(f"Teaching takes an estimated {seconds:.3g} s a photo on {device.name}.")
@@ -136,11 +143,19 @@ def _raised(request: BackboneRequest, name: str, needed: int) -> BackboneRequest
     if name in ("flash", "program_flash"):
         return request.with_flash(name, needed)
     if name == "ram" and device and request.ram is None:
-        roomy = replace(request, device=replace(device, ram=2**62), macs=2**62, program_flash=None)
-        buffer = _raised_to_fit(roomy).fit().head.buffer_bytes * request.buffer_takes_ram
-        return replace(
-            request, device=replace(device, ram=max(needed + request.ram_reserve + buffer, device.ram + 1))
-        )
+        # The default buffer and the backbone both depend on a device's RAM, so the least is searched for.
+        def has_ram(size: int) -> bool:
+            try:
+                replace(request, device=replace(device, ram=size)).fit()
+            except DoesNotFit as refusal:
+                return "ram" not in refusal.needed
+            return True
+
+        enough = 2 * max(device.ram, needed)
+        while not has_ram(enough):
+            enough *= 2
+        least = bisect_left(range(enough), True, device.ram + 1, key=has_ram)
+        return replace(request, device=replace(device, ram=least))
     if name == "buffer" and request.buffer_examples is not None:
         larger = request.buffer and max(request.buffer, needed)
         return replace(request, buffer=larger, buffer_examples=max(request.buffer_examples, request.classes))

@@ -73,6 +73,12 @@ class BackboneView(View):
         return [*map(int, np.bincount(outputs.ravel()))]
 
     @property
+    def repeated_photos(self) -> int:
+        """The stored photos whose features equal an earlier one's, under any class."""
+        records = self.head_state["records"].view(record_type(self.plan.head.features)).ravel()
+        return len(records) - len(np.unique(records["codes"], axis=0))
+
+    @property
     def buffer_peak(self) -> tuple[int, int]:
         """The most bytes, and the most photos, that the buffer has held."""
         photos = self.head_state["peak_examples"]

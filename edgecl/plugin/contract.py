@@ -57,7 +57,7 @@ def check_method(
     measurements = []
     _require(
         not isinstance(METHODS.method(name).trainer, type),
-        f"method {name}: trainer must be a method that returns the class, so that torch loads only when needed",
+        f"method {name}: trainer must be a method that returns the class, so that torch loads when needed",
     )
     for model in models:
         settings = _short_settings(name, {"model": model, "width": WIDTHS.get(model, 4), **(recipe or {})})

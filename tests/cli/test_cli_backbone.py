@@ -1,6 +1,7 @@
 """The commands with `--backbone`, from photos to firmware and back."""
 
 import json
+import re
 import shutil
 import subprocess
 import tomllib
@@ -24,6 +25,7 @@ from edgecl.export.runtime import as_input, run_onnx
 from edgecl.firmware_sim.head_board import BoardHeadEngine
 
 SMALL = (*SMALL_OPTIONS, "--input", "3x32x32")
+DOES_NOT_FIT = 3
 KIWIS = sorted((PHOTOS / "test/Kiwi").iterdir())
 
 
@@ -302,3 +304,36 @@ def test_a_sweep_takes_backbones(tmp_path, cli):
     auto, own = (cell["mean"]["final_accuracy"] for cell in first["cells"])
     assert auto > own > 1 / 8
     assert (first["ran"], json.loads(cli(*command))["ran"]) == (2, 0)
+
+
+def test_a_board_with_its_buffer_in_ram_gets_what_that_leaves(tmp_path, cli):
+    (board := tmp_path / "board.toml").write_text('ram = "256KiB"\nflash = "1MiB"')
+    said = json.loads(cli("profile", "--backbone", "auto", "--device", board, "--json"))
+    assert 100_000 < said["buffer_bytes"] < 300_000
+    assert said["ram_bytes"] + said["buffer_bytes"] + np.prod(said["input_shape"]) <= 256 * 1024
+    assert "The next more accurate cut" in cli("profile", "--backbone", "auto", "--device", board)
+
+
+@pytest.mark.slow
+def test_the_ram_that_is_advised_for_a_small_board_is_the_least(tmp_path, cli):
+    def profile(ram, status):
+        (board := tmp_path / "board.toml").write_text(f'ram = "{ram:.1f}KiB"\nflash = "1MiB"')
+        cli("profile", "--backbone", "auto", "--device", board, status=status)
+        return cli.out
+
+    advised = float(re.search(r"a device with ([\d.]+)KiB", profile(24, DOES_NOT_FIT))[1])
+    assert "FITS" in profile(advised, 0)
+    profile(advised - 0.2, DOES_NOT_FIT)
+
+
+def test_learn_warns_of_repeated_photos_merged_classes_and_an_export_past_the_limit(tmp_path, cli):
+    def warnings(*arguments):
+        return " ".join(json.loads(cli("learn", tmp_path / "cam.ecl", *arguments, "--json"))["warnings"])
+
+    program = json.loads(cli("profile", *SMALL, "--max-classes", 11, "--json"))["program_flash_bytes"]
+    said = warnings(*KIWIS[:3], "--label", "kiwi", *SMALL, "--program-flash", program + 100)
+    needed = re.fullmatch(r"with its photos .* --program-flash (\d+);.*", said)[1]
+    export = ("export", tmp_path / "cam.ecl", "--to", "c", "--out", tmp_path / "fw", "--program-flash")
+    cli(*export, int(needed) - 1, status=DOES_NOT_FIT)
+    assert "stored twice: 2" in warnings(*KIWIS[1:4], "--label", "kiwi")
+    assert "each folder is a class" in warnings(PHOTOS / "train", "--label", "all")
