@@ -26,7 +26,7 @@ STATE_COPY = "learner.ecl"
 
 
 def export_c(options: Namespace, learner: Learner) -> Result:
-    project, learner, exported = _planned(options, learner)
+    project, learner, exported = planned_export(options, learner)
     files = {options.out / name: content for name, content in project.files().items()}
     files[options.out / STATE_COPY] = learner.view.encoded()
     for path in files:
@@ -69,7 +69,7 @@ def export_c(options: Namespace, learner: Learner) -> Result:
     return Result(result | {"warnings": warnings}, table(rows, "<<"), warnings=warnings)
 
 
-def _planned(options: Namespace, learner: Learner) -> tuple[Project, Learner, Learner]:
+def planned_export(options: Namespace, learner: Learner) -> tuple[Project, Learner, Learner]:
     """The export, the learner that `import` will need, and the one whose logits the C must give."""
     view = learner.view
     classes = options.max_classes or view.max_classes

@@ -36,5 +36,5 @@ def main(options: Namespace) -> Result:
         accelerator=options.accelerator,
     )
     report = make_report(learner, scenario, stages, request.classes, stream)
-    running.write_results(options, learner, report)
+    running.write_results(options, learner, report, scenario, stages[-1])
     return running.summary(options, learner, report, scenario)

@@ -19,6 +19,7 @@ from edgecl.cli.text import Result, table
 from edgecl.data.dataset import Dataset
 from edgecl.data.streams import Scenario, make_scenario, parse_order
 from edgecl.errors import InputError
+from edgecl.evaluation.run import Stage
 from edgecl.evaluation.summary import composition_in_words, firmware_in_words, recipe_in_words
 from edgecl.learner.learner import Learner
 from edgecl.learner.network_view import NetworkView
@@ -116,14 +117,18 @@ def fitted(request: Request, scenario: Scenario) -> Costs:
     return costs
 
 
-def write_results(options: Namespace, learner: Learner, report: dict[str, Any]) -> None:
+def write_results(
+    options: Namespace, learner: Learner, report: dict[str, Any], scenario: Scenario, last: Stage
+) -> None:
+    from edgecl.cli.board import board_fit
     from edgecl.evaluation.page import make_page
     from edgecl.export.onnx_file import checked_onnx, why_no_onnx
 
     report["onnx"] = {"written": not why_no_onnx(learner), "reason": why_no_onnx(learner)}
+    report["board"] = board_fit(options, learner)
     contents = [
         json.dumps(report, indent=2).encode(),
-        make_page(report, learner).encode(),
+        make_page(report, learner, scenario, last).encode(),
         learner.view.encoded(),
     ]
     if report["onnx"]["written"]:
@@ -147,6 +152,7 @@ def summary(options: Namespace, learner: Learner, report: dict[str, Any], scenar
             "final accuracy",
             f"{metrics['final_accuracy']:.1%} on {scored} of {len(scenario.data.classes)} classes",
         ),
+        ("95% interval", "{:.1%} to {:.1%}".format(*report["accuracy_interval"])),
         ("learned", f"{scenario.images:,} images in {seconds:.0f} s; trained on {trained:,}"),
         ("recipe", recipe_in_words(view.recipe)),
         *((gauge.name, gauge.text) for gauge in report_gauges(report, learner)),
@@ -156,7 +162,9 @@ def summary(options: Namespace, learner: Learner, report: dict[str, Any], scenar
     ]
     if base := report["base"]:
         cost = f"{show(base['macs'], COUNTS)} MACs in {base['learn_seconds']:.0f} s"
-        rows.insert(2, ("base phase", f"{base['images']:,} of those images; {cost}, outside the limits"))
+        rows.insert(3, ("base phase", f"{base['images']:,} of those images; {cost}, outside the limits"))
+    if board := report["board"]:
+        rows.insert(2, (board["name"], "fits" if board["fits"] else f"does not fit: {board['reason']}"))
     if isinstance(view, NetworkView) and view.costs.composition:
         rows.insert(-2, ("composites", composition_in_words(view.costs.composition)))
     notes = notes_on(learner, options.data, scenario.images) + [no_onnx] * bool(no_onnx)

@@ -83,7 +83,7 @@ def main(options: Namespace) -> Result:
     report = make_report(learner, scenario, stages, request.classes, stream, before) | figures
     report["config"]["engine"] = C
     report["used"]["images_trained"] -= trained
-    running.write_results(options, learner, report)
+    running.write_results(options, learner, report, scenario, stages[-1])
     result = running.summary(options, learner, report, scenario)
     return replace(result, warnings=[*result.warnings, *room_warnings(options, board.project)])
 

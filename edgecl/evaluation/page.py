@@ -9,8 +9,12 @@ import numpy as np
 from PIL import Image
 
 from edgecl.buffer.composites import Composites
+from edgecl.data.streams import Scenario
 from edgecl.evaluation.metrics import pooled_accuracy
 from edgecl.evaluation.report import Report
+from edgecl.evaluation.run import Stage
+from edgecl.evaluation.scores import GOOD_ENOUGH, Scores, tally
+from edgecl.evaluation.scores_page import LARGEST_CONFUSION_TABLE, Mistake, shown_mistakes
 from edgecl.evaluation.summary import (
     Gauge,
     composition_in_words,
@@ -26,7 +30,22 @@ from edgecl.learner.network_view import NetworkView
 PICTURES_PER_CLASS = 16
 PICTURE_SIDE = 96  # larger images are shrunk to this
 CLASSES_WITH_PICTURES = 200
-LARGEST_CONFUSION_TABLE = 30  # classes; beyond it, each class's most common mistake is all that is shown
+MISTAKES_SHOWN, CONFUSIONS_SHOWN = 30, 6
+
+# Each metric's name, and what it says.
+METRICS = {
+    "final_accuracy": ("Final accuracy", "The share of all test images that it got right at the end."),
+    "A": ("Average accuracy", "The mean accuracy on each task so far, over all stages of the stream."),
+    "AIA": ("Average incremental accuracy", "The mean accuracy on all classes so far, after each task."),
+    "BWT": ("Backward transfer", "How the accuracy on earlier tasks changed later; below 0 is forgetting."),
+    "FWT": ("Forward transfer", "The accuracy on tasks still to come, which only new domains can have."),
+    "MS": ("Model size", "It is 1 if the model does not grow as it learns, and falls if it does."),
+    "SSS": (
+        "Sample storage size",
+        "It is 1 if no examples are stored, and 0 if they are as large as the data.",
+    ),
+    "CE": ("Computational efficiency", "It is 1 for the work of one training pass or less, and 0.1 for ten."),
+}
 
 
 def report_gauges(report: Report, learner: Learner) -> list[Gauge]:
@@ -41,14 +60,27 @@ def report_gauges(report: Report, learner: Learner) -> list[Gauge]:
     ) + program_gauges(learner)
 
 
-def make_page(report: Report, learner: Learner) -> str:
+def make_page(report: Report, learner: Learner, scenario: Scenario, last: Stage) -> str:
     view, tasks = learner.view, report["tasks"]
     test_images = [task["test_images"] for task in tasks]
     # Shown in the order of the stream, which keeps each task's classes together.
     outputs = list(dict.fromkeys(learner.classes.index(name) for task in tasks for name in task["classes"]))
+    # A learner that had learned before may answer with a class that this stream lacks.
+    taught = list(dict.fromkeys([*(learner.classes[output] for output in outputs), *learner.classes]))
+    scores = tally(taught, [], last.confusion, last.mistakes)
+
+    def name_and_image(mistake: Mistake) -> tuple[str, np.ndarray[Any, Any]]:
+        task = scenario.tasks[mistake["task"]]
+        return task.name, task.test.images[mistake["row"]]
+
     return render(
         "page.html",
         report=report,
+        scores=scores,
+        good_enough=GOOD_ENOUGH,
+        confused=_confused_pairs(scores)[:CONFUSIONS_SHOWN],
+        shown=shown_mistakes(scores, MISTAKES_SHOWN, name_and_image),
+        metrics=METRICS,
         recipe=recipe_in_words(view.recipe),
         plan=str(view.costs.plan) if isinstance(view, NetworkView) else "",
         gauges=report_gauges(report, learner),
@@ -57,8 +89,7 @@ def make_page(report: Report, learner: Learner) -> str:
         overall=[
             pooled_accuracy(row[: i + 1], test_images) for i, row in enumerate(report["accuracy_matrix"])
         ],
-        classes=[_class_row(report, output, outputs) for output in outputs],
-        show_confusion=len(outputs) <= LARGEST_CONFUSION_TABLE,
+        show_confusion=len(taught) <= LARGEST_CONFUSION_TABLE,
         stored=[_stored_row(learner, output) for output in outputs] if view.counters.examples else [],
         composition=isinstance(view, NetworkView)
         and view.costs.composition
@@ -66,20 +97,15 @@ def make_page(report: Report, learner: Learner) -> str:
     )
 
 
-def _class_row(report: Report, output: int, outputs: list[int]) -> dict[str, Any]:
-    counts = report["confusion"][output]
-    mistake = max(
-        (other for other in outputs if other != output and counts[other]),
-        key=counts.__getitem__,
-        default=None,
-    )
-    return {
-        "name": report["classes"][output],
-        "images": sum(counts),
-        "accuracy": counts[output] / sum(counts) if any(counts) else None,
-        "counts": [counts[other] for other in outputs],
-        "mistake": "" if mistake is None else report["classes"][mistake],
-    }
+def _confused_pairs(scores: Scores) -> list[dict[str, Any]]:
+    """Each class with each of its wrong answers, the most common first."""
+    pairs = [
+        {"true": each["label"], "answer": answer, "count": count, "images": each["images"]}
+        for each, counts in zip(scores["per_class"], scores["confusion"], strict=True)
+        for answer, count in zip(scores["classes"], counts, strict=True)
+        if count and answer != each["label"]
+    ]
+    return sorted(pairs, key=lambda pair: (-pair["count"], pair["images"]))
 
 
 def _stored_row(learner: Learner, output: int) -> dict[str, Any]:

@@ -1,6 +1,10 @@
 """What `report.json` holds. docs/formats.md describes each entry."""
 
+import platform
+from contextlib import suppress
 from dataclasses import asdict
+from functools import cache
+from importlib import metadata
 from itertools import pairwise
 from math import prod
 from typing import Any
@@ -9,6 +13,7 @@ from edgecl.budget.usage import Usage
 from edgecl.data.streams import Scenario
 from edgecl.evaluation import metrics
 from edgecl.evaluation.run import Stage
+from edgecl.evaluation.scores import wilson_interval
 from edgecl.evaluation.summary import limits_in_force
 from edgecl.learner.health import collapse
 from edgecl.learner.learner import Learner
@@ -18,6 +23,7 @@ from edgecl.version import __version__
 Report = dict[str, Any]
 
 EPSILON = 1.0  # the scale of Computational Efficiency (CE); figures compare only at equal epsilon
+LIBRARIES = ("torch", "numpy", "pillow", "onnxruntime")  # those that a result can depend on
 
 
 def make_report(
@@ -52,8 +58,11 @@ def make_report(
     matrix = [stage.accuracies for stage in stages]
     dataset_bits = 8 * scenario.data.train.images.dtype.itemsize * scenario.images * prod(learner.input_shape)
     base = {"images": tasks[0]["images"], "macs": usage.base_macs, "learn_seconds": stages[0].learn_seconds}
+    confusion = stages[-1].confusion
+    correct = sum(count for (true, guess), count in confusion.items() if true == guess)
     return {
         "edgecl": __version__,
+        "versions": dict(library_versions()),
         "config": learner.recipe
         | {
             "input_shape": learner.input_shape,
@@ -67,9 +76,8 @@ def make_report(
         "pretrained": costs is None or bool(costs.recipe.pretrained),
         "classes": learner.classes,
         "accuracy_matrix": matrix,
-        "confusion": [
-            [stages[-1].confusion[true, guess] for guess in learner.classes] for true in learner.classes
-        ],
+        "confusion": [[confusion[true, guess] for guess in learner.classes] for true in learner.classes],
+        "accuracy_interval": list(wilson_interval(correct, confusion.total())) if confusion else None,
         "tasks": tasks,
         "dataset_bits": dataset_bits,
         "epsilon": EPSILON,
@@ -85,9 +93,19 @@ def make_report(
             "macs_per_image": usage.macs_total / view.counters.images_received,
             "images_trained": view.counters.images_trained,
         },
-        "warnings": collapse(stages[-1].confusion),
+        "warnings": collapse(confusion),
         "timing": {"learn_seconds": sum(stage.learn_seconds for stage in stages[scenario.base :])},
     }
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    """The versions of Python and of the installed libraries. None of them is loaded for it."""
+    versions = {"python": platform.python_version()}
+    for name in LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
 
 
 def all_metrics(

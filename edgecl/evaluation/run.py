@@ -26,6 +26,7 @@ class Stage:
 
     accuracies: list[float | None]  # on each task; None for those to come, whose classes have no output yet
     confusion: Confusion
+    mistakes: list[dict[str, Any]]  # of the last stage alone; `row` counts within the test images of `task`
     usage: Usage
     learn_seconds: float
 
@@ -90,14 +91,23 @@ def run_tasks(
     return stages
 
 
-def _scores(learner: Learner, scenario: Scenario, stage: int) -> tuple[list[float | None], Confusion]:
+def _scores(
+    learner: Learner, scenario: Scenario, stage: int
+) -> tuple[list[float | None], Confusion, list[dict[str, Any]]]:
     accuracies: list[float | None] = [None] * len(scenario.tasks)
     confusion: Confusion = Counter()
+    mistakes = []
     for index, task in enumerate(scenario.tasks):
         # A later task can be scored only if its classes are known already, as a domain's are.
         if len(task.test) and (index <= stage or scenario.kind == "domain"):
-            guesses = learner.predict(task.test.images, task=index if scenario.kind == "task" else None)
-            pairs = list(zip(scenario.data.names(task.test.labels), guesses, strict=True))
+            answers = list(learner.view.answers(task.test.images, index if scenario.kind == "task" else None))
+            labels = scenario.data.names(task.test.labels)
+            pairs = [(true, guess) for true, (guess, _) in zip(labels, answers, strict=True)]
             accuracies[index] = sum(true == guess for true, guess in pairs) / len(pairs)
             confusion.update(pairs)
-    return accuracies, confusion
+            mistakes += [
+                {"task": index, "row": row, "true": labels[row], "predicted": guess, "confidence": sure}
+                for row, (guess, sure) in enumerate(answers)
+                if guess != labels[row] and stage == len(scenario.tasks) - 1
+            ]
+    return accuracies, confusion, mistakes

@@ -42,29 +42,36 @@ def score(learner: Learner, data: Labelled, task: int | None = None) -> Scores:
         if answer != labels[row]:
             where = {"path": None if data.paths is None else str(data.paths[row]), "row": row}
             mistakes.append(where | {"true": labels[row], "predicted": answer, "confidence": confidence})
-    mistakes.sort(key=lambda mistake: -mistake["confidence"])
+    scores = tally(taught, list(task_of), pairs, mistakes) | {"part": data.part}
+    return scores | {"warnings": list(_warnings(scores, len(labels) - len(rows)))}
 
-    classes = list(dict.fromkeys([*taught, *task_of]))
+
+def tally(
+    taught: list[Label],
+    labels: list[Label],
+    pairs: Counter[tuple[Label, Label]],
+    mistakes: list[dict[str, Any]],
+) -> Scores:
+    """The scores of these answers. `pairs` counts the images by their label and answer."""
+    classes, images = list(dict.fromkeys([*taught, *labels])), pairs.total()
     confusion = [[pairs[true, answer] for answer in classes] for true in classes]
     per_class = [_class_scores(at, classes, row, at < len(taught)) for at, row in enumerate(confusion)]
     weak = [each for each in per_class if each["images"] and each["accuracy"] < GOOD_ENOUGH]
     weak.sort(key=lambda each: (each["accuracy"], -each["images"]))
-    correct = len(rows) - len(mistakes)
-    accuracy, (low, high) = correct / len(rows), wilson_interval(correct, len(rows))
-    scores = {
+    correct = images - len(mistakes)
+    accuracy, (low, high) = correct / images, wilson_interval(correct, images)
+    return {
         "accuracy": accuracy,
         "error_margin": max(accuracy - low, high - accuracy),
         "interval": [low, high],
-        "images": len(rows),
+        "images": images,
         "correct": correct,
-        "part": data.part,
         "classes": classes,
         "per_class": per_class,
         "needs_photos": [each["label"] for each in weak],
         "confusion": confusion,
-        "mistakes": mistakes,
+        "mistakes": sorted(mistakes, key=lambda mistake: -mistake["confidence"]),
     }
-    return scores | {"warnings": list(_warnings(scores, len(labels) - len(rows)))}
 
 
 def _own_label(label: Label, classes: list[Label]) -> Label:

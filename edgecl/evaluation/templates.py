@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from edgecl.budget.units import COUNTS, DECIMAL, show
+from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
 
 
 def render(template: str, **values: Any) -> str:
@@ -20,6 +20,7 @@ def render(template: str, **values: Any) -> str:
         "percent": lambda value: "n/a" if value is None else f"{value:.1%}",
         "signed": lambda value: f"{value:+.3g}" if value else "0",
         "bits": lambda value: show(value // 8, DECIMAL),
+        "memory": lambda value: show(value, BINARY),
         "count": lambda value: show(value, COUNTS),
         "logarithm": lambda value: log(max(value, 1)),
         "thousands": "{:,}".format,

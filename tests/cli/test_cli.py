@@ -79,12 +79,15 @@ def test_the_page_is_offline_and_names_stay_text(cli, fashion, tmp_path, method,
     names = [f'<script src="//{index}">' for index in range(classes)]
     images, labels = fashion.train.images[: 3 * classes], np.arange(3 * classes) % classes
     np.savez(tmp_path / "<b>.npz", x_train=images, y_train=labels, classes=names)
-    cli("run", tmp_path / "<b>.npz", "--model", "mlp", "--method", method, "--out", tmp_path)
+    options = ("--model", "mlp", "--method", method, "--out", tmp_path, "--json")
+    report = json.loads(cli("run", tmp_path / "<b>.npz", *options))
     page = (tmp_path / "report.html").read_text()
     assert "<script" not in page
     assert "&lt;b&gt;.npz" in page
     assert page.count("&lt;script") >= 2 * classes
-    assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * pictures
+    wrong = round(classes * (1 - report["metrics"]["final_accuracy"]))  # one image of each class is held out
+    sources = ["data:image/jpe"] * min(wrong, 30) + ["data:image/png"] * pictures
+    assert re.findall(r'(?:src|href)="(.{14})', page) == sources
 
 
 @pytest.mark.slow

@@ -101,7 +101,7 @@ def test_an_interrupted_run_resumes_and_its_page_shows_the_components(run, small
     assert report["metrics"]["final_accuracy"] > 0.5
     page = (out / "report.html").read_text()
     assert page.count("<small>components</small>") == 10
-    assert page.count("<img") == 10 * (16 + report["composites"]["components"])
+    assert page.count("data:image/png") == 10 * (16 + report["composites"]["components"])
 
 
 @pytest.mark.slow

@@ -241,7 +241,7 @@ def test_real_classes_are_learned_on_what_others_taught(cli, tmp_path, changes):
     assert min(report["accuracy_matrix"][-1]) > 0.4
     passes = 2 * changes.get("steps", 0.5)  # what the whole network would take, with its replay
     assert report["tasks"][1]["macs"] < passes * report["tasks"][1]["pass_macs"] / 2
-    assert "data:image" not in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "data:image/png" not in (tmp_path / "report.html").read_text(encoding="utf-8")
     error = cli(
         "export", tmp_path / "learner.ecl", "--to", "onnx-int8", "--out", tmp_path / "8.onnx", status=2
     )

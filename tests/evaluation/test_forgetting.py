@@ -197,7 +197,7 @@ def test_the_page_stands_alone_and_keeps_names_as_text(cli, tmp_path):
     page = (tmp_path / "forgetting.html").read_text(encoding="utf-8")
     assert "&lt;script&gt;a, {{ 1 + 1 }}" in page
     assert not re.search("<script|<i>|src=|href=", page)
-    assert page.count("<svg") == page.count(">hidden0.dense<") == 2
+    assert page.count('<table class="shares"') == page.count(">hidden0.dense<") == 2
 
 
 def test_bars_of_both_signs_share_one_scale():
