@@ -78,7 +78,7 @@ def profile_backbone(request: BackboneRequest, engine_needs_c: bool) -> Result:
         *table([*gauge_rows(sections), buffer], "<><"),
         "",
         *_notes(request, plan),
-        *filter(None, [is_chosen and request.why_no_better(plan)]),
+        *filter(None, [request.why_no_better(plan) if is_chosen else ""]),
         "",
         *target_lines(targets),
         "",
