@@ -19,9 +19,10 @@ from edgecl.cli.request import (
 from edgecl.cli.starting import backbone_learner, notes_on, read_and_request
 from edgecl.cli.text import Result, some_of, table
 from edgecl.data.dataset import Dataset
-from edgecl.data.folders import PHOTO_ENDINGS, Classes, photos_at
+from edgecl.data.folders import PHOTO_ENDINGS, photos_at
 from edgecl.data.images import show_shape
 from edgecl.data.labels import checked_labels, typed_like
+from edgecl.data.photo_list import PhotoList
 from edgecl.errors import InputError
 from edgecl.evaluation.run import stream
 from edgecl.evaluation.summary import learner_gauges, recipe_in_words
@@ -51,7 +52,7 @@ def main(options: Namespace) -> Result:
             raise KeyboardInterrupt(f"{options.state}: interrupted; {left}") from None
 
 
-def _labelled(options: Namespace) -> Classes | None:
+def _labelled(options: Namespace) -> PhotoList | None:
     """With `--label`, its photos by their class."""
     if options.label is None:
         if PHOTO_ENDINGS.fullmatch(options.data.suffix) or options.more:
@@ -61,7 +62,8 @@ def _labelled(options: Namespace) -> Classes | None:
         return None
     if not (name := options.label.strip()):
         raise InputError("--label: a class needs a name")
-    return {unicodedata.normalize("NFC", name): photos_at([options.data, *options.more])}
+    photos = photos_at([options.data, *options.more])
+    return PhotoList(photos[0], {unicodedata.normalize("NFC", name): photos}, shuffled=False)
 
 
 def _version_of(path: Path) -> int | None:
@@ -167,7 +169,7 @@ def _resume(options: Namespace) -> tuple[Learner, Dataset]:
     seed = learner.view.seed + learner.view.counters.images_received
     data = read_data_for(learner, options.state, source_of(options), seed)
     if options.labelled:
-        data = replace(data, classes=typed_like([*options.labelled], learner.classes))
+        data = replace(data, classes=typed_like(options.labelled.classes, learner.classes))
     return learner, data
 
 

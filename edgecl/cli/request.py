@@ -6,7 +6,7 @@ Nothing here loads torch, so refusals are quick.
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from edgecl.budget.backbone_request import BackboneRequest
 from edgecl.budget.devices import find_device
@@ -14,9 +14,9 @@ from edgecl.budget.limits import Limits
 from edgecl.budget.units import parse_bytes, parse_count
 from edgecl.cli.parser import RECIPE_FLAGS
 from edgecl.data.dataset import Dataset
-from edgecl.data.folders import Classes
 from edgecl.data.images import show_shape
-from edgecl.data.read import read_dataset
+from edgecl.data.photo_list import PhotoList
+from edgecl.data.read import listed, read_dataset
 from edgecl.engines import C
 from edgecl.errors import InputError
 from edgecl.learner.backbone_view import BackboneView
@@ -124,8 +124,16 @@ def source_of(options: Namespace) -> Any:
     return getattr(options, "labelled", None) or options.data
 
 
+def listed_data(options: Namespace, shape: Any) -> PhotoList | None:
+    """The data's photos by class, none of them decoded; None for arrays. They are listed only once."""
+    if "listed" not in options:
+        found = listed(source_of(options), shape)
+        options.listed = found if isinstance(found, PhotoList) else None
+    return cast(PhotoList | None, options.listed)
+
+
 def read_data(options: Namespace, shape: Any, seed: int) -> Dataset:
-    data = read_dataset(source_of(options), shape, seed, progress=True)
+    data = read_dataset(listed_data(options, shape) or options.data, shape, seed, progress=True)
     with blamed_on(options.data or "the embedded sample"):
         if len(data.shape) == 3:
             checked_shape(data.shape)
@@ -139,7 +147,7 @@ def fits_arrays(learner: Learner) -> bool:
     return is_network_file(learner.recipe.get("backbone", ""))
 
 
-def read_data_for(learner: Learner, state: Path, path: Path | Classes | None, seed: int) -> Dataset:
+def read_data_for(learner: Learner, state: Path, path: Path | PhotoList | None, seed: int) -> Dataset:
     """Reads a data set for the learner in the file `state`, and refuses arrays of another shape."""
     data = read_dataset(path, shape := learner.input_shape, seed, progress=True)
     if data.shape != shape and fits_arrays(learner):

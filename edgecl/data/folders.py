@@ -12,6 +12,7 @@ from tqdm import tqdm
 from edgecl.data.dataset import LARGEST_DATA_BYTES, Dataset, make_dataset
 from edgecl.data.imagenet import label_list, listed_classes, unnested
 from edgecl.data.images import read_photo, show_shape
+from edgecl.data.photo_list import Classes, PhotoList
 from edgecl.data.spool import room_for
 from edgecl.errors import InputError
 from edgecl.recipe.fields import Shape
@@ -25,8 +26,6 @@ LITTER = re.compile(
 )
 SPLIT_NAMES = (("train", "train|training"), ("test", "test|testing"), ("validation", "val|valid|validation"))
 NO_CLASS_NAMES = ("test", "testing", "val", "validation")  # "valid" may well be one, beside "invalid"
-
-Classes = dict[str, list[Path]]
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
@@ -147,34 +146,27 @@ def _test_classes(splits: dict[str, Path], train: Classes, shape: Shape) -> Clas
     return {}
 
 
-def find_photos(folder: Path, shape: Shape) -> dict[str, Classes]:
-    """The files of each class, for "train" and for "test", which may be empty."""
+def find_photos(folder: Path, shape: Shape) -> PhotoList:
     splits = _splits_in(unnested(folder))
     train = _classes_in(splits["train"], shape)
-    return {"train": train, "test": _test_classes(splits, train, shape)}
+    return PhotoList(folder, train, _test_classes(splits, train, shape))
 
 
-def read_folders(folder: Path, shape: Shape, seed: int, progress: bool) -> Dataset:
-    return read_photos(folder, find_photos(folder, shape), shape, seed, progress)
-
-
-def read_photos(
-    source: Path, found: dict[str, Classes], shape: Shape, seed: int | None, progress: bool
-) -> Dataset:
-    """Reads the photos into a data set, shuffled by `seed` if there is one.
+def read_photos(found: PhotoList, shape: Shape, seed: int, progress: bool) -> Dataset:
+    """Reads the photos into a data set, shuffled by `seed`.
 
     One class after another is the hardest stream there is.
     """
-    count = sum(len(photos) for classes in found.values() for photos in classes.values())
+    source, count = found.source, len(found)
     _check_count(source, count, shape)
-    places = {name: place for place, name in enumerate(found["train"])}
+    places = {name: place for place, name in enumerate(found.train)}
     parts, generator = {}, np.random.default_rng(seed)
     with tqdm(desc="reading", total=count, unit=" photos", disable=not progress, delay=2, leave=False) as bar:
-        for part, classes in found.items():
+        for part, classes in (("train", found.train), ("test", found.test)):
             listed = [(path, places[name]) for name, photos in classes.items() for path in photos]
             images = room_for((len(listed), shape[1], shape[2], shape[0]))
             labels = np.empty(len(listed), np.intp)
-            rows = range(len(listed)) if seed is None else generator.permutation(len(listed))
+            rows = generator.permutation(len(listed)) if found.shuffled else range(len(listed))
             for row, (path, place) in zip(rows, listed, strict=True):
                 images[row], labels[row] = read_photo(path, shape), place
                 bar.update()

@@ -7,11 +7,10 @@ import re
 import unicodedata
 from pathlib import Path
 
-from edgecl.data.dataset import Dataset
-from edgecl.data.folders import PHOTO_ENDINGS, SPLIT_NAMES, Classes, natural_order, read_photos
+from edgecl.data.folders import PHOTO_ENDINGS, SPLIT_NAMES, natural_order
 from edgecl.data.lists import LARGEST_LIST_BYTES
+from edgecl.data.photo_list import Classes, PhotoList
 from edgecl.errors import InputError
-from edgecl.recipe.fields import Shape
 from edgecl.support.files import blamed_on, read_text
 
 LIST_ENDINGS = (".csv", ".tsv", ".txt")
@@ -23,18 +22,13 @@ PATH_LIKE = re.compile(r"\S*\w\.\w{2,4}|\S*/\S*\d\S*")
 Row = tuple[int, list[str]]  # its line's number, and its cells
 
 
-def read_listing(path: Path, shape: Shape, seed: int, progress: bool) -> Dataset:
-    """Reads a list as the data set that class folders would give, whatever the order of its rows."""
-    return read_photos(path, listed_photos(path), shape, seed, progress)
-
-
-def listed_photos(path: Path) -> dict[str, Classes]:
-    """The files of each class, for "train" and for "test", which may be empty."""
+def listed_photos(path: Path) -> PhotoList:
+    """The photos that class folders would give, whatever the order of the list's rows."""
     text = read_text(path, "a list", LARGEST_LIST_BYTES)
     with blamed_on(path, csv.Error):
         splits = _listed(text, path.parent)
     train, test = splits["train"], splits["test"] or splits["validation"]
-    return {"train": _in_order(train), "test": _in_order(test)}
+    return PhotoList(path, _in_order(train), _in_order(test))
 
 
 def _in_order(classes: Classes) -> Classes:

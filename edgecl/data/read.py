@@ -10,8 +10,9 @@ from edgecl.data.arrays import IDX_NAME, read_idx, read_npz
 from edgecl.data.cifar import CIFAR_10, CIFAR_100
 from edgecl.data.dataset import Dataset
 from edgecl.data.downloads import PUBLIC_SETS, cached_copy
-from edgecl.data.folders import Classes, read_folders, read_photos
-from edgecl.data.listing import LIST_ENDINGS, read_listing
+from edgecl.data.folders import find_photos, read_photos
+from edgecl.data.listing import LIST_ENDINGS, listed_photos
+from edgecl.data.photo_list import PhotoList
 from edgecl.data.svhn import SVHN_NAME, read_svhn
 from edgecl.errors import InputError
 from edgecl.recipe.fields import DEFAULT_SHAPE
@@ -30,26 +31,26 @@ CIFAR_PICKLES = ({"data_batch_1"}, {"train", "meta"})
 
 
 def read_dataset(
-    path: Path | Classes | None, photo_shape: Any = DEFAULT_SHAPE, seed: int = 0, progress: bool = False
+    path: Path | PhotoList | None, photo_shape: Any = DEFAULT_SHAPE, seed: int = 0, progress: bool = False
 ) -> Dataset:
     """Reads a data set. Arrays keep their size and order; photos are fitted to `photo_shape`, and shuffled.
 
     Without a path, it is the embedded cut of Fashion-MNIST. A public set's name, where no such path exists,
     is downloaded once.
-    `path` may also be the photos of each class. A shape of one length asks for feature vectors, from an .npz.
+    `path` may also be photos that are listed already.
+    A shape of one length asks for feature vectors, from an .npz.
     """
     if len(photo_shape) == 1:
         if not isinstance(path, Path) or path.suffix.lower() != ".npz":
             raise InputError("the backbone `features` takes an .npz file, whose x_train is N x features")
         return read_npz(path, vectors=True)
-    if isinstance(path, dict):
-        # Photos that are named one by one keep their order, so that an undo takes the last.
-        return read_photos(next(iter(path.values()))[0], {"train": path}, photo_shape, None, progress)
+    if isinstance(path := listed(path, photo_shape), PhotoList):
+        return read_photos(path, photo_shape, seed, progress)
     if path is None:
         with resources.as_file(resources.files("edgecl.data.sample") / "fashion.npz") as sample:
             return read_npz(sample)
     if path.is_dir():
-        return read_published(path) or read_folders(path, photo_shape, seed, progress)
+        return _read_published(path)
     if (name := str(path).lower()) in PUBLIC_SETS and not os.path.lexists(path):
         data = read_dataset(cached_copy(name))
         if name == "fashion-mnist":  # its files hold no names, and the sample does
@@ -58,18 +59,26 @@ def read_dataset(
         return data
     if any(files.fullmatch(path.name) for files, _ in LAYOUTS.values()):
         raise InputError(f"{path}: is one file of a data set; name the folder that holds them all")
-    if path.suffix.lower() in LIST_ENDINGS:
-        return read_listing(path, photo_shape, seed, progress)
     if str(path) == path.stem and not os.path.lexists(path):
         raise InputError(f"{path}: No such file or directory, and not one of {', '.join(PUBLIC_SETS)}")
     return read_npz(path)
 
 
-def holds_photos(path: Path | Classes | None) -> bool:
+def listed(path: Path | PhotoList | None, photo_shape: Any = DEFAULT_SHAPE) -> Path | PhotoList | None:
+    """A data set's photos by class, without decoding one. Arrays have no such list, and stay a path.
+
+    Listing stops with an error once there are more photos than a data set of `photo_shape` may have.
+    """
+    if not isinstance(path, Path) or len(photo_shape) == 1 or not holds_photos(path):
+        return path
+    return find_photos(path, photo_shape) if path.is_dir() else listed_photos(path)
+
+
+def holds_photos(path: Path | PhotoList | None) -> bool:
     """Whether a data set is photos, which are fitted to any size, and not arrays."""
     if not isinstance(path, Path):
         return path is not None
-    return not _published_layouts(path)[0] if path.is_dir() else path.suffix.lower() in LIST_ENDINGS
+    return not any(_published_layouts(path)) if path.is_dir() else path.suffix.lower() in LIST_ENDINGS
 
 
 def _published_layouts(path: Path) -> tuple[dict[str, Path], Path | None]:
@@ -87,15 +96,13 @@ def _published_layouts(path: Path) -> tuple[dict[str, Path], Path | None]:
     return found, pickled
 
 
-def read_published(path: Path) -> Dataset | None:
+def _read_published(path: Path) -> Dataset:
     found, pickled = _published_layouts(path)
     if len(found) > 1:
         raise InputError(f"{path}: holds {' and '.join(found)} files; name a folder with one data set")
     for layout, folder in found.items():
         return LAYOUTS[layout][1](folder)
-    if pickled:
-        raise InputError(
-            f"{pickled}: CIFAR's Python version is a pickle, and is not read; use the binary one, "
-            "which the names cifar10 and cifar100 download"
-        )
-    return None
+    raise InputError(
+        f"{pickled}: CIFAR's Python version is a pickle, and is not read; use the binary one, "
+        "which the names cifar10 and cifar100 download"
+    )

@@ -8,11 +8,10 @@ from typing import Any
 from numpy.typing import NDArray
 
 from edgecl.data.dataset import Dataset
-from edgecl.data.folders import Classes, find_photos
 from edgecl.data.images import read_photo, show_shape
 from edgecl.data.labels import Label, checked_labels
-from edgecl.data.listing import LIST_ENDINGS, listed_photos
-from edgecl.data.read import read_dataset, read_published
+from edgecl.data.photo_list import PhotoList
+from edgecl.data.read import holds_photos, listed, read_dataset
 from edgecl.errors import InputError
 from edgecl.support.files import blamed_on
 
@@ -38,24 +37,20 @@ class Labelled:
 
 def read_labelled(path: Path, shape: Any, fit_arrays: bool = False) -> Labelled:
     """Reads whatever `read_dataset` does, for a learner that takes inputs of `shape`."""
-    if path.is_dir():
-        if data := read_published(path):
-            return _of_arrays(path, data, shape, fit_arrays)
-        return _of_photos(path, find_photos(path, shape), shape)
-    if path.suffix.lower() in LIST_ENDINGS:
-        return _of_photos(path, listed_photos(path), shape)
+    if len(shape) == 1 and holds_photos(path):
+        raise InputError(f"{path}: holds photos, and the learner takes vectors; give those in an .npz")
+    if isinstance(found := listed(path, shape), PhotoList):
+        return _of_photos(found)
     return _of_arrays(path, read_dataset(path, shape), shape, fit_arrays)
 
 
-def _of_photos(source: Path, found: dict[str, Classes], shape: tuple[int, ...]) -> Labelled:
-    if len(shape) == 1:
-        raise InputError(f"{source}: holds photos, and the learner takes vectors; give those in an .npz")
-    classes = found["test"] or found["train"]
-    with blamed_on(source):
+def _of_photos(found: PhotoList) -> Labelled:
+    classes = found.test or found.train
+    with blamed_on(found.source):
         checked_labels(list(classes), len(classes), [])
     paths = [path for photos in classes.values() for path in photos]
     above = Path(os.path.commonpath([path.absolute() for path in paths])).name
-    part = "test" if found["test"] else "train" if above.lower() in TRAINING_FOLDERS else "all"
+    part = "test" if found.test else "train" if above.lower() in TRAINING_FOLDERS else "all"
     return Labelled([name for name, photos in classes.items() for _ in photos], part, paths=paths)
 
 

@@ -9,7 +9,7 @@ from streams import patterns
 
 from edgecl import InputError
 from edgecl.data.images import read_photo
-from edgecl.data.read import read_dataset
+from edgecl.data.read import listed, read_dataset
 
 IMAGES = patterns(12, (3, 32, 32))[0]
 LABELS = np.arange(12, dtype=np.uint8) % 3
@@ -148,6 +148,15 @@ def test_train_and_test_folders(tmp_path):
     photos(tmp_path / "TEST", {"c": 1})
     with pytest.raises(InputError, match="class 'c' has no photos in"):
         read_dataset(tmp_path)
+
+
+def test_photos_are_counted_without_being_opened(tmp_path, monkeypatch):
+    photos(tmp_path / "train", {"a": 3, "b": 1})
+    photos(tmp_path / "test", {"b": 2})
+    monkeypatch.delattr(Image, "open")
+    found = listed(tmp_path)
+    assert (found.classes, found.sizes, len(found)) == (["a", "b"], {"a": 3, "b": 1}, 6)
+    assert listed(path := npz(tmp_path)) == path
 
 
 def test_other_names_for_the_splits(tmp_path):
