@@ -14,8 +14,7 @@ import edgecl
 from edgecl.buffer.codecs import END_OF_IMAGE, Jpeg
 from edgecl.engines.c.literals import array
 from edgecl.engines.c.tables import jpeg_tables
-from edgecl.engines.c.toolchain import host_toolchain
-from edgecl.export.c_project import LIBRARY
+from edgecl.engines.c.toolchain import LIBRARY, host_toolchain
 from edgecl.firmware_sim.build import link
 
 pytestmark = [needs("cc"), pytest.mark.slow]

@@ -8,8 +8,7 @@ import torch
 from in_c import needs
 from torch.nn import functional
 
-from edgecl.engines.c.toolchain import host_toolchain, predefined_macros
-from edgecl.export.c_project import LIBRARY
+from edgecl.engines.c.toolchain import LIBRARY, host_toolchain, predefined_macros
 
 pytestmark = [needs("cc"), pytest.mark.slow]
 
