@@ -30,12 +30,14 @@ def board_fit(options: Namespace, learner: Learner) -> dict[str, Any] | None:
     allowance = Allowance(device=device, reserve=stated.get("reserve"))
     ram = sum(project.ram.values()) + project.buffer_ram
     sizes = {"RAM": (ram, max(0, device.ram - allowance.ram_reserve))} | {
-        gauge.name: (gauge.used, gauge.limit) for gauge, _ in flash_gauges(allowance, project.flash_when_full)
+        gauge.name.removeprefix("all "): (int(gauge.used), gauge.limit)
+        for gauge, _ in flash_gauges(allowance, project.flash_when_full)
+        if gauge.limit is not None
     }
     over = [
         f"{show(used - limit, BINARY, round_up=True)} more {name}"
         for name, (used, limit) in sizes.items()
-        if limit is not None and used > limit
+        if used > limit
     ]
     return board | {
         "fits": not over,

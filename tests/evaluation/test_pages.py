@@ -93,11 +93,11 @@ def test_the_report_opens_with_the_accuracy_the_board_and_the_mistakes(run, cli,
     [
         ((*SMALL, "--width", 16), ""),
         ((*SMALL, "--width", 16, "--set", "momentum=0.9"), "the C library cannot run this recipe"),
-        ((*SMALL, "--width", 170, "--ram", "32MiB", "--set", "average=0"), "of RAM"),
+        ((*SMALL, "--width", 170, "--set", "average=0"), "of RAM"),
     ],
 )
 def test_a_board_fits_only_if_the_c_export_does(run, options, reason):
-    report, page = run(*options, "--device", "nrf52840")
+    report, page = run(*options, "--device", "nrf52840", "--ram", "32MiB")  # which PyTorch needs
     assert (report["board"]["fits"], page.find(class_="no") is None) == (not reason, not reason)
     assert reason in report["board"]["reason"]
 
