@@ -20,7 +20,7 @@ LONG_NAME = "a_class_name_that_is_long_and_has_no_place_to_break_" * 2
 SMALL = ("--model", "mlp", "--input", "3x8x8")
 # For each frame: its elements' count, and the text that lies outside the screen, or outside its own element.
 MEASURING = """<script>
-onload = () => document.body.textContent = JSON.stringify([...document.querySelectorAll("iframe")].map(frame => {
+const measured = frame => {
   const page = frame.contentDocument, all = [...page.body.querySelectorAll("*")];
   const isCut = each => {
     const box = each.getBoundingClientRect();
@@ -30,7 +30,9 @@ onload = () => document.body.textContent = JSON.stringify([...document.querySele
     return spills || (box.width && (box.left < edge.left - 1 || box.right > edge.right + 1));
   };
   return [all.length, all.filter(isCut).map(each => each.tagName + " " + each.textContent.slice(0, 40))];
-}));
+};
+const allFrames = [...document.querySelectorAll("iframe")];
+onload = () => document.body.textContent = JSON.stringify(allFrames.map(measured));
 </script>"""
 
 
@@ -97,7 +99,7 @@ def test_the_report_opens_with_the_accuracy_the_board_and_the_mistakes(run, cli,
     ],
 )
 def test_a_board_fits_only_if_the_c_export_does(run, options, reason):
-    report, page = run(*options, "--device", "nrf52840", "--ram", "32MiB")  # which PyTorch needs
+    report, page = run(*options, "--device", "nrf52840", "--buffer", "5KB", "--ram", "32MiB")
     assert (report["board"]["fits"], page.find(class_="no") is None) == (not reason, not reason)
     assert reason in report["board"]["reason"]
 
