@@ -1,5 +1,6 @@
 """Measures RAM and MACs by watching PyTorch, NumPy and Pillow. It knows nothing of edgecl's cost model."""
 
+import gc
 import tracemalloc
 import weakref
 from collections.abc import Callable
@@ -92,6 +93,9 @@ class Meter(TorchDispatchMode):  # type: ignore[no-untyped-call]
             "frombytes",
             lambda image, _, coder, *__: jpeg_macs(image.mode, image.size) * (coder == "jpeg"),
         )
+        if gc.isenabled():  # what a collection frees would look like an array that came and went
+            gc.disable()
+            self.patches.callback(gc.enable)
         tracemalloc.start()
         super().__enter__()  # type: ignore[no-untyped-call]
         return self

@@ -65,6 +65,7 @@ def test_the_default_buffer_is_what_the_flash_leaves(limits):
         request(settings, True, buffer=size + 1000, **limits).fit()
 
 
+@pytest.mark.slow
 def test_program_flash_bounds_a_learner_from_python_and_is_stored(tmp_path):
     Learner(model="auto", limits=Limits(program_flash="300KiB")).save(tmp_path / "cam.ecl")
     view = edgecl.load(tmp_path / "cam.ecl").view

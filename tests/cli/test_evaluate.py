@@ -264,6 +264,7 @@ def test_a_full_page_still_shows_every_class(state, tmp_path, evaluate, monkeypa
     assert "4 of the 10 mistakes" in page.text
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_pixels(tmp_path, cli):
     state, peaks = taught(tmp_path / "a.ecl", shape=(3, 64, 64)), []
     folder = filed(tmp_path / "photos", {"heron": ["heron"]})

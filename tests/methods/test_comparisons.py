@@ -42,6 +42,7 @@ OTHERS = ["reduced-resnet18", "resnet32", "convnet", "compact-max", "resnet18"]
 
 # The accuracy over finetune's among all classes. These two need more images than the test has to gain 0.2.
 MARGINS = {"mir": 0.1, "condconv, no task id": 0.1}
+QUICK = ("replay", "ace", "distill", "dpncl", "slda", "ewc", "icarl", "packnet")
 # Predicted RAM over measured, where that is more than 15% and the small arrays.
 RAM_BOUNDS = {
     "mir": 1.28,
@@ -105,7 +106,10 @@ def test_it_learns_with_its_defaults(name, fashion):
 @pytest.mark.parametrize("model", ["mlp", pytest.param("compact", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     "name",
-    [*BUILT_IN, *(pytest.param(name, marks=pytest.mark.slow) for name in CASES if name not in BUILT_IN)],
+    [
+        name if name in QUICK else pytest.param(name, marks=pytest.mark.slow)
+        for name in dict.fromkeys([*BUILT_IN, *CASES])
+    ],
 )
 @pytest.mark.usefixtures("short_start")
 def test_it_passes_check_method_and_its_predicted_ram_is_close(name, model):

@@ -471,6 +471,7 @@ def test_without_litert_the_extra_is_named(lite, tmp_path, monkeypatch):
         open_network_file(tflite_classifier(lite))
 
 
+@pytest.mark.slow
 def test_it_needs_no_torch_and_prints_nothing(path, lite, tmp_path):
     program = (
         "import sys\n"
