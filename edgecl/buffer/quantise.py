@@ -9,6 +9,7 @@ Floats = NDArray[np.float32]
 
 FLOAT_TYPES = {32: "<f4", 16: "<f2"}
 SCALE_BYTES = 4  # a row's lowest value and its step, as float16
+LARGEST_HALF = 65_504  # float16's largest finite value
 
 
 def packed_length(rows: int, columns: int, bits: int) -> int:
@@ -21,16 +22,23 @@ def pack(values: Floats, bits: int) -> bytes:
     Below 16 bits, each row has its own evenly spaced levels.
     """
     if bits in FLOAT_TYPES:
-        return values.astype(FLOAT_TYPES[bits]).tobytes()
+        return (_halves(values) if bits == 16 else values.astype("<f4")).tobytes()
     top = 2**bits - 1
-    lowest = values.min(axis=1, keepdims=True).astype("<f2")
+    lowest = _halves(values.min(axis=1, keepdims=True))
     # The step must not be 0, which a row of equal values would give.
-    step = ((values.max(axis=1, keepdims=True) - lowest) / top).clip(min=1e-7).astype("<f2")
+    step = _halves(((values.max(axis=1, keepdims=True) - lowest) / top).clip(min=1e-7))
     levels = ((values - lowest) / step).round().clip(0, top).astype(np.uint8).ravel()
     if bits == 4:
         levels, odd = levels[::2].copy(), levels[1::2]
         levels[: len(odd)] |= odd << 4
     return b"".join((np.hstack([lowest, step]).tobytes(), levels.tobytes()))
+
+
+def _halves(values: Floats) -> NDArray[np.float16]:
+    """The values as float16. One past its range becomes the largest, as in C, and not infinity."""
+    with np.errstate(over="ignore"):
+        halves: NDArray[np.float16] = values.astype("<f2")
+    return np.clip(halves, -LARGEST_HALF, LARGEST_HALF, out=halves)
 
 
 def unpack(packed: NDArray[np.uint8], rows: int, columns: int, bits: int) -> Floats:

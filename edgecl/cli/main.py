@@ -10,6 +10,9 @@ from importlib import import_module
 from edgecl.cli.parser import make_parser
 from edgecl.cli.text import Result, printable
 from edgecl.errors import DoesNotFit, ExportMismatch, FirmwareFault, InputError, RunsFailed
+from edgecl.support.exhaustion import ran_out_of_memory
+
+LESS_MEMORY = "close other programs, or ask for less: a lower --ram, a smaller --input, or fewer photos"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -20,30 +23,53 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if getattr(options, "threads", None):
             import_module("edgecl.learner.engines").use_threads(options.threads, options.engine)
         result: Result = import_module(f"edgecl.cli.{options.command}").main(options)
-        print(json.dumps(result.data, indent=2) if options.json else "\n".join(map(printable, result.lines)))
-        sys.stdout.flush()
+        _print_result(
+            json.dumps(result.data, indent=2) if options.json else "\n".join(map(printable, result.lines))
+        )
         for note in result.notes:
             print(f"edgecl: note: {printable(note)}", file=sys.stderr)
         for warning in result.warnings:
             print(f"edgecl: warning: {printable(warning)}", file=sys.stderr)
         if result.refusal:
             raise result.refusal
-    except InputError as error:
-        return _fail(str(error), 2)
-    except DoesNotFit as error:
-        return _fail(f"does not fit: {error}", 3)
-    except (ExportMismatch, FirmwareFault, RunsFailed) as error:
-        return _fail(str(error), 1)
-    except KeyboardInterrupt as error:
-        return _fail(str(error) or "interrupted", 1)
-    except BrokenPipeError:  # the reader, such as `head`, has left; Python must not flush to it again
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # the reader, such as `head`, has left
+        _drop_output()
         return 1
-    except OSError as error:  # such as a name too long to look up
-        return _fail(f"{error.filename}: {error.strerror}", 2) if error.filename else _fail(str(error), 1)
+    except (Exception, KeyboardInterrupt) as error:
+        message, status = _message_and_status(error)
+        print(f"edgecl: {printable(message)}", file=sys.stderr)
+        return status
     return 0
 
 
-def _fail(message: str, status: int) -> int:
-    print(f"edgecl: {printable(message)}", file=sys.stderr)
-    return status
+def _print_result(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:  # it goes to a file on a full disk
+        _drop_output()
+        raise OSError(f"standard output: {error.strerror}") from error
+
+
+def _drop_output() -> None:
+    """Python must not try again to flush it, as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _message_and_status(error: BaseException) -> tuple[str, int]:
+    """An error that is a fault of edgecl's own is raised again, for its traceback."""
+    if not isinstance(error, RunsFailed) and ran_out_of_memory(error):  # that one quotes a run's own error
+        return f"this machine ran out of memory; {LESS_MEMORY}", 1
+    match error:
+        case InputError():
+            return str(error), 2
+        case DoesNotFit():
+            return f"does not fit: {error}", 3
+        case OSError(filename=name) if name:  # such as a name too long to look up
+            return f"{name}: {error.strerror}", 2
+        case ExportMismatch() | FirmwareFault() | RunsFailed() | OSError():
+            return str(error), 1
+        case KeyboardInterrupt():
+            return str(error) or "interrupted", 1
+    raise error

@@ -4,13 +4,11 @@ import json
 from argparse import Namespace
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from edgecl.budget.backbone_request import BackboneRequest
 from edgecl.budget.buffers import plan_buffer
 from edgecl.budget.cost import Costs
-from edgecl.budget.fit import LARGEST_MODEL_BYTES
 from edgecl.budget.precheck import Precheck
 from edgecl.budget.units import COUNTS, show
 from edgecl.cli.request import data_name
@@ -25,10 +23,11 @@ from edgecl.learner.learner import Learner
 from edgecl.learner.network_view import NetworkView
 from edgecl.learner.request import Request
 from edgecl.methods.registry import METHODS
+from edgecl.models.backbones.resnet18 import weights_file
 from edgecl.planning.trial import Trial
 from edgecl.recipe.defaults import complete
 from edgecl.recipe.fields import FIELDS
-from edgecl.support.files import blamed_on, check_writable, is_weights_file, write_files
+from edgecl.support.files import blamed_on, check_writable, write_files
 from edgecl.support.resume import forget
 
 FILES = ("report.json", "report.html", "learner.ecl", "model.onnx")
@@ -54,7 +53,7 @@ def _stream_arguments(options: Namespace, data: Dataset, kind: str) -> dict[str,
 def as_trial(options: Namespace, request: Request, costs: Costs, data: Dataset) -> Trial:
     source, stream = costs.recipe.pretrained, _stream_arguments(options, data, costs.recipe.scenario)
     with blamed_on(source):
-        weights = _weights_in(source) if is_weights_file(source) else b""
+        weights = _weights_in(source) if source else b""
     return Trial(
         costs.recipe.as_dict(),
         request.limits,
@@ -76,10 +75,8 @@ def backbone_trial(options: Namespace, request: BackboneRequest, data: Dataset) 
 
 
 @lru_cache(maxsize=1)
-def _weights_in(path: str) -> bytes:
-    if Path(path).stat().st_size > LARGEST_MODEL_BYTES:
-        raise InputError(f"a weights file may have at most {LARGEST_MODEL_BYTES:,} bytes")
-    return Path(path).read_bytes()
+def _weights_in(source: str) -> bytes:
+    return weights_file(source).read_bytes()
 
 
 def chosen_scenario(options: Namespace, data: Dataset, kind: str) -> tuple[Scenario, dict[str, Any]]:

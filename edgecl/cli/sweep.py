@@ -6,6 +6,7 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import closing
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -20,11 +21,13 @@ from edgecl.cli.text import Result, table
 from edgecl.data.dataset import Dataset
 from edgecl.data.read import read_dataset
 from edgecl.errors import DoesNotFit, InputError, RunsFailed
+from edgecl.evaluation.report import library_versions
 from edgecl.methods.registry import METHODS
 from edgecl.planning import workers
 from edgecl.planning.grid import as_csv, read_grid, summarised
 from edgecl.planning.trial import Figures, Trial
 from edgecl.recipe.backbone import is_backbone_path, uses_backbone
+from edgecl.support.exhaustion import ran_out_of_memory
 from edgecl.support.files import blamed_on, check_writable, is_weights_file, write_files
 
 FILES = ("sweep.json", "sweep.csv")
@@ -41,7 +44,7 @@ def main(options: Namespace) -> Result:
             for cell in cells
         ]
 
-    # A run is known by all that it depends on, so an edited file or data set repeats only what has changed.
+    # A run is known by all that it depends on, so an edit or an upgrade repeats only what has changed.
     keys: dict[tuple[int, int], str] = {}
     outcomes: dict[str, Figures | BaseException] = {}
     jobs: dict[str, tuple[Trial, Dataset]] = {}
@@ -54,9 +57,8 @@ def main(options: Namespace) -> Result:
                 keys[place, seed] = key = f"{place} {seed}"
                 outcomes[key] = error
                 continue
-            keys[place, seed] = key = hashlib.sha256(
-                f"{digest}{trial}".encode() + trial.pretrained
-            ).hexdigest()[:16]
+            about = f"{digest}{trial}{trial.code}{library_versions()}".encode()
+            keys[place, seed] = key = hashlib.sha256(about + trial.pretrained).hexdigest()[:16]
             try:
                 outcomes[key] = json.loads((out / "runs" / f"{key}.json").read_bytes())
             except (FileNotFoundError, ValueError):
@@ -67,11 +69,12 @@ def main(options: Namespace) -> Result:
         coming = (
             workers.on_cluster(jobs, options.scheduler) if options.scheduler else workers.locally(jobs, count)
         )
-        for key, outcome in coming:
-            outcomes[key] = outcome
-            if isinstance(outcome, dict):
-                write_files({out / "runs" / f"{key}.json": json.dumps(outcome).encode()})
-            print(f"{len(outcomes.keys() & jobs.keys())} of {len(jobs)} runs done", file=sys.stderr)
+        with closing(coming):  # which ends the workers, whatever stops the loop
+            for key, outcome in coming:
+                outcomes[key] = outcome
+                if isinstance(outcome, dict):
+                    write_files({out / "runs" / f"{key}.json": json.dumps(outcome).encode()})
+                print(f"{len(outcomes.keys() & jobs.keys())} of {len(jobs)} runs done", file=sys.stderr)
 
     results = [
         _cell(cell, {seed: outcomes[keys[place, seed]] for seed in grid.seeds})
@@ -157,8 +160,14 @@ def _trial(run: Namespace, data: Dataset, with_backbone: BackboneRequest | None)
 
 def _cell(options: dict[str, Any], outcomes: dict[int, Figures | BaseException]) -> dict[str, Any]:
     runs = {seed: outcome for seed, outcome in outcomes.items() if isinstance(outcome, dict)}
-    failures = {seed: str(outcome) or repr(outcome) for seed, outcome in outcomes.items() if seed not in runs}
+    failures = {seed: _failure(error) for seed, error in outcomes.items() if not isinstance(error, dict)}
     return {"options": options, **summarised([*runs.values()]), "runs": runs, "failures": failures}
+
+
+def _failure(error: BaseException) -> str:
+    return (
+        "it ran out of memory; try fewer --workers" if ran_out_of_memory(error) else str(error) or repr(error)
+    )
 
 
 def _table(cells: list[dict[str, Any]]) -> list[str]:

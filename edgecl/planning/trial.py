@@ -1,6 +1,7 @@
 """One run as plain data, which any process can carry out if it is given the data set."""
 
 import tempfile
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,10 @@ from edgecl.evaluation.run import NEVER, Deadline, run_tasks
 from edgecl.learner.backbone import BackboneLearner
 from edgecl.learner.engines import head_engine_named
 from edgecl.learner.learner import Learner, learner_around
-from edgecl.support.files import weights_name
+from edgecl.models.backbones.resnet18 import HUB_FILE
+from edgecl.planning.release import code_digest
+from edgecl.support.files import is_weights_file, weights_name
+from edgecl.support.temporary import blamed_on_temporary_folder
 
 Figures = dict[str, Any]
 
@@ -32,6 +36,11 @@ class Trial:
     )  # the file that the recipe names, for a process that cannot read it
     backbone: BackbonePlan | None = field(default=None, repr=False)  # then `recipe` only describes it
 
+    @property
+    def code(self) -> str:
+        """A digest of the code that would run it in this process."""
+        return code_digest(self.recipe.get("method", ""))
+
 
 def _learner_for(trial: Trial, data: Dataset) -> Learner:
     if trial.backbone:
@@ -39,10 +48,12 @@ def _learner_for(trial: Trial, data: Dataset) -> Learner:
             BackboneLearner(trial.backbone, trial.stream["seed"], head_engine_named(trial.engine))
         )
     recipe = dict(trial.recipe)
-    with tempfile.TemporaryDirectory() as folder:
+    with ExitStack() as copies:
         if trial.pretrained:
-            recipe["pretrained"] = Path(folder, weights_name(recipe["pretrained"]))
-            recipe["pretrained"].write_bytes(trial.pretrained)
+            name = weights_name(source) if is_weights_file(source := recipe["pretrained"]) else HUB_FILE
+            with blamed_on_temporary_folder():
+                recipe["pretrained"] = Path(copies.enter_context(tempfile.TemporaryDirectory()), name)
+                recipe["pretrained"].write_bytes(trial.pretrained)
         return Learner(
             data.shape,
             trial.classes,

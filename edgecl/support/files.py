@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import secrets
 import shutil
 import sys
 import tomllib
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from edgecl.errors import InputError
+from edgecl.support.drafts import NOT_SUPPORTED, draft_beside, writing_in
 
 LARGEST_TOML_BYTES = 1_000_000
 ENCODINGS = ["utf-8", "windows-1252", "utf-16le", "utf-16be"]  # as editors and spreadsheets save text
@@ -99,8 +99,6 @@ def check_is_not(out: Path, source: Path | None, name: str) -> None:
 @contextmanager
 def held_for_change(path: Path) -> Iterator[None]:
     """Locks a file for a change. Another command waits its turn, and then starts from the result."""
-    from filelock import FileLock, Timeout
-
     check_writable(path)
     target = path.resolve()
     mark = target.with_name(f".{target.name[:200]}.lock")
@@ -108,17 +106,33 @@ def held_for_change(path: Path) -> Iterator[None]:
         with ExitStack() as held:
             with blamed_on(path):
                 mark.parent.mkdir(parents=True, exist_ok=True)
-                opened, ours = os.fstat(held.enter_context(mark.open("ab")).fileno()), False
-                with suppress(Timeout, FileNotFoundError):
-                    held.enter_context(FileLock(mark).acquire(timeout=0.1))
-                    # A holder removes the file as it leaves, and a lock on a removed file excludes nobody.
-                    ours = os.path.samestat(opened, mark.stat())
+                ours = _take_lock(mark, held)
             if ours:
                 held.callback(_remove_if_possible, mark)
                 yield
                 return
         if not attempt:
             print(f"Waiting for another command to finish with {path}", file=sys.stderr)
+
+
+def _take_lock(mark: Path, held: ExitStack) -> bool:
+    """Whether the work may go on. On a file system that has no locks it may, after a warning."""
+    from filelock import FileLock, Timeout
+
+    opened = os.fstat(held.enter_context(mark.open("ab")).fileno())
+    try:
+        # The library's fallback is a lock that is the file's mere presence, which a kill would leave held.
+        held.enter_context(FileLock(mark, fallback_to_soft=False).acquire(timeout=0.1))
+        # A holder removes the file as it leaves, and a lock on a removed file excludes nobody.
+        return os.path.samestat(opened, mark.stat())
+    except (Timeout, FileNotFoundError):
+        return False
+    except OSError as error:
+        if error.errno not in NOT_SUPPORTED:
+            raise
+    advice = "so run only one command at a time on a learner there"
+    print(f"edgecl: warning: {mark.parent} has no file locks, {advice}", file=sys.stderr)
+    return True
 
 
 def _remove_if_possible(path: Path) -> None:
@@ -128,23 +142,33 @@ def _remove_if_possible(path: Path) -> None:
 
 def write_files(contents: Mapping[Path, bytes]) -> None:
     """Writes every file beside its place first, and renames them only when all are on disk."""
-    drafts: dict[Path, Path] = {}
-    try:
-        for path, content in contents.items():
-            check_writable(path)
+    targets = {}
+    for path in contents:
+        check_writable(path)
+        with blamed_on(path):
+            targets[path] = path.resolve()  # a link keeps pointing at the file
+    drafts = {path: draft_beside(target) for path, target in targets.items()}
+    with ExitStack() as writing:
+        for folder in dict.fromkeys(target.parent for target in targets.values()):
+            writing.enter_context(_blamed_writing_in(folder))
+        for path, draft in drafts.items():
+            writing.callback(_remove_if_possible, draft)
             with blamed_on(path):
-                target = path.resolve()  # a link keeps pointing at the file
-                target.parent.mkdir(parents=True, exist_ok=True)
-                draft = drafts[target] = target.with_name(f".edgecl-{secrets.token_hex(6)}.tmp")
                 with draft.open("xb") as file:
-                    file.write(content)
+                    file.write(contents[path])
                     file.flush()
                     os.fsync(file.fileno())
-                if target.exists():
-                    shutil.copymode(target, draft)
-        for target, draft in drafts.items():
-            with blamed_on(target):
-                draft.replace(target)
-    finally:
-        for draft in drafts.values():
-            draft.unlink(missing_ok=True)
+                if targets[path].exists():
+                    shutil.copymode(targets[path], draft)
+        for path, draft in drafts.items():
+            with blamed_on(path):
+                draft.replace(targets[path])
+
+
+@contextmanager
+def _blamed_writing_in(folder: Path) -> Iterator[None]:
+    try:
+        with writing_in(folder):
+            yield
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}") from error

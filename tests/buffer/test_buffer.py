@@ -197,6 +197,20 @@ def test_a_latent_comes_back_within_half_a_level(bits):
     np.testing.assert_allclose(codec.decode(payload), latent, atol=0.5 / (2**bits - 1) + 1e-3)
 
 
+@pytest.mark.parametrize(
+    ("bits", "values", "expected"),
+    [
+        (16, [-1e9, 0, 70_000, np.inf], [-65_504, 0, 65_504, 65_504]),
+        (8, [131_008, 196_528, 1e9, 1e9], [131_008, 196_512, 256 * 65_504, 256 * 65_504]),
+        (4, [-1e6, 0, 65_504, 1e9], [-65_504, 0, 65_504, 14 * 65_504]),
+    ],
+)
+def test_a_latent_past_the_range_of_float16_stays_finite(bits, values, expected):
+    codec = Latent((4, 1, 1), bits)
+    (payload,) = codec.encode(np.array(values, np.float32).reshape(1, 1, 1, 4))
+    assert codec.decode(payload).ravel().tolist() == expected
+
+
 @pytest.mark.parametrize("shape", [(3, 32, 32), (3, 16, 21), (1, 24, 13), (3, 24, 24), (1, 8, 1)])
 def test_images_encoded_together_are_as_if_encoded_singly(shape):
     codec, images = (

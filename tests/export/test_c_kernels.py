@@ -308,6 +308,14 @@ def test_packed_activations_come_back_within_half_a_step(call, shape):
     assert ((found - x).abs() <= (x.amax((0, 1, 2)) - x.amin((0, 1, 2))) / 509).all()
 
 
+def test_an_activation_past_the_range_of_float16_becomes_its_largest_on_both_engines(call):
+    x = torch.tensor([-torch.inf, -1e30, -65_520, 65_519, 65_520, 1e9, torch.inf])
+    packed, found = torch.empty_like(x), torch.empty_like(x)
+    call("pack", len(x), 1, 16, x, packed, None, None)
+    call("unpack", len(x), 1, 16, packed, None, None, found)
+    assert found.tolist() == packing.pack(x, 16)[0].tolist() == [-65_504] * 3 + [65_504] * 4
+
+
 def test_enlarging(call):
     x = random(2, 3, 5, 4)
     y = functional.interpolate(x, scale_factor=3, mode="bilinear")

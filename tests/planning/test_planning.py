@@ -2,20 +2,29 @@
 
 import csv
 import json
+import os
+import shutil
+import signal
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import pairwise
 
 import numpy as np
+import psutil
 import pytest
+import safetensors.torch
+import torchvision
 from photos import photo_folder
 
 from edgecl.cli.main import main
+from edgecl.errors import RunsFailed
+from edgecl.evaluation.report import library_versions
 from edgecl.evaluation.run import OutOfTime
-from edgecl.planning import search, workers
+from edgecl.planning import release, search, workers
 from edgecl.planning.grid import as_csv
+from edgecl.planning.trial import run_trial
 
 CHANCE = 0.1
 LIMITS = ("--ram", "600KiB", "--buffer", "30KB", "--macs", "3M")
@@ -134,10 +143,80 @@ def test_a_process_that_dies_fails_its_own_run_alone(sweep, monkeypatch):
     monkeypatch.setattr(
         workers,
         "_in_a_process",
-        lambda trial, data: in_a_process(trial, data if trial.stream["seed"] else Dying()),
+        lambda trial, data, lifeline: in_a_process(
+            trial, data if trial.stream["seed"] else Dying(), lifeline
+        ),
     )
     (cell,) = sweep("width = [8]", status=1)["cells"]
     assert ([*cell["failures"]], [*cell["runs"]]) == (["0"], ["1"])
+    assert "its process was killed" in cell["failures"]["0"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_no_worker_outlives_the_sweep(stop, tmp_path):
+    (tmp_path / "sweep.toml").write_text("seeds = 3\nepochs = 100")  # hours of work
+    command = [sys.executable, "-m", "edgecl", "sweep", "sweep.toml", "--out", "out", "--workers", "1"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, start_new_session=True) as process:
+        try:
+            children = psutil.Process(process.pid).children
+            while process.poll() is None and not any(each.memory_info().rss > 100e6 for each in children()):
+                time.sleep(0.1)  # until a worker is loading PyTorch
+            process.send_signal(stop)
+            said = process.communicate(timeout=60)[1]  # the pipe closes when its last process has ended
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    assert (process.returncode, said) == (
+        1,
+        b"edgecl: interrupted\n",
+    ) or process.returncode == -signal.SIGKILL
+    assert b"Traceback" not in said
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """A sweep's trials are not run, but listed."""
+    trials = []
+
+    def note(trial, data, lifeline):
+        trials.append((trial, data))
+        return {"final_accuracy": 1, "ram_bytes": 1, "macs_per_image": 1}
+
+    monkeypatch.setattr(workers, "_in_a_process", note)
+    return trials
+
+
+@pytest.mark.slow
+def test_other_code_or_libraries_run_everything_again(sweep, in_this_process, tmp_path, monkeypatch, request):
+    shutil.copytree(release.PACKAGE, tmp_path / "edgecl", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(release, "PACKAGE", tmp_path / "edgecl")
+    request.addfinalizer(release.code_digest.cache_clear)
+
+    def ran():
+        release.code_digest.cache_clear()
+        return sweep("width = [8]")["ran"]
+
+    assert (ran(), ran()) == (2, 0)
+    for name in ("version.py", "engines/pytorch/step.py"):
+        with (tmp_path / "edgecl" / name).open("a") as file:
+            file.write("\n")
+        assert ran() == 2
+    monkeypatch.setitem(library_versions(), "torch", "0")
+    assert (ran(), ran()) == (2, 0)
+    with pytest.raises(RunsFailed, match="another edgecl"):
+        workers._on_a_worker(*in_this_process[0], b"", "the digest of another")
+
+
+@pytest.mark.slow
+def test_a_worker_needs_no_hub_for_the_weights_on_it(in_this_process, tmp_path, monkeypatch):
+    safetensors.torch.save_file(torchvision.models.resnet18().state_dict(), tmp_path / "model.safetensors")
+    photo_folder(tmp_path / "photos", count=3)
+    (tmp_path / "sweep.toml").write_text('data = "photos"\nseeds = 1\npretrained = "owner/name"\nblocks = 2')
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: tmp_path / "model.safetensors")
+    assert main(["sweep", str(tmp_path / "sweep.toml"), "--out", str(tmp_path / "out")]) == 0
+    (tmp_path / "model.safetensors").unlink()
+    assert run_trial(*in_this_process[0])["final_accuracy"] > 0.5
 
 
 @pytest.mark.slow
@@ -163,42 +242,41 @@ def test_text_stays_text_in_the_csv():
 
 
 @pytest.mark.slow
-def test_a_dask_cluster_gives_what_local_processes_do(sweep, tmp_path):
+def test_a_dask_cluster_that_loses_its_worker_gives_what_local_processes_do(sweep, tmp_path):
     expected = sweep("width = [8, 16]")["cells"]
     for run in (tmp_path / "out/runs").iterdir():
         run.unlink()
     (elsewhere := tmp_path / "elsewhere").mkdir()
-    file, quiet = (
-        elsewhere / "scheduler.json",
-        ("--no-dashboard", "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"),
-    )
-    with ExitStack() as cluster:
-        for part, *options in [
-            ("scheduler", "--port", "0"),
-            *[("worker", "--nthreads", "1", "--no-nanny")] * 2,
-        ]:
-            command = [sys.executable, "-m", "dask", part, "--scheduler-file", file, *quiet, *options]
-            process = cluster.enter_context(
-                subprocess.Popen(command, cwd=elsewhere, stderr=subprocess.DEVNULL)
+    file = elsewhere / "scheduler.json"
+    quiet = ("--no-dashboard", "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0")
+    with ExitStack() as processes:
+
+        def start(*command, **options):
+            process = processes.enter_context(subprocess.Popen([sys.executable, "-m", *command], **options))
+            processes.callback(process.kill)
+            return process
+
+        def start_dask(*part):
+            return start(
+                "dask", *part, "--scheduler-file", file, *quiet, cwd=elsewhere, stderr=subprocess.DEVNULL
             )
-            cluster.callback(process.kill)
+
+        start_dask("scheduler", "--port", "0")
+        first = start_dask(*(worker := ("worker", "--nthreads", "1", "--no-nanny")))
         for _ in range(600):
             if file.exists() and file.read_text().strip().endswith("}"):
                 break
             time.sleep(0.1)
         # As a command of its own, since a client leaves threads and sockets behind.
-        address, command = (
-            json.loads(file.read_text())["address"],
-            ["sweep", "sweep.toml", "--out", "out", "--json"],
-        )
-        done = subprocess.run(
-            [sys.executable, "-m", "edgecl", *command, "--scheduler", address],
-            cwd=tmp_path,
-            capture_output=True,
-            timeout=300,
-        )
-    assert done.returncode == 0, done.stderr
-    found = json.loads(done.stdout)
+        options = ("--out", "out", "--json", "--scheduler", json.loads(file.read_text())["address"])
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        client = start("edgecl", "sweep", "sweep.toml", *options, cwd=tmp_path, text=True, **pipes)
+        assert "1 of 4 runs done\n" in client.stderr
+        first.kill()  # and with it the only copy of the data on a worker
+        start_dask(*worker)
+        out, said = client.communicate(timeout=300)
+    assert client.returncode == 0, said
+    found = json.loads(out)
     assert found["ran"] == 4
     assert [cell["mean"] | {"learn_seconds": 0} for cell in found["cells"]] == [
         cell["mean"] | {"learn_seconds": 0} for cell in expected

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edgecl.buffer.quantise import LARGEST_HALF
 from edgecl.recipe.fields import Shape
 
 TOP_LEVEL = 255
@@ -21,7 +22,7 @@ def pack(values: Tensor, bits: int) -> tuple[Tensor, ...]:
         shut = (values.permute(0, 2, 3, 1) <= 0).numpy().reshape(len(values), -1)
         return (torch.from_numpy(np.packbits(shut, axis=1)),)
     if bits == 16:
-        return (values.half(),)
+        return (values.half().clamp_(-LARGEST_HALF, LARGEST_HALF),)  # as in C, none becomes infinite
     lowest = values.amin(dim=(0, 2, 3), keepdim=True)
     step = values.amax(dim=(0, 2, 3), keepdim=True).sub_(lowest).div_(TOP_LEVEL).clamp_(min=LEAST_STEP)
     return values.sub_(lowest).div_(step).round_().to(torch.uint8), lowest, step

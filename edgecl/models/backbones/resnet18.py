@@ -52,7 +52,7 @@ class ResNet18:
 
     def arrays(self, input_shape: Shape) -> Arrays:
         with blamed_on(source := self.source):
-            theirs = _read(Path(source).expanduser() if is_weights_file(source) else _downloaded(source))
+            theirs = _read(weights_file(source))
             if any(re.match(r"layer\d\.2\.", name) for name in theirs):
                 raise InputError("these are the weights of a deeper network than ResNet18")
             arrays = {
@@ -86,6 +86,14 @@ def check_weights_exist(source: str) -> list[str]:
     return []
 
 
+def weights_file(source: str) -> Path:
+    """The file that a path or a name on the Hub stands for. One from the Hub is downloaded once."""
+    path = Path(source).expanduser() if is_weights_file(source) else _downloaded(source)
+    if path.stat().st_size > LARGEST_FILE_BYTES:
+        raise InputError(f"a weights file may have at most {LARGEST_FILE_BYTES:,} bytes")
+    return path
+
+
 def _downloaded(name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
@@ -100,8 +108,6 @@ def _downloaded(name: str) -> Path:
 
 def _read(path: Path) -> dict[str, NDArray[Any] | None]:
     """The file's tensors by name. One that does not hold floats is None."""
-    if path.stat().st_size > LARGEST_FILE_BYTES:
-        raise InputError(f"a weights file may have at most {LARGEST_FILE_BYTES:,} bytes")
     try:
         return _read_safetensors(path) if path.suffix.lower() == ".safetensors" else _read_pytorch(path)
     except InputError:

@@ -1,0 +1,78 @@
+"""The drafts that files are written to before they are renamed, and the folders that hold them."""
+
+import errno
+import os
+import secrets
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+DRAFTS = ".edgecl-" + "[0-9a-f]" * 12 + ".tmp"
+LONGEST_WRITE_SECONDS = 3600  # where there are no locks, an older draft counts as abandoned
+NOT_SUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, errno.EBADF)
+
+
+def draft_beside(target: Path) -> Path:
+    return target.with_name(f".edgecl-{secrets.token_hex(6)}.tmp")
+
+
+@contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    """Creates the folder, and removes the drafts that killed commands left in it. Syncs it on leaving.
+
+    Every writer holds a shared lock on the folder. So whoever gets it alone knows that no draft is in use.
+    """
+    missing = [each for each in (folder, *folder.parents) if not each.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    for created in missing:
+        with _opened(created.parent) as above:
+            _sync(above)
+    with _opened(folder) as descriptor:
+        is_alone = _lock(descriptor, shared=False)
+        for draft in folder.glob(DRAFTS):
+            with suppress(OSError):
+                if is_alone or time.time() - draft.lstat().st_mtime > LONGEST_WRITE_SECONDS:
+                    draft.unlink()
+        for _ in range(100):  # another writer has the lock alone only while it tidies
+            if _lock(descriptor, shared=True) is not False:
+                break
+            time.sleep(0.01)
+        yield
+        _sync(descriptor)  # a new name is on the disk only once its folder is
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[int | None]:
+    """The folder's descriptor; None on Windows, and for a folder that may be written but not read."""
+    descriptor = None
+    with suppress(PermissionError):
+        descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+def _lock(descriptor: int | None, shared: bool) -> bool | None:
+    """Whether the lock was free; None where the folder cannot be locked."""
+    if descriptor is None or sys.platform == "win32":
+        return None
+    import fcntl
+
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except OSError as error:
+        return False if isinstance(error, BlockingIOError) else None
+    return True
+
+
+def _sync(descriptor: int | None) -> None:
+    try:
+        if descriptor is not None:
+            os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in NOT_SUPPORTED:
+            raise
