@@ -1,4 +1,4 @@
-"""A camera loop that answers, learns when it is corrected, and rehearses when it is idle.
+"""A camera loop that answers, and learns from each correction.
 
     python examples/camera_loop.py cam.ecl photos/
 
@@ -28,14 +28,14 @@ def frames(folder: Path) -> Iterator[tuple[Image.Image, str]]:
 
 
 def main(state: Path, folder: Path) -> None:
-    limits = edgecl.Limits(ram="1MiB", buffer="100KB", macs="60M")
-    learner = edgecl.load(state) if state.exists() else edgecl.Learner(model="compact-max", limits=limits)
+    limits = edgecl.Limits(device="nrf52840", macs="20M")
+    learner = edgecl.load(state) if state.exists() else edgecl.Learner(backbone="auto", limits=limits)
     right = unknown = count = 0
     for count, (frame, truth) in enumerate(frames(folder), start=1):
-        answer = learner.predict([frame], min_confidence=0.5)[0] if learner.classes else None
+        answer = learner.predict([frame], reject_unknown=True)[0] if learner.classes else None
         right, unknown = right + (answer == truth), unknown + (answer is None)
         learner.learn([frame], [truth])
-        learner.rehearse(steps=1)  # only with the MACs that learning has left
+        learner.flush()
         if count % SAVE_EVERY == 0:
             learner.save(state)
     learner.save(state)

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 from in_c import needs
-from photos import photo, photo_folder
+from photos import photo
+from with_backbone import PHOTOS
 
 import edgecl
 
@@ -26,10 +27,11 @@ def blocks(page, language):
 
 @pytest.fixture
 def desk(tmp_path, small_npz, monkeypatch):
-    photo_folder(tmp_path / "photos", count=8)
-    photo_folder(tmp_path / "more-photos", ["egret"], 8)
-    shutil.copytree(tmp_path / "photos", tmp_path / "other-photos")
-    photo("heron", 99).save(tmp_path / "new.jpg")
+    for bird, grocery in {"heron": "Banana", "stork": "Juice", "crane": "Kiwi"}.items():
+        shutil.copytree(PHOTOS / "train" / grocery, tmp_path / "photos" / bird)
+        shutil.copytree(PHOTOS / "test" / grocery, tmp_path / "other-photos" / bird)
+    shutil.copytree(PHOTOS / "train/Pepper", tmp_path / "more-photos/egret")
+    shutil.copy(min((PHOTOS / "test/Banana").iterdir()), tmp_path / "new.jpg")
     shutil.copy(small_npz, tmp_path / "cifar10.npz")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
@@ -55,7 +57,7 @@ def test_every_command_runs(page, desk, cli, monkeypatch):
     assert said["predict"].split()[:2] == ["new.jpg", "heron"]
     if "tutorial" in page:
         assert said["examples/onnx_only.py"] == "new.jpg heron\n"
-        assert re.match(r"\d+ of 24 right", said["examples/camera_loop.py"])
+        assert re.match(r"2\d of 30 right", said["examples/camera_loop.py"])
         assert "gives its logits" in said["firmware/build/edgecl_example"]
 
 
