@@ -1,9 +1,11 @@
 """Runs a command, and turns its errors into one line and an exit status."""
 
+import errno
 import io
 import json
 import os
 import sys
+import tempfile
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -68,6 +70,8 @@ def _message_and_status(error: BaseException) -> tuple[str, int]:
             return f"does not fit: {error}", 3
         case OSError(filename=name) if name:  # such as a name too long to look up
             return f"{name}: {error.strerror}", 2
+        case OSError(errno=errno.ENOSPC | errno.EDQUOT):  # what edgecl writes elsewhere, it has named
+            return f"{tempfile.gettempdir()}: {error.strerror}; set TMPDIR to a folder that has room", 2
         case ExportMismatch() | FirmwareFault() | RunsFailed() | OSError():
             return str(error), 1
         case KeyboardInterrupt():

@@ -9,6 +9,7 @@ from in_c import needs
 from torch.nn import functional
 
 from edgecl.engines.c.toolchain import LIBRARY, host_toolchain, predefined_macros
+from edgecl.engines.pytorch import packing
 
 pytestmark = [needs("cc"), pytest.mark.slow]
 

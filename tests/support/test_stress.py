@@ -117,6 +117,11 @@ def test_a_result_that_goes_to_a_full_disk_says_so():
     assert (done.returncode, done.stderr) == (1, b"edgecl: standard output: No space left on device\n")
 
 
+def test_a_full_disk_that_a_library_meets_is_the_temporary_folders(cli, monkeypatch):
+    monkeypatch.setattr("edgecl.cli.devices.main", failing(errno.ENOSPC))
+    assert "No space left on device; set TMPDIR" in cli("devices", status=2)
+
+
 def taken_for_damage():
     try:
         bytearray(2**60)

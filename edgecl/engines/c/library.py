@@ -65,7 +65,8 @@ def _linked(model_source: str, toolchain: Toolchain, with_backbone: bool) -> cty
         folder.mkdir(parents=True, exist_ok=True)
         drafts = tempfile.TemporaryDirectory(dir=folder)
     with drafts as name:
-        Path(name, "model.c").write_text(model_source, encoding="utf-8")
+        with blamed_on(folder):
+            Path(name, "model.c").write_text(model_source, encoding="utf-8")
         toolchain.run("-shared", Path(name, "model.c"), *more, "-o", Path(name, "model.so"))
         return ctypes.CDLL(str(Path(name, "model.so")))
 
