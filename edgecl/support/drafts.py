@@ -28,7 +28,7 @@ def writing_in(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     for created in missing:
         with _opened(created.parent) as above:
-            _sync(above)
+            _flush(above)
     with _opened(folder) as descriptor:
         is_alone = _lock(descriptor, shared=False)
         for draft in folder.glob(DRAFTS):
@@ -40,7 +40,7 @@ def writing_in(folder: Path) -> Iterator[None]:
                 break
             time.sleep(0.01)
         yield
-        _sync(descriptor)  # a new name is on the disk only once its folder is
+        _flush(descriptor)  # a new name is on the disk only once its folder is
 
 
 @contextmanager
@@ -69,7 +69,7 @@ def _lock(descriptor: int | None, shared: bool) -> bool | None:
     return True
 
 
-def _sync(descriptor: int | None) -> None:
+def _flush(descriptor: int | None) -> None:
     try:
         if descriptor is not None:
             os.fsync(descriptor)
