@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import secrets
 import sys
 import time
@@ -9,7 +10,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-DRAFTS = ".edgecl-" + "[0-9a-f]" * 12 + ".tmp"
+if sys.platform != "win32":
+    import fcntl
+
+DRAFT_NAME = re.compile(r"\.edgecl-[0-9a-f]{12}\.tmp")
 LONGEST_WRITE_SECONDS = 3600  # where there are no locks, an older draft counts as abandoned
 NOT_SUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, errno.EBADF)
 
@@ -30,17 +34,24 @@ def writing_in(folder: Path) -> Iterator[None]:
         with _opened(created.parent) as above:
             _flush(above)
     with _opened(folder) as descriptor:
-        is_alone = _lock(descriptor, shared=False)
-        for draft in folder.glob(DRAFTS):
-            with suppress(OSError):
-                if is_alone or time.time() - draft.lstat().st_mtime > LONGEST_WRITE_SECONDS:
-                    draft.unlink()
+        _remove_abandoned(folder, is_alone=bool(_lock(descriptor, shared=False)))
         for _ in range(100):  # another writer has the lock alone only while it tidies
             if _lock(descriptor, shared=True) is not False:
                 break
             time.sleep(0.01)
         yield
         _flush(descriptor)  # a new name is on the disk only once its folder is
+
+
+def _remove_abandoned(folder: Path, is_alone: bool) -> None:
+    # One entry at a time, as a list of them would count against a learner's RAM.
+    with suppress(PermissionError), os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(OSError):
+                if DRAFT_NAME.fullmatch(entry.name) and (
+                    is_alone or time.time() - entry.stat().st_mtime > LONGEST_WRITE_SECONDS
+                ):
+                    Path(entry).unlink()
 
 
 @contextmanager
@@ -60,8 +71,6 @@ def _lock(descriptor: int | None, shared: bool) -> bool | None:
     """Whether the lock was free; None where the folder cannot be locked."""
     if descriptor is None or sys.platform == "win32":
         return None
-    import fcntl
-
     try:
         fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except OSError as error:
