@@ -209,6 +209,13 @@ def planned_ram(costs: Costs) -> int:
     return Arena(costs).ram_bytes if costs.plan.in_c else costs.ram_bytes
 
 
+def fits_ram(costs: Costs, ram: int | None) -> bool:
+    if ram is None:
+        return True
+    at_least = costs.model_bytes if costs.plan.in_c else costs.persistent_bytes  # quick, and often enough
+    return at_least <= ram and planned_ram(costs) <= ram
+
+
 def fit_in_c(costs: Costs, limits: Limits) -> Costs:
     """The same recipe under the quickest plan of the C library that fits the RAM. Nothing is lowered."""
     check_runs_in_c(costs.recipe)

@@ -5,6 +5,7 @@ give a recipe with a lower estimate.
 """
 
 from collections.abc import Iterator, Mapping
+from functools import cache
 from itertools import product
 from math import ceil, prod
 from typing import Any
@@ -72,20 +73,41 @@ def choices(
         yield fixed | dict(network) | step | dict(zip(varied, values, strict=True))
 
 
-def accuracy_gain(recipe: Recipe, shape: Shape) -> float:
-    """A recipe's estimated accuracy gain, in points. It serves only to rank recipes."""
-    points = _between(SHARE, recipe.train_share)
+def accuracy_gain(recipe: Recipe, shape: Shape, changes: Settings | None = None) -> float:
+    """The estimated gain in points of accuracy, with any fields changed. It serves only to rank recipes."""
+    fields = vars(recipe) | dict(changes or {})
+    points = _share_gain(fields["train_share"])
     if recipe.pretrained:
-        side = recipe.enlarge * min(shape[1:])
-        by_blocks = {blocks: _between(sides, side) for blocks, sides in PRETRAINED.items()}
-        points += _between(by_blocks, recipe.blocks or BLOCKS[recipe.model])
+        points += _pretrained_gain(
+            fields["blocks"] or BLOCKS[recipe.model], fields["enlarge"] * min(shape[1:])
+        )
     else:
-        points += _between(WIDTH, recipe.width)
+        points += _width_gain(fields["width"])
     if not recipe.traits.closed_form:
-        points += _between(STEP_IMAGES, recipe.batch + recipe.replay) + _between(STEPS, recipe.steps)
-        points += _between(REPLAY_RATIO, max(recipe.replay / recipe.batch, 1))
-        points += 0 if recipe.average else NOT_AVERAGED
+        points += _step_gain(fields["batch"], fields["replay"], fields["steps"])
+        points += 0 if fields["average"] else NOT_AVERAGED
     return round(points, 6)
+
+
+@cache
+def _share_gain(share: float) -> float:
+    return _between(SHARE, share)
+
+
+@cache
+def _width_gain(width: int) -> float:
+    return _between(WIDTH, width)
+
+
+@cache
+def _pretrained_gain(blocks: int, side: int) -> float:
+    return _between({kept: _between(sides, side) for kept, sides in PRETRAINED.items()}, blocks)
+
+
+@cache
+def _step_gain(batch: int, replay: int, steps: int) -> float:
+    size = _between(STEP_IMAGES, batch + replay) + _between(STEPS, steps)
+    return size + _between(REPLAY_RATIO, max(replay / batch, 1))
 
 
 def _between(points: Mapping[Any, float], size: float) -> float:

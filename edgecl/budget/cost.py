@@ -167,6 +167,11 @@ class Costs:
             "small arrays": small + vectors * self.layers[-1].output_bytes + whitening,
         }
 
+    @property
+    def persistent_bytes(self) -> int:
+        """The RAM that is taken between steps too. It needs no schedule, and so is quick to count."""
+        return sum(self._persistent.values())
+
     @cached_property
     def _temporary(self) -> dict[str, int]:
         """The temporary bytes by purpose, in the stage that needs most: gathering, training or storing."""
@@ -230,7 +235,7 @@ class Costs:
         """The RAM at its peak, in bytes by purpose."""
         return {purpose: size for purpose, size in (self._persistent | self._temporary).items() if size}
 
-    @property
+    @cached_property
     def ram_bytes(self) -> int:
         return sum(self.ram.values())
 

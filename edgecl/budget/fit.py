@@ -1,20 +1,18 @@
 """Fits a recipe to the limits: it tries step plans, then the fallbacks (the docs' ladder), then refuses."""
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
-from itertools import takewhile
 
-from edgecl.budget import auto
-from edgecl.budget.arena import check_runs_in_c, planned_ram
+from edgecl.budget.arena import check_runs_in_c, fits_ram, planned_ram
 from edgecl.budget.buffers import plan_buffer
+from edgecl.budget.choosing import LEAST_SHARE, Chooser
 from edgecl.budget.cost import Costs
 from edgecl.budget.limits import Limits
 from edgecl.budget.method_costs import Methods
-from edgecl.budget.plans import StepPlan, c_plans, step_plans
+from edgecl.budget.plans import c_plans, step_plans
 from edgecl.budget.units import BINARY, COUNTS, show
 from edgecl.errors import DoesNotFit, InputError
-from edgecl.models.classifier import layers_of, stored_shape
+from edgecl.models.classifier import layers_of
 from edgecl.recipe.defaults import complete
 from edgecl.recipe.fields import AUTO, Settings, Shape
 
@@ -38,7 +36,6 @@ FALLBACKS: tuple[Settings, ...] = (
 TOLERATED_SHARE = 0.85
 # With MACs for less than this share of the stream, more steps are worth more than larger ones.
 SCARCE_SHARE, SCARCE_BATCH = 0.3, 4
-LEAST_SHARE = 0.01
 LARGEST_MODEL_BYTES = 500_000_000
 
 
@@ -50,26 +47,35 @@ def fit(
     methods: Methods,
     suits: Callable[[Costs], bool] = bool,
     in_c: bool = False,
+    explain: bool = True,
 ) -> Costs:
     """The best recipe and plan within `limits`. Raises DoesNotFit with the smallest values that would do.
 
     Where the model is to be chosen, one that `suits` is preferred. With `in_c`, the RAM is the C library's.
+    Without `explain`, a refusal for RAM or MACs has no values, which take most of its time.
     """
     if in_c:
         check_runs_in_c(complete(settings, shape, methods))
     if settings.get("model") == AUTO:
-        return _chosen(settings, shape, classes, limits, methods, suits, in_c)
+        return _chosen(settings, shape, classes, limits, methods, suits, in_c, explain)
     options = list(candidates(settings, shape, classes, limits, methods, in_c))
     least_share = settings.get("train_share", 1 if options[0].recipe.costs_by_the_task else LEAST_SHARE)
     # Working out the RAM is slow, so it is asked only of those that could be chosen.
+    ram, leanest = limits.ram_bytes, _leanest(options)
+
+    def holds(costs: Costs) -> bool:
+        return fits_ram(leanest[_family(costs)], ram) and fits_ram(costs, ram)
+
     shares = [(costs, costs.share_within(limits.macs_per_image)) for costs in options]
     by_share = sorted(shares, key=lambda pair: -pair[1])
-    best = next((share for costs, share in by_share if _holds(limits, costs)), 0)
+    best = next((share for costs, share in by_share if holds(costs)), 0)
     if best < round(least_share, 3):
-        raise _refusal(options, [costs for costs in options if _holds(limits, costs)], least_share, limits)
+        if not explain:
+            raise DoesNotFit(f"{options[0].recipe.model} needs more RAM or MACs")
+        raise _refusal(options, [*filter(holds, options)], least_share, limits)
     wanted = round(settings.get("train_share", max(LEAST_SHARE, TOLERATED_SHARE * best)), 3)
     preferred = sorted(shares, key=lambda pair: best < SCARCE_SHARE and pair[0].recipe.batch > SCARCE_BATCH)
-    costs, share = next(pair for pair in preferred if pair[1] >= wanted and _holds(limits, pair[0]))
+    costs, share = next(pair for pair in preferred if pair[1] >= wanted and holds(pair[0]))
     return replace(costs, recipe=replace(costs.recipe, train_share=settings.get("train_share", share)))
 
 
@@ -79,9 +85,14 @@ def with_defaults_for_c(settings: Settings, shape: Shape, methods: Methods) -> S
     return {"store": "latent", **settings} if chose_it else settings
 
 
-def _holds(limits: Limits, costs: Costs) -> bool:
-    ram = limits.ram_bytes
-    return ram is None or (costs.model_bytes <= ram and planned_ram(costs) <= ram)  # the first is quick
+def _family(costs: Costs) -> Hashable:
+    """What options share that differ only in their batch."""
+    return costs.plan, costs.recipe.select, costs.recipe.average
+
+
+def _leanest(options: list[Costs]) -> dict[Hashable, Costs]:
+    """Of each family, the option with the smallest batch. No other needs less RAM."""
+    return {_family(costs): costs for costs in sorted(options, key=lambda costs: -costs.recipe.batch)}
 
 
 def _chosen(
@@ -92,39 +103,23 @@ def _chosen(
     methods: Methods,
     suits: Callable[[Costs], bool],
     in_c: bool,
+    explain: bool,
 ) -> Costs:
-    choices = list(auto.choices(complete(settings, shape, methods), settings, shape, classes, limits))
-    recipes = list(dict.fromkeys(complete({**choice, **settings}, shape, methods) for choice in choices))
-    if recipes[0].costs_by_the_task:
+    chooser = Chooser(settings, shape, classes, limits, methods, suits, in_c)
+    if (least := chooser.recipe(0)).costs_by_the_task:
         raise InputError(
             "model auto weighs MACs for each image, and this recipe's depend on the task; name a model"
         )
-    ram, paid_for, buffers = limits.ram_bytes, [], {}
-    for recipe in recipes:
-        layers, stored = layers_of(recipe, shape, classes), stored_shape(recipe, shape)
-        if stored not in buffers:
-            with suppress(DoesNotFit):  # a latent may be too large for the buffer
-                buffers[stored] = plan_buffer(recipe, shape, classes, limits)
-        if stored in buffers:
-            costs = Costs(layers, recipe, StepPlan(in_c=in_c), *buffers[stored], methods.cost_classes(recipe))
-            share = costs.share_within(limits.macs_per_image)
-            if share >= round(settings.get("train_share", LEAST_SHARE), 3):
-                paid_for.append(
-                    replace(costs, recipe=replace(recipe, train_share=settings.get("train_share", share)))
-                )
-    for costs in sorted(paid_for, key=lambda costs: -auto.accuracy_gain(costs.recipe, shape)):
-        if (ram is None or costs.model_bytes < ram) and suits(costs):
-            plans = (c_plans if in_c else step_plans)(costs.layers)
-            for plan in takewhile(lambda plan: not plan.recompute_blocks, plans):
-                if _holds(limits, replace(costs, plan=plan)):
-                    return replace(costs, plan=plan)
+    if best := chooser.best():
+        return best
     # Nothing fits as it is, so the smallest network is tried with the ordinary fallbacks.
     smallest = {
-        name: value for name, value in choices[0].items() if name not in ("batch", "replay", "average")
+        name: value
+        for name, value in chooser.choices[0].items()
+        if name not in ("batch", "replay", "average")
     }
-    return fit(
-        {**smallest, **settings, "model": recipes[0].model}, shape, classes, limits, methods, in_c=in_c
-    )
+    settings = {**smallest, **settings, "model": least.model}
+    return fit(settings, shape, classes, limits, methods, in_c=in_c, explain=explain)
 
 
 def candidates(
@@ -145,12 +140,15 @@ def candidates(
     layers = layers_of(recipes[0], shape, classes)
     if (size := sum(layer.stored_bytes for layer in layers)) > LARGEST_MODEL_BYTES:
         raise InputError(f"a model may have at most {LARGEST_MODEL_BYTES:,} bytes, and this has {size:,}")
+    plans, buffers = [*(c_plans if in_c else step_plans)(layers)], {}
     for recipe in recipes:
-        capacity, composition = plan_buffer(recipe, shape, classes, limits)
-        for plan in (c_plans if in_c else step_plans)(layers):
+        if recipe.select not in buffers:  # of a fallback's fields, the buffer depends on no other
+            buffers[recipe.select] = plan_buffer(recipe, shape, classes, limits)
+        cost_classes = methods.cost_classes(recipe)
+        for plan in plans:
             exact = not plan.recompute_blocks and plan.saved_bits == 32
             if exact or not recipe.traits.exact_plan:
-                costs = Costs(layers, recipe, plan, capacity, composition, methods.cost_classes(recipe))
+                costs = Costs(layers, recipe, plan, *buffers[recipe.select], cost_classes)
                 _ = costs.parts  # a method's costs may refuse the network, even where no limit asks for them
                 yield costs
 
@@ -161,12 +159,13 @@ def _refusal(options: list[Costs], in_ram: list[Costs], share: float, limits: Li
     in_macs = [costs for costs in options if costs.share_within(macs) >= round(share, 3)]
     needed = {}
     if in_macs:
-        needed["ram"] = min(map(planned_ram, in_macs))
+        needed["ram"] = min(map(planned_ram, _leanest(in_macs).values()))
     if in_ram:
         needed["macs"] = min(costs.macs_at(share) for costs in in_ram)
     joint = " or " if needed else " and "
     if not needed:
-        ram_bytes, least_macs = min((planned_ram(costs), costs.macs_at(share)) for costs in options)
+        leanest = _leanest(options).values()
+        ram_bytes, least_macs = min((planned_ram(costs), costs.macs_at(share)) for costs in leanest)
         needed = {"ram": ram_bytes, "macs": least_macs}
     wants = [
         f"at least {show(needed[name], units, round_up=True)} {what} "

@@ -81,7 +81,7 @@ def limits_in_words(old: Allowance, new: Allowance) -> str:
 
 def _try(request: Request) -> Costs | None:
     try:
-        return request.fit()
+        return request.fit(explain=False)
     except (DoesNotFit, InputError):
         return None
 

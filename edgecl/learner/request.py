@@ -74,7 +74,7 @@ class Request(Allowance):
         assured = max(sizes[0], round(BUFFER_SHARE * self._largest_buffer(smallest, sizes)))
         if assured < DEFAULT_BUFFER_BYTES:
             with suppress(DoesNotFit):
-                return self._largest_buffer(replace(self, buffer=assured).fit(), DEFAULT_BUFFERS)
+                return self._largest_buffer(replace(self, buffer=assured).fit(explain=False), DEFAULT_BUFFERS)
         return assured
 
     def _largest_buffer(self, costs: Costs, sizes: range) -> int:
@@ -147,18 +147,18 @@ class Request(Allowance):
 
     def _accuracy_gain(self) -> float:
         with suppress(DoesNotFit):
-            return auto.accuracy_gain(self.fit().recipe, self.shape)
+            return auto.accuracy_gain(self.fit(explain=False).recipe, self.shape)
         return -inf
 
     def _flash_holds(self, costs: Costs) -> bool:
         has_limit = self.flash_limit is not None or self.program_flash_limit is not None
         return not (has_limit and self.flash_shortfall(flash_needed(costs, self)))
 
-    def fit(self) -> Costs:
+    def fit(self, explain: bool = True) -> Costs:
+        """The best recipe and plan. Without `explain` a refusal is quicker, and may name no value."""
+        asked = self.settings, self.shape, self.classes, self.limits
         try:
-            costs = fit(
-                self.settings, self.shape, self.classes, self.limits, METHODS, self._flash_holds, self.in_c
-            )
+            costs = fit(*asked, METHODS, self._flash_holds, self.in_c, explain)
         except DoesNotFit as error:
             if "ram" in error.needed and self.ram_origin:
                 frozen = f"; both figures add {show(self.frozen_in_flash, BINARY)} of weights in flash"
@@ -168,7 +168,7 @@ class Request(Allowance):
         if self._flash_holds(costs):
             return costs
         if costs.recipe.average and "average" not in self.settings:  # the only fallback that saves flash
-            return replace(self.with_settings(average=0), buffer=self.buffer_limit).fit()
+            return replace(self.with_settings(average=0), buffer=self.buffer_limit).fit(explain)
         buffer = f", with a full buffer of {show(costs.buffer_bytes, DECIMAL)}," * bool(costs.buffer_bytes)
         raise too_little_flash(
             self, self.flash_shortfall(flash_needed(costs, self)), costs.recipe.model + buffer

@@ -1,6 +1,7 @@
 """A network as a flat list of layers: the one source for training, costs, the profile and ONNX."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from itertools import pairwise
 from math import prod
 from typing import Any, Literal
@@ -70,11 +71,11 @@ class Layer:
             return {}
         return {f"{self.name}.mean": self.shape[:1], f"{self.name}.variance": self.shape[:1]}
 
-    @property
+    @cached_property
     def parameters(self) -> int:
         return sum(map(prod, self.trained.values()))
 
-    @property
+    @cached_property
     def stored_bytes(self) -> int:
         return FLOAT_BYTES * (self.parameters + sum(map(prod, self.statistics.values())))
 
@@ -135,12 +136,12 @@ def with_pools_joined(layers: tuple[Layer, ...], images: int) -> tuple[Layer, ..
     joined = [layers[0]]
     for conv, pool in pairwise(layers):
         if (conv.kind, pool.kind, pool.kernel) == ("conv", "pool", 2):
-            fields: dict[str, Any] = vars(conv) | {
+            values: dict[str, Any] = {field.name: getattr(conv, field.name) for field in fields(conv)} | {
                 "name": pool.name,
                 "kind": "conv_pool",
                 "shape": pool.shape,
             }
-            joined[-1] = ConvPool(**fields, conv=conv, pool=pool, images=images)
+            joined[-1] = ConvPool(**values, conv=conv, pool=pool, images=images)
         else:
             joined.append(pool)
     return tuple(joined)

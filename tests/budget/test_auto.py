@@ -1,7 +1,8 @@
 """`--model auto`."""
 
 import json
-from dataclasses import asdict
+from collections import defaultdict
+from dataclasses import asdict, replace
 
 import pytest
 from metered import check_stream_under_meter
@@ -9,8 +10,10 @@ from streams import patterns
 
 import edgecl
 from edgecl import DoesNotFit, InputError, Limits
+from edgecl.budget.arena import planned_ram
 from edgecl.budget.auto import accuracy_gain
-from edgecl.budget.fit import fit
+from edgecl.budget.choosing import Chooser
+from edgecl.budget.fit import candidates, fit
 from edgecl.methods.registry import METHODS
 
 CIFAR = (3, 32, 32)
@@ -37,6 +40,42 @@ def test_more_budget_never_gives_a_worse_recipe(held, name, values):
         worths.append(accuracy_gain(costs.recipe, CIFAR))
     assert worths == sorted(worths)
     assert len(set(worths)) >= 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fields", "limits", "in_c"),
+    [
+        ({}, {"ram": "700KiB", "macs": "20M"}, False),
+        ({"steps": 2}, {"ram": "150KiB", "buffer": "30KB"}, True),
+        ({"average": 0}, {"ram": "1MiB", "macs": "900K"}, True),
+        ({"pretrained": "a.safetensors", "store": "latent"}, {"ram": "6MiB", "macs": "200M"}, False),
+    ],
+)
+def test_it_chooses_what_counting_every_recipe_would_and_counts_few(fields, limits, in_c):
+    chooser = Chooser({"model": "auto"} | fields, CIFAR, 10, Limits(**limits), METHODS, bool, in_c)
+    best, places = chooser.best(), range(len(chooser.choices))
+    assert chooser._costs.cache_info().misses < len(places) / 3
+
+    def gain(place):
+        return accuracy_gain(replace(chooser._costs(place).recipe, train_share=chooser._share(place)), CIFAR)
+
+    first = next(
+        filter(chooser._plan, sorted(filter(chooser._share, places), key=lambda place: -gain(place)))
+    )
+    assert best.recipe == replace(chooser.recipe(first), train_share=chooser._share(first))
+    assert best.plan == chooser._plan(first)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("in_c", [False, True])
+@pytest.mark.parametrize("model", ["compact-max", "reduced-resnet18", "mlp"])
+def test_a_smaller_batch_never_needs_more_ram(model, in_c):
+    """Fitting relies on it, to leave the larger ones uncounted."""
+    families = defaultdict(list)
+    for costs in candidates({"model": model, "width": 6}, CIFAR, 10, Limits(), METHODS, in_c):
+        families[costs.plan, costs.recipe.select, costs.recipe.average].append(planned_ram(costs))
+    assert all(sizes == sorted(sizes, reverse=True) and len(sizes) > 3 for sizes in families.values())
 
 
 @pytest.mark.slow
