@@ -42,6 +42,24 @@ def logits_of(learner):
 
 
 @pytest.mark.slow
+def test_lone_images_of_one_pixel_train_as_on_pytorch():
+    recipe, states = {"width": 2, "batch": 1, "method": "finetune"}, []
+    for engine in ("pytorch", "c"):
+        learner = edgecl.Learner(
+            (1, 8, 8), 2, limits=edgecl.Limits(buffer="1KB"), recipe=recipe, engine=engine
+        )
+        start = {name: array.copy() for name, array in learner.view.state()["weights"].items()}
+        learner.learn(patterns(2, (1, 8, 8))[0], ["a", "b"])
+        assert learner.view.counters.images_trained == 2
+        states.append(learner.view.state()["weights"])
+    for name, array in states[0].items():
+        np.testing.assert_allclose(states[1][name], array, rtol=1e-3, atol=1e-4, err_msg=name)
+    assert (
+        max(np.abs(array - start[name]).max() for name, array in states[1].items() if array.ndim == 4) > 1e-3
+    )
+
+
+@pytest.mark.slow
 def test_creating_learning_predicting_saving_and_loading_never_import_torch(tmp_path):
     program = """
 import sys, numpy, edgecl

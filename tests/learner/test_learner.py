@@ -104,11 +104,17 @@ def test_a_callers_inference_mode_changes_nothing(tmp_path):
     assert state_bytes(learner, tmp_path) == state_bytes(expected, tmp_path)
 
 
-def test_one_image_that_shrinks_to_one_pixel_does_no_harm():
-    learner = edgecl.Learner((1, 8, 8), recipe={"width": 2})
-    learner.learn(np.full((1, 8, 8), 9, np.uint8), ["only"])
-    learner.flush()
-    assert learner.predict(np.zeros((1, 8, 8), np.uint8)) == ["only"]
+@pytest.mark.parametrize("how", ["learn", "learn_task"])
+def test_one_image_that_shrinks_to_one_pixel_is_trained_on(how):
+    learner = edgecl.Learner((1, 8, 8), recipe={"width": 2, "batch": 1, "method": "finetune"})
+    images, labels = patterns(2, (1, 8, 8))[0], ["a", "b"]
+    learner.learn(images[:1], labels[:1])
+    before = learner.view.state()["weights"]["head.bias"].copy()
+    getattr(learner, how)(images[1:], labels[1:])
+    weights = learner.view.state()["weights"]
+    assert learner.view.counters.images_trained == 2
+    assert weights["head.bias"][1] > before[1]
+    assert all(np.isfinite(array).all() for array in weights.values())
 
 
 @pytest.mark.slow

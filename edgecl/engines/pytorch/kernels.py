@@ -85,6 +85,10 @@ class Conv(Kernel):
 class Norm(Kernel):
     """BatchNorm. It saves the batch's mean and inverse deviation, (C,) each."""
 
+    def uses_running_statistics(self, values: Tensor) -> bool:
+        """Whether training does so too. A lone image that has shrunk to one pixel has no variance."""
+        return self.layer.fixed or values.numel() == values.shape[1]
+
     def normalise(self, values: Tensor, training: bool, momentum: float) -> tuple[Tensor, ...]:
         weight, bias, mean, variance = map(self.own, ("weight", "bias", "mean", "variance"))
         return torch.native_batch_norm(values, weight, bias, mean, variance, training, momentum, NORM_EPSILON)
@@ -93,7 +97,7 @@ class Norm(Kernel):
         return self.normalise(inputs[0], training=False, momentum=0)[0]
 
     def forward(self, *inputs: Tensor, in_place: bool, momentum: float) -> tuple[Tensor, ...]:
-        if self.layer.fixed:
+        if self.uses_running_statistics(inputs[0]):
             notes = self.own("mean").clone(), self.own("variance").add(NORM_EPSILON).rsqrt_()
             return self.infer(*inputs, in_place=in_place), *notes
         return self.normalise(inputs[0], training=True, momentum=momentum)
@@ -106,7 +110,7 @@ class Norm(Kernel):
 
     def backward(self, gradient: Tensor, *saved: Tensor, in_place: bool) -> tuple[Tensor, ...]:
         values, *notes = saved
-        fixed = self.layer.fixed
+        fixed = self.uses_running_statistics(values)
         statistics = (self.own("mean"), self.own("variance"), None, None) if fixed else (None, None, *notes)
         arguments = (self.own("weight"), *statistics, not fixed, NORM_EPSILON, [True] * 3)
         return tuple(aten.native_batch_norm_backward(gradient, values, *arguments))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
-from math import ceil, prod
+from math import ceil
 from typing import Any, Protocol
 
 import numpy as np
@@ -142,7 +142,7 @@ class Trainer:
         # A flushed batch is short, and its effect shrinks with it: two images must not undo what
         # thousands taught.
         fullness, replayed = new / self.recipe.batch, self._replay_count(new)
-        if self._affords(new, replayed) and self._has_statistics(new + replayed):
+        if self._affords(new, replayed):
             imbalance = self._stream_imbalance(labels) if self.recipe.distils else Imbalance()
             # The first batches replace BatchNorm's made-up starting statistics, or a few photos would not do.
             norm_momentum = max(step.NORM_MOMENTUM * fullness, new / (self.images_trained + new))
@@ -270,11 +270,6 @@ class Trainer:
         """Whether the MAC budget covers this batch's training and its buffer update."""
         macs = self.costs.batch_macs(new, replayed, schedule=self.schedule)
         return self.budget.balance >= macs + new * self.costs.selection_macs
-
-    def _has_statistics(self, images: int) -> bool:
-        """Whether BatchNorm has a variance. One image that has shrunk to one pixel has none."""
-        norms = (layer for layer in self.costs.layers if layer.statistics and not layer.frozen)
-        return images > 1 or all(prod(layer.shape[1:]) > 1 for layer in norms)
 
     def begin_class(self) -> None:
         if self.classes == self.outputs:

@@ -107,6 +107,10 @@ void ecl_norm_measure(
     float *spare) {
     float *squares = inverse, *running_mean = vectors + 2 * channels, *running_variance = vectors + 3 * channels;
     const operands of = {.pixels = pixels, .channels = channels, .x = x, .mean = mean};
+    if (pixels == 1) { /* A lone image that has shrunk to one pixel has no variance. */
+        ecl_norm_recall(channels, vectors, mean, inverse);
+        return;
+    }
     sum_over_pixels(add_values, &of, channels, mean, spare);
     for (int c = 0; c < channels; c++) mean[c] /= (float)pixels;
     sum_over_pixels(add_squared_deviations, &of, channels, squares, spare);
@@ -147,7 +151,7 @@ static void input_gradient(const void *job, ecl_range own) {
     const operands of = *(const operands *)job;
     const int channels = of.channels;
     const float *of_weight = of.sums, *of_bias = of.sums + channels;
-    vector share = splat(-1 / (float)of.pixels);
+    vector share = splat(of.pixels == 1 ? 0 : -1 / (float)of.pixels); /* a lone pixel did not set the statistics */
     FOR_EACH_BLOCK(own) {
         part lanes = up_to(channels - c);
         vector centre = load_part(of.mean + c, lanes), narrowing = load_part(of.inverse + c, lanes);

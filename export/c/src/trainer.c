@@ -49,15 +49,6 @@ static int replay_count(const edgecl_learner *learner, int fresh) {
     return ECL_LESSER(stored, wanted / recipe->batch);
 }
 
-/* Whether BatchNorm has a variance. One image that has shrunk to one pixel has none. */
-static bool has_statistics(int images) {
-    for (int index = 0; index < ecl_model.training.count && images == 1; index++) {
-        const ecl_layer *layer = &ecl_model.layers[ecl_model.training.operations[index].layer];
-        if (layer->kind == ECL_NORM && !layer->frozen && layer->output.height * layer->output.width == 1) return false;
-    }
-    return true;
-}
-
 /* Gathers the pending images and a fresh replay, as the network is to see them. */
 static void gather(edgecl_learner *learner, int fresh, int images) {
     uint16_t *outputs = ECL_PART(uint16_t, learner, step_outputs);
@@ -116,7 +107,7 @@ void ecl_learn_waiting(edgecl_learner *learner) {
     /* A flushed batch is short, and its effect shrinks with it. */
     const float fullness = (float)fresh / (float)recipe->batch;
     const int replayed = replay_count(learner, fresh);
-    if (affords(learner, fresh, replayed) && has_statistics(fresh + replayed)) {
+    if (affords(learner, fresh, replayed)) {
         /* The first batches replace BatchNorm's made-up starting statistics. */
         float first_share = (float)fresh / ((float)learner->now.images_trained + (float)fresh);
         float norm_momentum = ECL_GREATER(NORM_MOMENTUM * fullness, first_share);
