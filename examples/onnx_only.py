@@ -23,7 +23,9 @@ def main(model: str, *paths: str) -> None:
         with Image.open(file) as opened:
             photo = ImageOps.exif_transpose(opened)
         if photo.mode.startswith("I;16"):  # `convert` would clip 16 bits
-            photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))
+            black, white = how.get("levels", (0, 65535))
+            greys = (np.asarray(photo, np.int32) - black) * 256 // (white - black + 1)
+            photo = Image.fromarray(greys.clip(0, 255).astype(np.uint8))
         photo = photo.convert("RGBA")
         photo = Image.alpha_composite(Image.new("RGBA", photo.size, how["background"]), photo)
         photo = photo.convert("RGB" if how["colour"] == "RGB" else "L")

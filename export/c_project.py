@@ -15,7 +15,7 @@ from edgecl.budget.devices import SECTOR_BYTES, Device
 from edgecl.budget.flash import CHECKPOINTS, arena_on, too_little_flash
 from edgecl.data.preprocessing import make_test_image, make_test_ppm, preprocessing
 from edgecl.engines.c.labels import device_labels
-from edgecl.engines.c.literals import literal, numbers
+from edgecl.engines.c.literals import level_macros, literal, numbers
 from edgecl.engines.c.sections import model_file, section_macros
 from edgecl.engines.c.states import with_outputs
 from edgecl.engines.c.tables import model_source
@@ -57,7 +57,7 @@ HEADER = """\
 #define EDGECL_COLOUR {colour}
 #define EDGECL_CROP {crop}
 #define EDGECL_RESIZE {resize}
-
+{levels}
 /* test_photo.ppm comes to this image, give or take a level for rounding. Before any learning, edgecl_predict
  * gives these logits for it, by label, with 0 for a free one. They take flash only if you use them. */
 {test_image}
@@ -156,6 +156,7 @@ class CProject:
                 for name, value in preprocessing(self.learner.input_shape).items()
                 if name in ("colour", "crop", "resize")
             },
+            levels=level_macros(self.learner.view.levels),
             test_image=self._test_image(),
         )
         source = model_source(arena, self.learner.view.limits, self.learner.view.state())

@@ -8,6 +8,7 @@ from edgecl.budget.backbone import BackbonePlan
 from edgecl.budget.backbone_request import BackboneRequest
 from edgecl.budget.devices import SECTOR_BYTES, Device
 from edgecl.budget.head import STACK_BYTES
+from edgecl.data.depth import Levels
 from edgecl.data.labels import Label, checked_labels
 from edgecl.data.preprocessing import make_test_image, make_test_ppm
 from edgecl.engines.c.head_dump import HeadExport, Learned
@@ -31,6 +32,7 @@ class HeadProject:
     plan: BackbonePlan
     export: HeadExport
     device: Device | None
+    levels: Levels | None = None
 
     with_backbone = True
     stack_bytes = STACK_BYTES
@@ -92,7 +94,7 @@ class HeadProject:
         if shape and export.labels:
             head = HeadLearner(export.costs, export.macs, state=export.state)
             logits = head.logits(backbone.embed(make_test_image(shape)[None]))[0].tolist()
-        header = head_header(export, shape, logits, section_macros(self.device))
+        header = head_header(export, shape, logits, section_macros(self.device), self.levels)
         source = model_file(model_source(self.plan, export), self.device)
         return {MODEL_HEADER: header.encode(), MODEL_SOURCE: source.encode()}
 
@@ -120,7 +122,7 @@ def head_project(learner: Learner, device: Device | None) -> HeadProject:
     """The export of a learner that `fitted_for_export` gave."""
     view = learner.view
     assert isinstance(view, BackboneView)
-    return HeadProject(view.plan, export_of(view), device)
+    return HeadProject(view.plan, export_of(view), device, view.levels)
 
 
 def fitted_for_export(view: BackboneView, request: BackboneRequest) -> Learner:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from edgecl.data.preprocessing import make_test_png, preprocessing
+from edgecl.data.preprocessing import make_test_png
 from edgecl.engines.base import Network
 from edgecl.errors import InputError, checked_integer
 from edgecl.export import backbone_graph
@@ -67,7 +67,7 @@ def float_model(
     metadata: dict[str, Any] = {"classes": view.classes_of(task)}
     if view.takes_images:
         metadata |= {
-            "preprocessing": preprocessing(learner.input_shape),
+            "preprocessing": view.preprocessing,
             "test_photo": base64.b64encode(make_test_png(learner.input_shape)).decode(),
             "test_logits": short(view.test_logits(task)),
         }

@@ -1,4 +1,5 @@
 import os
+import re
 
 os.environ["OMP_NUM_THREADS"] = "1"  # before NumPy and PyTorch load; each test process has one core
 
@@ -43,10 +44,11 @@ def cli(capsys):
         returned = main([str(argument) for argument in arguments])
         out, err = capsys.readouterr()
         assert returned == status, err
+        run.out, run.err = out, err
         if status:
+            err = re.sub(r"\A(edgecl: (found \d|warning: ).*\n)*", "", err)  # what it said of the data first
             assert err.startswith("edgecl: ")
             assert err.count("\n") == 1
-        run.out = out
         return err if status else out
 
     return run

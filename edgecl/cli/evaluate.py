@@ -3,6 +3,7 @@
 import json
 from argparse import Namespace
 
+from edgecl.cli.reading import show_counts, show_warnings
 from edgecl.cli.request import fits_arrays
 from edgecl.cli.text import Result, printable, table
 from edgecl.evaluation.labelled import read_labelled
@@ -20,7 +21,11 @@ def main(options: Namespace) -> Result:
         check_writable(path)
         check_is_not(path, options.state, "the learner")
     learner = load(options.state, options.engine)
-    data = read_labelled(options.data, learner.input_shape, fits_arrays(learner))
+    data = read_labelled(options.data, learner.view, fits_arrays(learner), options.skip_bad)
+    show_counts(
+        options, data.labels, "photos" if data.paths else "images" if learner.view.takes_images else "vectors"
+    )
+    show_warnings(options, data.warnings)
     scores = score(learner, data, options.task)
     rows = _summary(scores)
     if paths:

@@ -52,7 +52,9 @@ def _int8(learner: Learner, plain: bytes, options: Namespace) -> tuple[bytes, Fi
     from edgecl.export.int8 import checked_int8, stored_images  # its rounding loads torch
 
     if options.calibrate:
-        images = read_data_for(learner, options.state, options.calibrate, seed=0).train.images
+        images = read_data_for(
+            learner, Namespace(**vars(options), data=options.calibrate), seed=0
+        ).train.images
     else:
         images = stored_images(learner)
     content, seen = checked_int8(learner, plain, images, options.batch, options.task)

@@ -7,7 +7,6 @@ from dataclasses import asdict
 from edgecl.budget.units import BINARY, show
 from edgecl.cli.text import Result, table
 from edgecl.data.images import show_shape
-from edgecl.data.preprocessing import preprocessing
 from edgecl.evaluation.summary import learner_gauges, recipe_in_words
 from edgecl.learner.learner import load
 from edgecl.learner.network_view import NetworkView
@@ -16,8 +15,10 @@ from edgecl.learner.network_view import NetworkView
 def main(options: Namespace) -> Result:
     learner = load(options.state, options.engine)
     view, usage, stored = learner.view, learner.usage(), learner.view.class_sizes
-    photos = preprocessing(learner.input_shape) if view.takes_images else {}
+    photos = view.preprocessing if view.takes_images else {}
     fitting = f", {photos['colour']}; cropped {photos['crop']}; {photos['resize']}" if photos else " features"
+    if view.levels:
+        fitting += "; 16-bit levels {} to {}".format(*view.levels)
     room = "" if view.limits.ram_bytes is None else f" of at most {view.max_classes}"
     tasks = f", in {len(view.task_starts)} tasks" if view.task_starts else ""
     notes = [f"{count:,} stored" for count in stored]

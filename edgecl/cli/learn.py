@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from edgecl.budget.backbone_request import BackboneRequest
+from edgecl.cli.reading import source_of
 from edgecl.cli.request import (
     AnyRequest,
     chosen_settings,
@@ -13,23 +14,22 @@ from edgecl.cli.request import (
     limits_of,
     make_request,
     read_data_for,
-    source_of,
     stated_limits,
 )
 from edgecl.cli.starting import backbone_learner, notes_on, read_and_request
 from edgecl.cli.text import Result, some_of, table
 from edgecl.data.dataset import Dataset
-from edgecl.data.folders import PHOTO_ENDINGS, photos_at
 from edgecl.data.images import show_shape
 from edgecl.data.labels import checked_labels, typed_like
 from edgecl.data.photo_list import PhotoList
+from edgecl.data.tree import PHOTO_ENDINGS, photos_at
 from edgecl.errors import InputError
 from edgecl.evaluation.run import stream
 from edgecl.evaluation.summary import learner_gauges, recipe_in_words
 from edgecl.learner.backbone_view import BackboneView
 from edgecl.learner.engines import check_accelerator
 from edgecl.learner.health import warnings_about
-from edgecl.learner.learner import Learner, load
+from edgecl.learner.learner import Learner, adopt_levels, load
 from edgecl.learner.network_view import NetworkView
 from edgecl.recipe.backbone import SHIPPED, backbone_name, backbone_recipe
 from edgecl.recipe.fields import AUTO
@@ -63,7 +63,7 @@ def _labelled(options: Namespace) -> PhotoList | None:
     if not (name := options.label.strip()):
         raise InputError("--label: a class needs a name")
     photos = photos_at([options.data, *options.more])
-    return PhotoList(photos[0], {unicodedata.normalize("NFC", name): photos}, shuffled=False)
+    return PhotoList(str(options.data), {unicodedata.normalize("NFC", name): photos}, shuffled=False)
 
 
 def _version_of(path: Path) -> int | None:
@@ -74,6 +74,7 @@ def _version_of(path: Path) -> int | None:
 def _learn(options: Namespace) -> Result:
     is_new = not options.state.exists()
     learner, data = _create(options) if is_new else _resume(options)
+    adopt_levels(learner, data.levels)
     view, unfinished = learner.view, options.state.with_name(f"{options.state.name}.unfinished")
     known, trained = len(learner.classes), view.counters.images_trained
     repeated = view.repeated_photos if isinstance(view, BackboneView) else 0
@@ -141,7 +142,7 @@ def _merged_folders(options: Namespace) -> list[str]:
         f"the photos of all folders in {path} were taught as {options.label!r}; "
         "without --label, each folder is a class"
         for path in [options.data, *options.more]
-        if path.is_dir() and len({photo.parent for photo in photos_at([path])} - {path}) > 1
+        if len({str(photo.parent) for photo in photos_at([path])} - {str(path)}) > 1
     ]
 
 
@@ -167,9 +168,9 @@ def _resume(options: Namespace) -> tuple[Learner, Dataset]:
     learner = load(options.state, options.engine)
     _refuse_changes(options, learner)
     seed = learner.view.seed + learner.view.counters.images_received
-    data = read_data_for(learner, options.state, source_of(options), seed)
+    data = read_data_for(learner, options, seed)
     if options.labelled:
-        data = replace(data, classes=typed_like(options.labelled.classes, learner.classes))
+        data = replace(data, classes=typed_like([*map(str, data.classes)], learner.classes))
     return learner, data
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from edgecl.budget.cores import CORES
-from edgecl.cli.values import duration, rate, setting, shape, share, whole
+from edgecl.cli.values import duration, levels, rate, setting, shape, share, whole
 from edgecl.engines import ENGINES, PYTORCH
 from edgecl.errors import InputError
 from edgecl.methods.registry import METHODS
@@ -16,9 +16,7 @@ from edgecl.version import __version__
 
 RECIPE_FLAGS = ("backbone", "model", "width", "pretrained", "method", "select", "store", "scenario", "epochs")
 FIELDS = METHODS.fields()
-DATA_HELP = (
-    "a folder with a subfolder for each class, a CSV of paths and labels, an .npz, or a public data set"
-)
+DATA_HELP = "a folder or zip of class folders, a list of paths and labels, an .npz, or a public data set"
 STATE_HELP = "a learner's .ecl file"
 ENGINE_HELP = {
     "profile": "whose RAM is counted",
@@ -305,6 +303,16 @@ def make_parser() -> Parser:
         "--rename", action="append", default=[], nargs=2, metavar=("OLD", "NEW"), help="after any removing"
     )
 
-    add_export(command("export", "write a learner as ONNX or C, run that, and compare it with the learner"))
+    export = command("export", "write a learner as ONNX or C, run that, and compare it with the learner")
+    add_export(export)
+    for reading in (run, simulate, plan, learn, forgetting, predict, evaluate, export):
+        reading.add_argument("--skip-bad", action="store_true", help="leave out photos that cannot be read")
+    for starting in (run, simulate, plan, learn, forgetting):
+        starting.add_argument(
+            "--levels",
+            type=levels,
+            metavar="BLACK,WHITE",
+            help="the range of 16-bit photos, for a new learner (default: from the training photos)",
+        )
     add_import(command("import", "read what a device has learned back into a learner"))
     return parser

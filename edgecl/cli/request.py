@@ -5,22 +5,20 @@ Nothing here loads torch, so refusals are quick.
 
 from argparse import Namespace
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from edgecl.budget.backbone_request import BackboneRequest
 from edgecl.budget.devices import find_device
 from edgecl.budget.limits import Limits
 from edgecl.budget.units import parse_bytes, parse_count
 from edgecl.cli.parser import RECIPE_FLAGS
+from edgecl.cli.reading import read_and_show
 from edgecl.data.dataset import Dataset
 from edgecl.data.images import show_shape
-from edgecl.data.photo_list import PhotoList
-from edgecl.data.read import listed, read_dataset
 from edgecl.engines import C
 from edgecl.errors import InputError
 from edgecl.learner.backbone_view import BackboneView
-from edgecl.learner.learner import Learner
+from edgecl.learner.learner import Learner, fixed_levels
 from edgecl.learner.request import Request
 from edgecl.methods.registry import METHODS
 from edgecl.models.networks import checked_shape
@@ -119,21 +117,8 @@ def data_name(options: Namespace) -> str:
     return options.data.resolve().name if options.data else "the embedded sample of Fashion-MNIST"
 
 
-def source_of(options: Namespace) -> Any:
-    """The data's path, or with `--label` the photos of its class."""
-    return getattr(options, "labelled", None) or options.data
-
-
-def listed_data(options: Namespace, shape: Any) -> PhotoList | None:
-    """The data's photos by class, none of them decoded; None for arrays. They are listed only once."""
-    if "listed" not in options:
-        found = listed(source_of(options), shape)
-        options.listed = found if isinstance(found, PhotoList) else None
-    return cast(PhotoList | None, options.listed)
-
-
 def read_data(options: Namespace, shape: Any, seed: int) -> Dataset:
-    data = read_dataset(listed_data(options, shape) or options.data, shape, seed, progress=True)
+    data = read_and_show(options, shape, seed)
     with blamed_on(options.data or "the embedded sample"):
         if len(data.shape) == 3:
             checked_shape(data.shape)
@@ -147,14 +132,20 @@ def fits_arrays(learner: Learner) -> bool:
     return is_network_file(learner.recipe.get("backbone", ""))
 
 
-def read_data_for(learner: Learner, state: Path, path: Path | PhotoList | None, seed: int) -> Dataset:
-    """Reads a data set for the learner in the file `state`, and refuses arrays of another shape."""
-    data = read_dataset(path, shape := learner.input_shape, seed, progress=True)
+def read_data_for(learner: Learner, options: Namespace, seed: int) -> Dataset:
+    """Reads the data for the learner in the file `options.state`, and refuses arrays of another shape."""
+    own, asked = fixed_levels(learner), getattr(options, "levels", None)
+    if own and asked and own != asked:
+        raise InputError(
+            f"{options.state}: its levels are {own[0]},{own[1]}, and cannot be changed; "
+            "leave --levels out, or start a new state"
+        )
+    data = read_and_show(options, shape := learner.input_shape, seed, learner)
     if data.shape != shape and fits_arrays(learner):
         return data.fitted(shape)
     if data.shape != shape:
         raise InputError(
-            f"{path or 'the embedded sample'}: its images are {show_shape(data.shape)}, "
-            f"and {state} takes {show_shape(shape)}"
+            f"{options.data or 'the embedded sample'}: its images are {show_shape(data.shape)}, "
+            f"and {options.state} takes {show_shape(shape)}"
         )
     return data

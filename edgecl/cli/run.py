@@ -10,7 +10,7 @@ from edgecl.cli.text import Result
 from edgecl.evaluation.report import make_report
 from edgecl.evaluation.run import run_tasks
 from edgecl.learner.engines import check_accelerator
-from edgecl.learner.learner import Learner
+from edgecl.learner.learner import Learner, adopt_levels
 
 
 def main(options: Namespace) -> Result:
@@ -27,6 +27,7 @@ def main(options: Namespace) -> Result:
         learner = Learner(
             data.shape, request.classes, seed, limits=request.limits, recipe=recipe, engine=options.engine
         )
+    adopt_levels(learner, data.levels)
     stages = run_tasks(
         learner,
         scenario,

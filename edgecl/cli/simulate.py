@@ -39,7 +39,7 @@ from edgecl.firmware_sim.firmware import BoardEngine, Simulation, on_board
 from edgecl.firmware_sim.head_board import BoardHeadEngine, on_head_board
 from edgecl.learner.backbone_view import BackboneView
 from edgecl.learner.engines import check_accelerator
-from edgecl.learner.learner import Learner, learner_from, load, planned_learner
+from edgecl.learner.learner import Learner, adopt_levels, learner_from, load, planned_learner
 from edgecl.learner.request import Request
 from edgecl.support.files import blamed_on, check_is_not
 from edgecl.support.state import State
@@ -55,6 +55,7 @@ def main(options: Namespace) -> Result:
     running.check_results_writable(options)
     check_accelerator(options.accelerator)
     learner, request, scenario, stream = _saved(options) if options.state else _new(options)
+    adopt_levels(learner, scenario.data.levels)
     toolchain = _toolchain(options, request.device)
     images = scenario.images - len(scenario.tasks[0].train) * scenario.base
     if toolchain.core:
@@ -121,7 +122,7 @@ def _saved(options: Namespace) -> Start:
         )
     learner = load(options.state, options.engine)
     check_is_not(options.out / "learner.ecl", options.state, "the state file")
-    data = read_data_for(learner, options.state, options.data, options.seed or 0)
+    data = read_data_for(learner, options, options.seed or 0)
     with blamed_on(options.data or "the embedded sample"):
         classes = len({*learner.classes, *checked_labels(data.classes, len(data.classes), learner.classes)})
     _check_classes(options, classes)

@@ -8,7 +8,8 @@ from typing import Any
 
 from edgecl.budget.backbone import BackbonePlan
 from edgecl.budget.backbone_request import BackboneRequest
-from edgecl.cli.request import AnyRequest, chosen_shape, make_request, read_data, source_of, stated_limits
+from edgecl.cli.reading import source_of
+from edgecl.cli.request import AnyRequest, chosen_shape, make_request, read_data, stated_limits
 from edgecl.data.dataset import Dataset
 from edgecl.data.read import ANY_VECTORS, holds_photos
 from edgecl.errors import DoesNotFit

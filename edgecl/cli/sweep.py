@@ -14,11 +14,11 @@ from edgecl.budget.backbone_request import BackboneRequest
 from edgecl.budget.units import BINARY, COUNTS, show
 from edgecl.cli import running
 from edgecl.cli.parser import make_parser
+from edgecl.cli.reading import read_and_show
 from edgecl.cli.request import chosen_settings, chosen_shape, make_request
 from edgecl.cli.starting import read_for_backbone
 from edgecl.cli.text import Result, table
 from edgecl.data.dataset import Dataset
-from edgecl.data.read import read_dataset
 from edgecl.errors import DoesNotFit, InputError, RunsFailed
 from edgecl.methods.registry import METHODS
 from edgecl.planning import workers
@@ -34,7 +34,7 @@ NOT_OF_A_RUN = ("out", "json", "threads", "help", "set", "accelerator")
 def main(options: Namespace) -> Result:
     grid, out = read_grid(options.file), options.out
     check_writable(out / "runs" / FILES[0])
-    cells, read = grid.cells(), cache(partial(read_dataset, progress=True))
+    cells, read = grid.cells(), cache(partial(_read, set()))
     with blamed_on(options.file):
         runs = [
             _run_options({"engine": options.engine} | grid.shared | cell, options.file.parent)
@@ -107,7 +107,7 @@ def _run_options(given: dict[str, Any], folder: Path) -> Namespace:
             data = ["--", str(value)]
         elif name in fields:
             arguments.append(f"--set={name}={value}")
-        elif name == "rehearse" and isinstance(value, bool):
+        elif name in ("rehearse", "skip_bad") and isinstance(value, bool):
             arguments += [flag] * value
         elif name == "class_order" and isinstance(value, list):
             arguments.append(f"{flag}={','.join(map(str, value))}")
@@ -127,12 +127,18 @@ def _is_path(name: str, value: str, folder: Path) -> bool:
     return name == "config" or (folder / value).exists() or Path(value).stem != value
 
 
+def _read(shown: set[str], data: Path | None, levels: Any, skip_bad: bool, shape: Any) -> Dataset:
+    """Reads a data set by all that decides its pixels, so that cells can share it."""
+    return read_and_show(Namespace(data=data, levels=levels, skip_bad=skip_bad, shown=shown), shape, seed=0)
+
+
 def _data_for(run: Namespace, read: Callable[..., Dataset]) -> tuple[Dataset, str, BackboneRequest | None]:
     """One cell's data and its digest. With a backbone, which decides the photos' size, also its request."""
+    read = partial(read, run.data, run.levels, run.skip_bad)
     if uses_backbone(settings := chosen_settings(run)):
-        data, request = read_for_backbone(run, settings, partial(read, run.data))
+        data, request = read_for_backbone(run, settings, read)
         return data, _digest(data), request
-    return (data := read(run.data, chosen_shape(run))), _digest(data), None
+    return (data := read(chosen_shape(run))), _digest(data), None
 
 
 @lru_cache(maxsize=1)

@@ -35,6 +35,13 @@ def shape(text: str) -> tuple[int, ...]:
     return tuple(map(int, match.groups()))
 
 
+def levels(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*([0-9]{1,5})\s*[-,:]\s*([0-9]{1,5})\s*", text)
+    if not match or not int(match[1]) < int(match[2]) < 2**16:
+        raise argparse.ArgumentTypeError(f"must be BLACK,WHITE from 0 to 65535, as in 0,4095, not {text!r}")
+    return int(match[1]), int(match[2])
+
+
 def setting(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not equals:

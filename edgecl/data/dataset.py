@@ -1,14 +1,18 @@
 """A data set in memory, and the checks that every reader's arrays go through."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from edgecl.data.depth import Levels
 from edgecl.data.images import fit_photo, show_shape, why_not_bytes
 from edgecl.data.labels import Label, checked_labels
+from edgecl.data.names import spellings
 from edgecl.data.spool import Spool, room_for
 from edgecl.data.vectors import checked_vectors
 from edgecl.errors import InputError
@@ -37,6 +41,8 @@ class Dataset:
     classes: list[Label]  # each has training images
     train: Split
     test: Split | None
+    levels: Levels | None = None  # by which its deep photos were scaled
+    warnings: Sequence[str] = ()  # from reading it
 
     @property
     def shape(self) -> Any:
@@ -59,6 +65,18 @@ class Dataset:
 
         return replace(self, train=fit(self.train), test=self.test and fit(self.test))
 
+    def respelt(self, known: Sequence[Label]) -> "Dataset":
+        """The data set with one class for all spellings of a name, which is a learner's if it is `known`."""
+        names = [name for name in self.classes if isinstance(name, str)]
+        spelt, warnings = spellings(names, known)
+        if all(name == spelt[name] for name in names):
+            return replace(self, warnings=warnings)
+        places = {name: place for place, name in enumerate(dict.fromkeys(spelt.values()))}
+        moved = np.array([places[spelt[name]] for name in names], np.intp)
+        test = Split(self.test.images, moved[self.test.labels]) if self.test else None
+        train = Split(self.train.images, moved[self.train.labels])
+        return Dataset([*places], train, test, warnings=warnings)
+
     def names(self, labels: NDArray[np.intp]) -> list[Label]:
         return [self.classes[label] for label in labels]
 
@@ -75,6 +93,14 @@ def check_size(size: int) -> None:
     """Refuses a data set that is too large. Readers call it with what a file announces, before unpacking."""
     if size > LARGEST_DATA_BYTES:
         raise InputError(f"a data set may take at most {LARGEST_DATA_BYTES:,} bytes, and this takes {size:,}")
+
+
+def check_count(source: str, photos: int, shape: Shape) -> None:
+    if photos > (most := LARGEST_DATA_BYTES // prod(shape)):
+        raise InputError(
+            f"{source}: a data set may take at most {LARGEST_DATA_BYTES:,} bytes, which is {most:,} photos "
+            f"of {show_shape(shape)}, and this has more; use fewer, or a smaller --input"
+        )
 
 
 def make_dataset(

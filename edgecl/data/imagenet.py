@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from pathlib import Path
 
 from edgecl.data.lists import read_lines
+from edgecl.data.zips import File
 from edgecl.errors import InputError
 from edgecl.support.files import blamed_on
 
@@ -14,31 +14,31 @@ WORD = re.compile(r"[\w.-]+")
 WNID = re.compile(r"n\d{8}")
 
 
-def unnested(folder: Path) -> Path:
+def unnested(folder: File) -> File:
     """The folder that has train/ and val/, whichever level of ILSVRC's tree the user has named."""
-    inner = (folder.joinpath(*NESTING[level:]) for level in range(len(NESTING)))
+    inner = (folder / "/".join(NESTING[level:]) for level in range(len(NESTING)))
     return next((path for path in inner if path.is_dir()), folder)
 
 
-def label_list(validation: Path) -> Path | None:
+def label_list(validation: File) -> File | None:
     """Finds the list of validation labels: in their folder, beside it, or above it in ILSVRC's tree."""
     folders = [validation, validation.parent.resolve()]
     while folders[-1].name in NESTING:
         folders.append(folders[-1].parent)
     for folder in folders:
-        with blamed_on(folder):
+        with blamed_on(str(folder)):
             if lists := [path for path in folder.iterdir() if path.name.lower() in LIST_NAMES]:
-                return min(lists)
+                return min(lists, key=str)
     return None
 
 
-def listed_classes(path: Path, photos: list[Path], classes: Iterable[str]) -> dict[str, list[Path]]:
+def listed_classes(path: File, photos: list[File], classes: Iterable[str]) -> dict[str, list[File]]:
     """Sorts validation photos into `classes` by a list of labels.
 
     Photos of other classes are left out, since a subset of ImageNet often comes with the whole of val/.
     """
     wnids, names = _wnids(path, photos), {name.lower(): name for name in classes}
-    found: dict[str, list[Path]] = {name: [] for name in names.values()}
+    found: dict[str, list[File]] = {name: [] for name in names.values()}
     for photo in photos:
         if (wnid := wnids.get(photo.stem.lower())) is None:
             raise InputError(f"{path}: has no line for {photo.name}")
@@ -49,7 +49,7 @@ def listed_classes(path: Path, photos: list[Path], classes: Iterable[str]) -> di
     return found
 
 
-def _wnids(path: Path, photos: list[Path]) -> dict[str, str]:
+def _wnids(path: File, photos: list[File]) -> dict[str, str]:
     """Each photo's WordNet ID.
 
     A line is read by its words, so separators, quotes, headers and the order of columns do not matter.

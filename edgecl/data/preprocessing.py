@@ -7,15 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from edgecl.data.depth import Levels
 from edgecl.data.images import BACKGROUND, fit_photo
 from edgecl.recipe.fields import Shape
 
 CELLS = (5, 7)
 
 
-def preprocessing(shape: Shape) -> dict[str, Any]:
+def preprocessing(shape: Shape, levels: Levels | None = None) -> dict[str, Any]:
     """Describes the steps of `fit_photo`, in their order."""
-    return {
+    return ({"levels": list(levels)} if levels else {}) | {
         "orientation": "upright",
         "background": BACKGROUND,
         "colour": "RGB" if shape[0] == 3 else "grey: 0.299 R + 0.587 G + 0.114 B",

@@ -8,6 +8,7 @@ import numpy as np
 
 from edgecl.budget.backbone import BackbonePlan
 from edgecl.budget.usage import Usage
+from edgecl.data.depth import Levels, checked_levels
 from edgecl.data.labels import Label, checked_labels
 from edgecl.engines.head import Floats, HeadState, OpenHeadEngine
 from edgecl.engines.numpy.engine import NumpyEngine
@@ -28,6 +29,7 @@ class BackboneLearner:
         self._names: list[Label] = []
         self._device_labels: list[int] = []
         self._base = BasePhase()
+        self.levels: Levels | None = None
 
     @classmethod
     def from_state(cls, state: State, open_engine: OpenHeadEngine) -> "BackboneLearner":
@@ -41,13 +43,21 @@ class BackboneLearner:
             raise ValueError("its classes are not those of its photos")
         learner._names, learner._device_labels = names, labels
         learner._base = BasePhase(int(own["base_images"]), int(own["base_macs"]))
+        learner.levels = checked_levels(own.get("levels"))
         return learner
 
     @property
     def view(self) -> BackboneView:
         plan = self._plan
         return BackboneView(
-            plan.limits, self._seed, self._names, self._device_labels, self._engine, plan, self._base
+            plan.limits,
+            self._seed,
+            self._names,
+            self._device_labels,
+            self._engine,
+            plan,
+            self._base,
+            levels=self.levels,
         )
 
     def learn(self, images: Any, labels: Any) -> None:
@@ -94,6 +104,7 @@ class BackboneLearner:
         trained = BackboneLearner(
             replace(self._plan, limits=limits), self._seed, NumpyEngine, self._engine.state()
         )
+        trained.levels = self.levels
         trained.learn_task(images, labels, False, resume, accelerator, progress)
         plan, head = (
             replace(trained._plan, limits=self._plan.limits),

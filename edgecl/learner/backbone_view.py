@@ -115,7 +115,7 @@ class BackboneView(View):
     def inputs(self, images: Any) -> Inputs:
         """Checks a caller's images, or vectors."""
         shape = self.input_shape
-        return Images(images, shape) if self.takes_images else checked_vectors(images, shape[0])
+        return Images(images, shape, self.levels) if self.takes_images else checked_vectors(images, shape[0])
 
     def batches(self, images: Any) -> Iterator[Batch]:
         return batches(self.inputs(images))
@@ -146,4 +146,6 @@ class BackboneView(View):
             "base_images": self.base.images,
             "base_macs": self.base.macs,
         }
+        if self.levels:
+            own["levels"] = list(self.levels)
         return self.plan.state() | {"learner": own, "head": dict(self.head_state)}

@@ -2,6 +2,9 @@
 
 import os
 import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from numbers import Real
 from pathlib import Path
 from typing import Any, overload
@@ -15,6 +18,8 @@ from edgecl.budget.cost import Costs
 from edgecl.budget.fit import fit, with_defaults_for_c
 from edgecl.budget.limits import Limits
 from edgecl.budget.usage import Usage
+from edgecl.data.depth import ALL_LEVELS, Levels, checked_levels
+from edgecl.data.images import histogram_of
 from edgecl.data.labels import Label, checked_labels
 from edgecl.engines import PYTORCH, C
 from edgecl.engines.base import OpenEngine
@@ -52,7 +57,8 @@ class Learner:
     `preset` names a recipe to start from. `recipe` is a mapping of recipe fields, or the path of a TOML
     file, and wins over the preset; `model` and `backbone` win over both. Fields left unset are lowered to
     fit `limits`. `input_shape` defaults to (3, 32, 32), or to the backbone's own.
-    `engine` is "pytorch", or "c" for the library that goes on a device.
+    `engine` is "pytorch", or "c" for the library that goes on a device. `levels` are the values that
+    are black and white in 16-bit PIL images; by default, the images of the first call to learn decide them.
 
     >>> import numpy as np
     >>> learner = Learner(input_shape=(1, 8, 8), model="mlp", limits=Limits(ram="1MiB", buffer="10KB"))
@@ -74,7 +80,9 @@ class Learner:
         recipe: Settings | str | os.PathLike[str] | None = None,
         engine: str = PYTORCH,
         backbone: str | os.PathLike[str] | None = None,
+        levels: tuple[int, int] | None = None,
     ) -> None:
+        levels = checked_levels(levels)
         if not isinstance(limits, Limits | None):
             raise InputError(f"limits must be an edgecl.Limits, not {limits!r}")
         limits, open_engine = limits or Limits(), engine_named(engine)
@@ -88,6 +96,7 @@ class Learner:
             given = None if isinstance(input_shape, _UsualShape) else input_shape
             plan = BackboneRequest(settings, given, max_classes, **limits.arguments()).fit()
             self._kind = BackboneLearner(plan, seed, head_engine_named(engine))
+            self._kind.levels = levels
             return
         shape = checked_shape(input_shape)
         if engine == C:
@@ -100,6 +109,7 @@ class Learner:
             in_c = engine == C and limits.ram_bytes is not None  # only the RAM is counted differently
             costs = fit(settings, shape, max_classes, limits, METHODS, in_c=in_c)
         self._kind = NetworkLearner(costs, limits, seed, open_engine)
+        self._kind.levels = levels
 
     @property
     def view(self) -> NetworkView | BackboneView:
@@ -127,7 +137,21 @@ class Learner:
         Images wait until a step is full, so the result does not depend on how the stream is cut into calls.
         With a backbone none waits, and with the backbone `features` they are float vectors (N, features).
         """
-        self._kind.learn(images, labels)
+        with self._with_levels_for(images):
+            self._kind.learn(images, labels)
+
+    @contextmanager
+    def _with_levels_for(self, images: Any) -> Iterator[None]:
+        """Lets a new learner's first images decide its levels, and warns of images that do not suit them."""
+        histogram, before = histogram_of(images), self._kind.levels
+        adopt_levels(self, histogram.levels())
+        try:
+            if misfit := histogram.misfit(self._kind.levels or ALL_LEVELS):
+                warnings.warn(misfit, stacklevel=4)
+            yield
+        finally:
+            if not self.classes:  # the call was refused
+                self._kind.levels = before
 
     def flush(self) -> None:
         """Learns from the pending images. With a backbone, solves the exact head if the MAC limit allows."""
@@ -156,7 +180,8 @@ class Learner:
         buffer's limit holds. Each condensed class is noted in the folder `resume`, and taken from there if
         the call is made again. `accelerator` condenses on CUDA.
         """
-        self._kind.learn_task(images, labels, base, resume, accelerator, progress)
+        with self._with_levels_for(images):
+            self._kind.learn_task(images, labels, base, resume, accelerator, progress)
 
     @overload
     def predict(self, images: Any, task: int | None = None) -> list[Label]: ...
@@ -246,6 +271,17 @@ def learner_around(kind: NetworkLearner | BackboneLearner) -> Learner:
     learner = Learner.__new__(Learner)
     learner._kind = kind
     return learner
+
+
+def adopt_levels(learner: Learner, levels: Levels | None) -> None:
+    """Gives a learner the levels by which its first images were scaled. After those, they never change."""
+    if levels and not fixed_levels(learner):
+        learner._kind.levels = levels
+
+
+def fixed_levels(learner: Learner) -> Levels | None:
+    """The levels by which deep images must be scaled for a learner; None while its first ones may decide."""
+    return learner.view.levels or (ALL_LEVELS if learner.classes else None)
 
 
 def planned_learner(costs: Costs, limits: Limits, seed: int, engine: str = PYTORCH) -> Learner:

@@ -13,6 +13,7 @@ from edgecl.budget.cost import Costs
 from edgecl.budget.limits import Limits
 from edgecl.budget.stored import stored_costs
 from edgecl.budget.usage import Usage
+from edgecl.data.depth import Levels, checked_levels
 from edgecl.data.images import Images
 from edgecl.data.labels import Label, checked_labels
 from edgecl.engines import PYTORCH
@@ -50,6 +51,7 @@ class NetworkLearner:
         # In the task scenario several tasks may have a name, and the latest one's output stands here.
         self._outputs = {name: output for output, name in enumerate(self._names)}
         self._device_labels: list[int] = list(own.get("device_labels", ()))
+        self.levels: Levels | None = checked_levels(own.get("levels"))
         if pretrained:
             self._engine.load_weights(arrays)
 
@@ -64,11 +66,17 @@ class NetworkLearner:
     @property
     def view(self) -> NetworkView:
         return NetworkView(
-            self._limits, self._seed, self._names, self._device_labels, self._engine, self._plan
+            self._limits,
+            self._seed,
+            self._names,
+            self._device_labels,
+            self._engine,
+            self._plan,
+            levels=self.levels,
         )
 
     def learn(self, images: Any, labels: Any) -> None:
-        checked = Images(images, self.view.input_shape)
+        checked = Images(images, self.view.input_shape, self.levels)
         names = checked_labels(labels, len(checked), self._names)
         self.view.precheck.check_stream(names)
         with interrupts_held() as interrupted:
@@ -105,7 +113,7 @@ class NetworkLearner:
             self._restore(trained.view.state())
             return
         options = _task_options(accelerator, resume if recipe.condenses else None, progress)
-        checked, precheck = Images(images, self.view.input_shape), self.view.task_precheck
+        checked, precheck = Images(images, self.view.input_shape, self.levels), self.view.task_precheck
         names = checked_labels(labels, len(checked), self._names)
         size = precheck.check_task(names, base)
         capacity = precheck.capacity_for(size)

@@ -109,7 +109,7 @@ class NetworkView(View):
 
     def batches(self, images: Any) -> Iterator[Pixels]:
         """Checks a caller's images, and yields as many at a time as the RAM limit allows."""
-        checked, at_once = Images(images, self.input_shape), self.costs.prediction_batch
+        checked, at_once = Images(images, self.input_shape, self.levels), self.costs.prediction_batch
         for done in range(0, len(checked), at_once):
             yield checked.take(range(len(checked))[done : done + at_once])
 
@@ -137,6 +137,8 @@ class NetworkView(View):
             "seed": self.seed,
             "classes": list(self.classes),
         }
+        if self.levels:
+            state["learner"]["levels"] = list(self.levels)
         if self.used_labels:
             state["learner"]["device_labels"] = self.used_labels
         return state

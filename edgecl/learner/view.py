@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgecl.budget.limits import Limits
+from edgecl.data.depth import Levels
 from edgecl.data.labels import Label
 from edgecl.data.preprocessing import make_test_image, make_test_png, preprocessing
 from edgecl.errors import InputError
@@ -26,6 +27,7 @@ class View(ABC):
     seed: int
     classes: list[Label]
     used_labels: list[int]  # the numbers by which firmware knows the first classes, if it has learned in C
+    levels: Levels | None = field(default=None, kw_only=True)  # without them, 16 bits lose their low byte
 
     @property
     @abstractmethod
@@ -59,6 +61,11 @@ class View(ABC):
     @property
     def takes_images(self) -> bool:
         return len(self.input_shape) == 3
+
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        """How a photo becomes its input."""
+        return preprocessing(self.input_shape, self.levels)
 
     def classes_of(self, task: int | None) -> list[Label]:
         """The classes of one task, or all."""
@@ -101,7 +108,7 @@ class View(ABC):
         if not self.takes_images:
             return encode_state(self.state())
         photo = np.frombuffer(make_test_png(self.input_shape), np.uint8)
-        photos = preprocessing(self.input_shape) | {"test_photo": photo, "test_logits": self.test_logits()}
+        photos = self.preprocessing | {"test_photo": photo, "test_logits": self.test_logits()}
         return encode_state(self.state() | {"photos": photos})
 
 

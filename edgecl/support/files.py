@@ -33,18 +33,22 @@ def blamed_on(path: Path | str, *also: type[BaseException]) -> Iterator[None]:
 
 
 def read_text(path: Path, what: str, largest: int) -> str:
-    from bs4 import UnicodeDammit
-
-    logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # what it would warn of is refused here
     with blamed_on(path):
         if path.stat().st_size > largest:
             raise InputError(f"{what} may have at most {largest:,} bytes")
-        # By a byte order mark, or else by the first that decodes. A statistical guess misreads short UTF-8.
-        text = UnicodeDammit(path.read_bytes(), user_encodings=ENCODINGS[:2])
-        guessed = text.contains_replacement_characters or text.original_encoding not in (*ENCODINGS, None)
-        if text.unicode_markup is None or (guessed and text.unicode_markup):
-            raise InputError("not text; save it as UTF-8")
-        return text.unicode_markup
+        return as_text(path.read_bytes())
+
+
+def as_text(content: bytes) -> str:
+    from bs4 import UnicodeDammit
+
+    logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # what it would warn of is refused here
+    # By a byte order mark, or else by the first that decodes. A statistical guess misreads short UTF-8.
+    text = UnicodeDammit(content, user_encodings=ENCODINGS[:2])
+    guessed = text.contains_replacement_characters or text.original_encoding not in (*ENCODINGS, None)
+    if text.unicode_markup is None or (guessed and text.unicode_markup):
+        raise InputError("not text; save it as UTF-8")
+    return text.unicode_markup
 
 
 def read_toml(path: Path) -> dict[str, Any]:

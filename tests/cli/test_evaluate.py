@@ -128,17 +128,17 @@ def test_photos_that_it_may_have_been_taught_get_a_warning(state, tmp_path, eval
 
 
 def test_a_class_never_taught_is_wrong_and_an_absent_one_has_no_accuracy(state, tmp_path, evaluate):
-    scores = evaluate(state, filed(tmp_path, {"heron": ["heron"] * 3, "Stork": ["stork"]}))
+    scores = evaluate(state, filed(tmp_path, {"heron": ["heron"] * 3, "storks": ["stork"]}))
     assert scores["accuracy"] == 0.75
     assert [(it["label"], it["taught"], it["accuracy"]) for it in scores["per_class"]] == [
         ("heron", True, 1),
         ("stork", True, None),
         ("crane", True, None),
-        ("Stork", False, 0),
+        ("storks", False, 0),
     ]
-    assert scores["needs_photos"] == ["Stork"]
+    assert scores["needs_photos"] == ["storks"]
     untaught, absent, few = scores["warnings"]
-    assert untaught.endswith("'Stork'; on the rest it has 100.0%; the learner's spelling is 'stork'")
+    assert untaught.endswith("'storks'; on the rest it has 100.0%")
     assert absent.endswith("'stork', 'crane'")
     assert few.endswith("'heron'")
 

@@ -265,6 +265,6 @@ def test_bad_data_names_the_file_and_the_cause(state, cli, tmp_path):
             part in cli("learn", state, tmp_path / "data.npz", status=2) for part in ("data.npz: ", cause)
         )
     whole = (tmp_path / "photos/heron/0.png").read_bytes()
-    for content, cause in ((whole[:-40], "truncated"), (b"P6 10000 9000 255\n", "80,000,000 pixels")):
+    for content, cause in ((whole[:-40], "truncated"), (b"P6 30000 19000 255\n", "250,000,000 pixels")):
         (tmp_path / "photos/heron/0.png").write_bytes(content)
         assert all(part in cli("learn", state, tmp_path / "photos", status=2) for part in ("0.png: ", cause))

@@ -11,8 +11,8 @@ from photos import photo, photo_folder
 from PIL import Image
 
 import edgecl
-from edgecl.data import images, spool
-from edgecl.data.images import read_photo
+from edgecl.data import images, photo_file, spool
+from edgecl.data.photo_file import read_photo
 from edgecl.data.read import read_dataset
 from edgecl.methods.registry import METHODS
 from edgecl.recipe.presets import gather_settings
@@ -81,7 +81,7 @@ def test_a_phones_heic_is_read_upright_or_names_the_extra(tmp_path, monkeypatch)
     sideways = pillow_heif.from_pillow(large.transpose(Image.Transpose.ROTATE_90))
     sideways.save(tmp_path / "IMG.HEIC", quality=-1, chroma=444, exif=exif.tobytes())
     assert np.abs(read_photo(tmp_path / "IMG.HEIC", SHAPE) - fitted(large)).max() <= 3
-    monkeypatch.setattr(images, "find_spec", lambda name: None)
+    monkeypatch.setattr(photo_file, "find_spec", lambda name: None)
     with pytest.raises(edgecl.InputError, match=r"IMG.HEIC: .*edgecl\[heic\]"):
         read_photo(tmp_path / "IMG.HEIC", SHAPE)
 
@@ -214,7 +214,6 @@ def test_a_list_may_name_the_test_photos(listed):
         ("@0\n@1\n", "no row has both"),
         ("@0,a\n@1,\n", "line 2 has no label"),
         ("@0,a\nphotos/none.png,b\n", "line 2 names no file"),
-        ("@0,Stork\n@1,stork\n", "make them alike"),
         ("@0,a\n@0,b\n", "an earlier one as 'a'"),
         ("@0,a\nphotos/../@0,b\n", "an earlier one as 'a'"),
         ("@0,a,train\n@0,a,test\n", "'a' in train"),

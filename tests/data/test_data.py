@@ -8,7 +8,7 @@ from PIL import Image
 from streams import patterns
 
 from edgecl import InputError
-from edgecl.data.images import read_photo
+from edgecl.data.photo_file import read_photo
 from edgecl.data.read import listed, read_dataset
 
 IMAGES = patterns(12, (3, 32, 32))[0]
@@ -146,7 +146,7 @@ def test_train_and_test_folders(tmp_path):
     with pytest.raises(InputError, match=r"cut\.jpg: not an image"):
         read_dataset(tmp_path)
     photos(tmp_path / "TEST", {"c": 1})
-    with pytest.raises(InputError, match="class 'c' has no photos in"):
+    with pytest.raises(InputError, match="class 'c' has no training photos"):
         read_dataset(tmp_path)
 
 
@@ -192,6 +192,6 @@ def test_photos_as_saved_equal_the_clean_one(tmp_path):
 
 
 def test_a_huge_photo_is_refused_before_it_is_decoded(tmp_path):
-    (tmp_path / "huge.pgm").write_bytes(b"P5 10000 10000 255\n")
-    with pytest.raises(InputError, match=r"huge\.pgm: .*80,000,000 pixels"):
+    (tmp_path / "huge.pgm").write_bytes(b"P5 20000 20000 255\n")
+    with pytest.raises(InputError, match=r"huge\.pgm: .*250,000,000 pixels"):
         read_photo(tmp_path / "huge.pgm", (3, 8, 8))

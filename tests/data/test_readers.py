@@ -231,7 +231,7 @@ def test_photos_without_labels_are_no_test_set_and_no_class(inner, tmp_path):
 
 def test_too_many_photos_are_refused_before_all_are_listed(tmp_path, monkeypatch):
     imagenet(tmp_path)
-    monkeypatch.delattr("edgecl.data.folders._test_classes")
+    monkeypatch.delattr("edgecl.data.folders._Layout._test")
     with pytest.raises(InputError, match=r"train: .* 3 photos of 3x20000x20000.* --input"):
         read_dataset(tmp_path, (3, 20_000, 20_000))
 

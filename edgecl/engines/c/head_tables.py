@@ -11,7 +11,7 @@ from edgecl.budget.head import (
 from edgecl.buffer.embeddings import ess_window
 from edgecl.data.preprocessing import make_test_image, preprocessing
 from edgecl.engines.c.head_dump import HeadExport
-from edgecl.engines.c.literals import Name, array, blob, literal, numbers
+from edgecl.engines.c.literals import Name, array, blob, level_macros, literal, numbers
 from edgecl.recipe.fields import Shape
 
 HEADER = """\
@@ -57,7 +57,7 @@ IMAGES = """
 #define EDGECL_COLOUR {colour}
 #define EDGECL_CROP {crop}
 #define EDGECL_RESIZE {resize}
-
+{levels}
 /* test_photo.ppm comes to this image, give or take a level for rounding. Before any learning, edgecl_predict
  * gives these logits for it, by label, with 0 for a free one. They take flash only if you use them. */
 {arrays}"""
@@ -76,6 +76,7 @@ def head_header(
     input_shape: Shape | None = None,
     test_logits: Sequence[float] = (),
     sections: str = "",
+    levels: tuple[int, int] | None = None,
 ) -> str:
     """edgecl_model.h. `test_logits` are `make_test_image`'s, by output. No shape means features."""
     costs, images = export.costs, ""
@@ -87,6 +88,7 @@ def head_header(
             shape=input_shape,
             image=len(pixels),
             **{name: literal(preprocessing(input_shape)[name]) for name in ("colour", "crop", "resize")},
+            levels=level_macros(levels),
             arrays=numbers("uint8_t", "edgecl_test_image", pixels)
             + numbers("float", "edgecl_test_logits", logits),
         )

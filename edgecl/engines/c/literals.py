@@ -30,6 +30,17 @@ def literal(value: Any) -> str:
     return f"{float(np.float32(value))!r}f" if isinstance(value, float) else str(int(value))
 
 
+def level_macros(levels: tuple[int, int] | None) -> str:
+    """The lines of edgecl_model.h that say how 16-bit photos were scaled, if the learner has levels."""
+    if not levels:
+        return ""
+    return f"""
+/* Before that, each 16-bit value v became (v - BLACK) * 256 / (WHITE - BLACK + 1), kept within 0 to 255. */
+#define EDGECL_LEVEL_BLACK {levels[0]}L
+#define EDGECL_LEVEL_WHITE {levels[1]}L
+"""
+
+
 def array(kind: str, name: str, entries: list[Any]) -> str:
     rows = (textwrap.fill(literal(entry), 106, break_long_words=False) for entry in entries)
     body = textwrap.indent(",\n".join(rows), "    ")
