@@ -115,7 +115,7 @@ def test_learn_teach_more_predict_and_export(cli, fashion, tmp_path):
         ("", 2, "required: COMMAND"),
         ("run data.npz", 2, "--out"),
         ("run nowhere.npz --out .", 2, "nowhere.npz: No such file"),
-        ("run report.json --out .", 2, "report.json: not an .npz"),
+        ("run report.json --out .", 2, "report.json: not an export of Label Studio"),
         ("run . --out .", 2, "subfolder of photos"),
         ("run --out report.json", 2, "is a file, where a folder"),
         (f"run {'n' * 300} --out .", 2, "name too long"),
