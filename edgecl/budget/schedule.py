@@ -119,7 +119,7 @@ class Writer:
             touched = (*operation.reads, *operation.writes)
             frees = tuple(value for value in touched if value not in needed_later)
             in_place = operation.in_place and operation.reads[0] in frees
-            operations.append(Operation(**vars(operation) | {"frees": frees, "in_place": in_place}))
+            operations.append(replace(operation, frees=frees, in_place=in_place))
             needed_later.update(operation.reads)
         return Schedule(tuple(reversed(operations)), results)
 
