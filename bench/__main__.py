@@ -24,6 +24,7 @@ from bench.shares import SHARES
 from bench.speed import SPEED, STARTUP
 from bench.targets import TARGETS
 from bench.thesis import TABLE_5_1, TABLE_5_2, TABLE_5_3, TABLE_5_4, TABLE_5_5
+from bench.wear import WEAR
 
 RESULTS = Path(__file__).parent / "results"
 TABLES = {
@@ -62,6 +63,7 @@ TABLES = {
     "cmsis-nn": CMSIS_NN,
     "litert": LITERT,
     "firmware": FIRMWARE,
+    "wear": WEAR,
     "c-speed": C_SPEED,
     "instructions": INSTRUCTIONS,
     "speed": SPEED,

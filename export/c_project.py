@@ -5,6 +5,7 @@ from functools import cached_property
 
 from edgecl.budget.allowance import Allowance
 from edgecl.budget.arena import (
+    SPARE_SECTORS,
     STACK_BYTES,
     Arena,
     check_arena_size,
@@ -12,7 +13,7 @@ from edgecl.budget.arena import (
     fit_in_c,
 )
 from edgecl.budget.devices import SECTOR_BYTES, Device
-from edgecl.budget.flash import CHECKPOINTS, arena_on, too_little_flash
+from edgecl.budget.flash import arena_on, too_little_flash
 from edgecl.data.preprocessing import make_test_image, make_test_ppm, preprocessing
 from edgecl.engines.c.labels import device_labels
 from edgecl.engines.c.literals import level_macros, literal, numbers
@@ -48,10 +49,13 @@ HEADER = """\
 /* If 1, the buffer is not in the arena, and edgecl_learn needs flash. */
 #define EDGECL_BUFFER_IN_FLASH {in_flash:d}
 
-/* The least flash, for sectors of a given size: two areas, each a checkpoint and a journal. */
+/* The flash to give it, for sectors of a given size. It starts in the least too, but then has nothing spare
+ * for worn pages, and its checkpoints write more. */
 #define EDGECL_SECTORS_FOR(bytes, sector) (((bytes) + (sector) - 1u) / (sector))
-#define EDGECL_FLASH_BYTES(sector) \\
+#define EDGECL_LEAST_FLASH_BYTES(sector) \\
     (2u * (sector) * (EDGECL_SECTORS_FOR({checkpoint}u, sector) + EDGECL_SECTORS_FOR({journal}u, sector)))
+#define EDGECL_FLASH_BYTES(sector) \\
+    (EDGECL_LEAST_FLASH_BYTES(sector) + (sector) * (EDGECL_SECTORS_FOR({slack}u, sector) + {spare}u))
 
 /* Photos were turned upright, put on white, cropped about the centre to this aspect ratio, and resized. */
 #define EDGECL_COLOUR {colour}
@@ -112,8 +116,8 @@ class CProject:
 
     @property
     def region_bytes(self) -> int:
-        """EDGECL_FLASH_BYTES: the least flash that the library writes."""
-        return CHECKPOINTS * self.arena.area_bytes(self.sector)
+        """EDGECL_FLASH_BYTES: the flash that the library writes."""
+        return self.arena.region_bytes(self.sector)
 
     @property
     def sector(self) -> int:
@@ -151,6 +155,8 @@ class CProject:
             in_flash=arena.buffer_in_flash,
             checkpoint=arena.checkpoint_bytes,
             journal=arena.journal_bytes,
+            slack=arena.slack_bytes,
+            spare=SPARE_SECTORS,
             **{
                 name: literal(value)
                 for name, value in preprocessing(self.learner.input_shape).items()

@@ -19,7 +19,7 @@ REFERENCE_DEVICE = "portenta-h7"  # for the estimate of time, when none is named
 
 
 def lasting_interval(device: Device | None, images_per_second: float) -> int:
-    """The fewest images between checkpoints with which the flash lasts ten years."""
+    """The fewest images between checkpoints with which the flash lasts ten years, even if each writes all."""
     images = WANTED_LIFE_DAYS * SECONDS_A_DAY * images_per_second
     return ceil(images / (CHECKPOINTS * (device.endurance if device else ENDURANCE)))
 
@@ -53,8 +53,8 @@ def _flash(firmware: Firmware, images_per_second: float) -> dict[str, Any]:
     endurance, programmed = device.endurance if device else ENDURANCE, firmware.flash.programmed_bytes()
     if isinstance(firmware, BoardEngine):
         period = min(firmware.simulation.interval, _journal_images(firmware) or firmware.simulation.interval)
-        life = CHECKPOINTS * endurance * period  # the areas take turns, and a turn erases a sector once
         checkpoint_bytes = firmware.project.arena.checkpoint_bytes
+        life = int(endurance * len(erases) / _erases_an_image(firmware, period))
     else:  # each photo is written at once, to a log that goes round the region
         period, checkpoint_bytes = 1, ceil(programmed / firmware.streamed)
         life = endurance * project.region_bytes // checkpoint_bytes
@@ -73,6 +73,19 @@ def _flash(firmware: Firmware, images_per_second: float) -> dict[str, Any]:
         "images_per_second": images_per_second,
         "life_days": life / images_per_second / SECONDS_A_DAY,
     }
+
+
+def _erases_an_image(firmware: BoardEngine, period: int) -> float:
+    """The rate of wear. The ring spreads it evenly over the sectors.
+
+    It is that of the whole run, or if higher that of its later half, when the buffer is fullest. A run that
+    does not go round the ring is taken to write everything at each checkpoint.
+    """
+    project, history = firmware.project, firmware.erases_by_images
+    for images, erases in reversed(history[: len(history) // 2]):
+        if (erased := history[-1][1] - erases) >= project.region_bytes // project.sector:
+            return max(erased / (history[-1][0] - images), history[-1][1] / history[-1][0])
+    return project.arena.area_bytes(project.sector) / project.sector / period
 
 
 def _journal_images(firmware: BoardEngine) -> int:

@@ -93,6 +93,7 @@ class BoardEngine(CEngine):
         self.simulation, self._exported, self._random = simulation, state, Random(seed)
         self._resources = ExitStack()
         self.streamed, self.toolchain, self.cuts = 0, simulation.toolchain, simulation.cuts
+        self.erases_by_images: list[tuple[int, int]] = []  # the totals of both, after each checkpoint
 
     @cached_property
     def project(self) -> CProject:
@@ -132,13 +133,15 @@ class BoardEngine(CEngine):
         self.classes += 1
 
     def learn(self, image: Pixels, output: int) -> None:
-        supply = self.supply
+        supply, checkpoints = self.supply, self.supply.latest.checkpoints
         supply.call(Call(Command.LEARN, [*self._names][output], image.tobytes()))
         self.streamed += 1
         for _ in range(self.simulation.cuts[self.streamed]):
             supply.cut(self._random, self.project.sector)
         if supply.images_at_risk >= self.simulation.interval:
             supply.call(Call(Command.CHECKPOINT))
+        if supply.latest.checkpoints != checkpoints:
+            self.erases_by_images.append((self.streamed, int(self.flash.erases().sum())))
 
     def flush(self) -> None:
         self.supply.call(Call(Command.FLUSH))

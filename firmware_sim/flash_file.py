@@ -32,6 +32,17 @@ class FlashFile:
             file.write(HEAD.pack(self.size, self.sector, 0))
             file.truncate(self.data_at + self.size)
 
+    def contents(self) -> bytes:
+        """What a programmer would read from the chip."""
+        return (~np.fromfile(self.path, np.uint8, offset=self.data_at)).tobytes()
+
+    def fill(self, contents: bytes) -> None:
+        """Makes it a sound chip that holds a copy of another's."""
+        self.blank()
+        with self.path.open("r+b") as file:
+            file.seek(self.data_at)
+            file.write((~np.frombuffer(contents, np.uint8)).tobytes())
+
     def programmed_bytes(self) -> int:
         return PAGE_BYTES * int(np.fromfile(self.path, "<u8", 2)[1])
 

@@ -65,7 +65,8 @@ class Supply:
         unbroken, cuts = self.dump(), len(self.lost_images)
         if random.random() < 0.5:
             writes = len(unbroken) // PAGE_BYTES + len(unbroken) // sector
-            self.call(Call(Command.CUT, random.randrange(writes + 2)))
+            # A checkpoint writes only what has changed, which may be a small part of this.
+            self.call(Call(Command.CUT, random.randrange(writes // random.choice((1, 4, 16)) + 2)))
             self.call(Call(Command.CHECKPOINT))
         if len(self.lost_images) == cuts:
             self._recover()

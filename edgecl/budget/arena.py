@@ -17,11 +17,12 @@ from edgecl.models.layers import FLOAT_BYTES, Layer, frozen_prefix, with_pools_j
 from edgecl.recipe.fields import Recipe
 
 MODELS = ("reduced-resnet18", "resnet18", "compact", "compact-max", "mlp")
-STACK_BYTES = 4096  # a bound for any call, which `simulate` checks
+STACK_BYTES = 3840  # a bound for any call, which `simulate` checks
 CODE_BYTES = 65_536  # a bound for the library's instructions and tables, which the tests check
 LARGEST_ARENA_BYTES = 2_000_000_000
-LEARNER_BYTES = 256
+LEARNER_BYTES = 512
 COUNTER_BYTES = 96
+SPARE_SECTORS = 2  # for worn pages
 RECORD_HEAD_BYTES = 8  # the longest head of a record; this many bytes are always read
 
 
@@ -191,7 +192,23 @@ class Arena:
         return self.costs.recipe.batch * (RECORD_HEAD_BYTES + self._longest)
 
     def area_bytes(self, sector: int) -> int:
+        """The flash for one checkpoint of everything, and a full journal."""
         return sum(ceil(size / sector) * sector for size in (self.checkpoint_bytes, self.journal_bytes))
+
+    @property
+    def slack_bytes(self) -> int:
+        """The flash beyond two areas that lets a checkpoint leave most stored examples where they are.
+
+        With it the ring is a little over three times the buffer. The journals of a buffer in flash give most
+        of that already.
+        """
+        index = 4 * self.costs.capacity.slots if self.costs.capacity else 0
+        third = 2 * self.batch_record_bytes if self.buffer_in_flash else self.record_room
+        return 2 * index + third + self.record_room // 8
+
+    def region_bytes(self, sector: int) -> int:
+        """EDGECL_FLASH_BYTES. The library also starts in two areas, with nothing spare."""
+        return 2 * self.area_bytes(sector) + sector * (ceil(self.slack_bytes / sector) + SPARE_SECTORS)
 
     def flash(self, sector: int, filled: int = 0) -> dict[str, int]:
         """The least flash in bytes by purpose, if `filled` bytes of the buffer are in use at export."""
@@ -199,7 +216,7 @@ class Arena:
             "library": CODE_BYTES,
             "frozen weights": self.costs.frozen_bytes,
             "exported state": self.checkpoint_bytes - self.record_room + filled,
-            "two checkpoints" + " and journals" * bool(self.journal_bytes): 2 * self.area_bytes(sector),
+            "checkpoints": self.region_bytes(sector),
         }
         return {purpose: size for purpose, size in flash.items() if size}
 

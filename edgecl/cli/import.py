@@ -37,9 +37,11 @@ def main(options: Namespace) -> Result:
             learner, sequence, damaged = (
                 learned_on_device(exported, found, names),
                 found.head.sequence,
-                found.passed_over,
+                found.passed_over + found.lacks_examples,
             )
-            source = ("checkpoint", f"number {sequence}" + f"; {damaged} newer were damaged" * bool(damaged))
+            newer = f"; {found.passed_over} newer were damaged" * bool(found.passed_over)
+            lacking = "; some of its examples were damaged" * found.lacks_examples
+            source = ("checkpoint", f"number {sequence}{newer}{lacking}")
     learner.save(options.out)
 
     images, added = (

@@ -14,7 +14,7 @@ enum {
     UNDO, REMOVE_CLASS,
     NAME_CLASS, /* is sent NAME_BYTES, padded with zeros */
     NAME_OF,    /* answers with the name, or nothing */
-    SPARE_FLASH
+    SPARE_FLASH /* of either learner */
 };
 enum { NAME_BYTES = 128 };
 
@@ -78,7 +78,6 @@ static edgecl_status call_with_backbone(request asked, uint32_t *value) {
     case UNDO: return edgecl_undo(learner, asked.argument);
     case REMOVE_CLASS: return edgecl_remove_class(learner, asked.argument);
     case NAME_CLASS: return edgecl_name_class(learner, asked.argument, name);
-    case SPARE_FLASH: return *value = edgecl_spare_flash(learner), EDGECL_OK;
     default: return EDGECL_OK;
     }
 }
@@ -105,6 +104,7 @@ static edgecl_status call(request asked, uint32_t *value) {
     case DUMP: return edgecl_dump(learner, send_piece, NULL);
     case CUT:
     case CUT_WITH_READS: return sim_plan_cut(asked.argument, asked.command == CUT_WITH_READS), EDGECL_OK;
+    case SPARE_FLASH: return *value = edgecl_spare_flash(learner), EDGECL_OK;
     case INIT: return init(asked.argument);
     default: return call_with_backbone(asked, value);
     }

@@ -233,24 +233,26 @@ def test_import_of_a_forged_checkpoint_is_refused_or_gives_a_whole_learner(state
     assert set(statuses) == {0, 2}
 
 
-def test_a_released_checkpoint_opens_in_python_and_on_the_device(cli, tmp_path):
-    """v1.bin is a copy of a device's flash, with two checkpoints. The files never change."""
+@pytest.mark.parametrize(("copy", "checkpoints"), [("v1.bin", 2), ("v2.bin", 7)])
+def test_a_released_checkpoint_opens_in_python_and_on_the_device(copy, checkpoints, cli, tmp_path):
+    """Each is a copy of a device's flash, with the same state in another format. The files never change.
+
+    In v2.bin, the newest checkpoint goes round the ring's end, past a worn page.
+    """
     known = np.load(RELEASED / "v1.npz")
-    cli("import", RELEASED / "v1.ecl", RELEASED / "v1.bin", "--out", tmp_path / "back.ecl")
+    cli("import", RELEASED / "v1.ecl", RELEASED / copy, "--out", tmp_path / "back.ecl")
     learner = edgecl.load(tmp_path / "back.ecl")
     assert (learner.classes, learner.view.counters.images_received) == (["night", "dusk", "2", "3"], 111)
     np.testing.assert_allclose(
         np.concatenate([*learner.view.logits(known["images"])]), known["logits"], atol=1e-4
     )
 
-    content = np.fromfile(RELEASED / "v1.bin", np.uint8)
-    flash = FlashFile(tmp_path, len(content), 4096)
-    flash.blank()
-    flash.path.write_bytes(flash.path.read_bytes()[: flash.data_at] + (~content).tobytes())
+    content = (RELEASED / copy).read_bytes()
+    FlashFile(tmp_path, len(content), 4096).fill(content)
     project = plan_project(edgecl.load(RELEASED / "v1.ecl"), None, None, 4)
     board = Board(build(project, host_toolchain(), tmp_path), tmp_path)
     started = board.call(Call(Command.START))
     logits = board.call(Call(Command.PREDICT, image=known["images"][0].tobytes())).data
     board.switch_off()
-    assert (started.status, started.images, started.checkpoints) == (0, 111, 2)
+    assert (started.status, started.images, started.checkpoints) == (0, 111, checkpoints)
     np.testing.assert_allclose(np.frombuffer(logits, "<f4"), known["logits"][0], atol=1e-4)

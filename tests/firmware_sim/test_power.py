@@ -116,7 +116,8 @@ def test_a_larger_region_spreads_the_wear(tmp_path):
         supply.call(CHECKPOINT)
         supply.cut(Random(0), SECTOR)  # this seed cuts while it computes
     supply.switch_off()
-    assert rig.flash.erases().max() == 4
+    assert rig.flash.erases().max() - rig.flash.erases().min() <= 1
+    assert rig.flash.erases().max() <= 4
     assert supply.lost_images == [0] * 20
 
 

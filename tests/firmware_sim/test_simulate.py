@@ -41,7 +41,11 @@ def test_it_reports_as_run_does_and_learns_as_well(simulate, cli, small_npz, tmp
     assert report["metrics"]["final_accuracy"] == pytest.approx(theirs["metrics"]["final_accuracy"], abs=0.1)
     assert report["metrics"]["final_accuracy"] > 0.3
     assert 0 < report["firmware"]["stack_bytes"] < STACK_BYTES
-    assert 3652 <= report["flash"]["life_days"] < 3660
+    flash = report[
+        "flash"
+    ]  # it is too short a run to count the wear, so each checkpoint is taken to be whole
+    whole = -(-flash["checkpoint_bytes"] // 4096) * 4096
+    assert flash["life_days"] == pytest.approx(3652 * flash["bytes"]["checkpoints"] / (2 * whole), rel=0.002)
     assert report["timing"]["estimated_seconds_per_image"] == pytest.approx(
         report["used"]["macs_per_image"] / 273e6
     )
@@ -57,7 +61,11 @@ def test_power_cuts_change_no_bit(device, simulate, tmp_path):
     assert (unbroken["power"]["cuts"], cut["power"]["cuts"], cut["power"]["recovered"]) == (0, 25, 25)
     assert 0 < cut["power"]["mean_images_lost"] < cut["power"]["most_images_lost"] <= 90
     flash = unbroken["flash"]
-    assert flash["most_erases"] == (flash["checkpoints"] + 1) // 2
+    assert (
+        flash["mean_erases"]
+        <= flash["most_erases"]
+        <= min(flash["mean_erases"] + 1, flash["checkpoints"] / 2 + 1)
+    )
     assert flash["images_between_checkpoints"] <= 90
     assert 400 / flash["images_between_checkpoints"] == pytest.approx(flash["checkpoints"], rel=0.5)
     assert flash["life_images"] <= flash["endurance"] * 400 / (flash["most_erases"] - 1)

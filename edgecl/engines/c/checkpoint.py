@@ -4,7 +4,7 @@ import json
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from math import prod
 from typing import Any
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from edgecl.budget.arena import COUNTER_BYTES, PAGE_BYTES
 from edgecl.budget.cost import Costs
+from edgecl.engines.c import flash_ring
 from edgecl.engines.c.states import memory_in
 from edgecl.errors import InputError
 from edgecl.models.layers import Layer
@@ -20,6 +21,7 @@ from edgecl.support.state import State
 
 MAGIC, VERSION = b"ECLK", 1
 HEAD = struct.Struct("<4s6I")  # its own checksum follows
+MOST_TRIED = 8  # checkpoints in a ring share examples, so if this many are damaged the older ones are too
 COUNTERS = struct.Struct("<9Q6I")
 
 
@@ -134,7 +136,11 @@ def _heads(dump: bytes) -> Iterator[tuple[Head, int]]:
     at = -1
     while 0 <= (at := dump.find(MAGIC, at + 1)) <= len(dump) - PAGE_BYTES:
         if dump.startswith(struct.pack("<I", zlib.crc32(dump[at : at + HEAD.size])), at + HEAD.size):
-            yield Head(*HEAD.unpack_from(dump, at)), at + PAGE_BYTES
+            head = Head(*HEAD.unpack_from(dump, at))
+            if head.body_bytes != flash_ring.NOWHERE:
+                yield head, at + PAGE_BYTES
+            elif version := flash_ring.head_version(dump[at : at + PAGE_BYTES]):
+                yield replace(head, version=version), at + PAGE_BYTES
 
 
 @dataclass(frozen=True)
@@ -142,6 +148,7 @@ class Found:
     head: Head
     body: bytes
     passed_over: int  # newer checkpoints that are damaged
+    lacks_examples: bool = False  # some were damaged, in all the checkpoints that were tried
 
 
 def newest_checkpoint(dump: bytes, exported: State) -> Found:
@@ -149,20 +156,36 @@ def newest_checkpoint(dump: bytes, exported: State) -> Found:
     heads = list(_heads(dump))
     if not heads:
         raise InputError("holds no checkpoint; it must be the raw bytes of edgecl_dump, or of the flash")
-    if (version := min(head.version for head, _ in heads)) > VERSION:
-        raise InputError(f"has checkpoints of version {version}, and this edgecl reads up to {VERSION}")
+    if (version := min(head.version for head, _ in heads)) > (known := flash_ring.VERSION):
+        raise InputError(f"has checkpoints of version {version}, and this edgecl reads up to {known}")
     own = fingerprint(exported)
-    ours = [(head, start) for head, start in heads if (head.version, head.fingerprint) == (VERSION, own)]
+    ours = [(head, start) for head, start in heads if head.version <= known and head.fingerprint == own]
     if not ours:
         raise InputError(
             "its firmware was exported from another state; "
             "use the learner.ecl of that export, or its copy in earlier/"
         )
     # A copy of all of a device's flash has the exported state too, with the number 0.
-    for place, (head, start) in enumerate(sorted(ours, key=lambda pair: (-pair[0].sequence, -pair[1]))):
-        body = dump[start : start + head.body_bytes]
-        if len(body) == head.body_bytes and zlib.crc32(body) == head.body_crc:
-            return Found(head, body, place)
+    ours.sort(key=lambda pair: (-pair[0].sequence, -pair[1]))
+    rings = {
+        start: flash_ring.RingCheckpoint.at(dump, start - PAGE_BYTES)
+        for head, start in ours[:MOST_TRIED]
+        if head.version == flash_ring.VERSION
+    }
+    overwritten = max(head.sequence for head, _ in heads) > ours[0][0].sequence
+    mended = None
+    for place, (head, start) in enumerate(ours):
+        if start in rings:
+            if body := rings[start].body():
+                return Found(head, body, place)
+            if not mended and not overwritten and (body := rings[start].body(skip_damaged=True)):
+                mended = Found(head, body, place, lacks_examples=True)
+        elif head.version == VERSION and (head.sequence or not mended):
+            body = dump[start : start + head.body_bytes]
+            if len(body) == head.body_bytes and zlib.crc32(body) == head.body_crc:
+                return Found(head, body, place)
+    if mended:
+        return mended
     raise InputError("its checkpoints are damaged or cut short")
 
 

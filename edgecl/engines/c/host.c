@@ -8,9 +8,13 @@ static int read_memory(void *context, uint32_t address, void *into, uint32_t len
 
 /* Starts as edgecl_init does, but from a checkpoint in memory, so that no copy stays among the constants. */
 bool ecl_host_start(edgecl_learner *zeroed_arena, void *checkpoint, uint32_t body_bytes) {
-    zeroed_arena->flash.context = checkpoint, zeroed_arena->flash.read = read_memory;
-    const bool whole = ecl_load(zeroed_arena, (ecl_place){false, 0}, body_bytes);
-    zeroed_arena->flash.context = NULL, zeroed_arena->flash.read = NULL;
+    const ecl_head head = {.body_bytes = body_bytes};
+    const uint32_t bytes = EDGECL_PAGE_BYTES + body_bytes + ECL_RECORD_HEAD_BYTES;
+    ecl_place place;
+    zeroed_arena->flash = (edgecl_flash){.context = checkpoint, .bytes = bytes, .read = read_memory};
+    const bool whole =
+        ecl_locate_format_1(zeroed_arena, bytes, 0, &head, &place) && ecl_load(zeroed_arena, &place, false);
+    zeroed_arena->flash = (edgecl_flash){0};
     return whole;
 }
 

@@ -25,11 +25,11 @@ typedef enum {
     EDGECL_NO_CLASSES = 5,     /* nothing has been learned, so there is no answer */
     EDGECL_DIVERGED = 6,       /* its numbers are no longer finite; edgecl_restore goes back */
     EDGECL_NO_CHECKPOINT = 7,  /* the flash holds none, as on the first start */
-    EDGECL_OTHER_MODEL = 8,    /* the flash holds only those of another export */
+    EDGECL_OTHER_MODEL = 8,    /* the flash holds only those of another export, or that has overwritten these */
     EDGECL_DAMAGED = 9,        /* no checkpoint is whole */
-    EDGECL_FLASH_FAILED = 10,  /* a callback failed, or what was written did not read back */
+    EDGECL_FLASH_FAILED = 10,  /* the chip does not answer, or too much of it is worn */
     EDGECL_BAD_EXAMPLE = 11,   /* a stored example did not decode, and the step that drew it was skipped */
-    EDGECL_RESTORED_OLDER = 12, /* the newest checkpoint is damaged, and an earlier one was restored */
+    EDGECL_RESTORED_OLDER = 12, /* the newest checkpoint is damaged or erased, and what is left was restored */
     /* Only a learner with a backbone returns these, and then it has changed nothing. */
     EDGECL_BAD_FEATURES = 13,  /* one is a NaN or an infinity */
     EDGECL_CANNOT_UNDO = 14,   /* there are fewer images since the last eviction or removal */
@@ -37,12 +37,14 @@ typedef enum {
 } edgecl_status;
 
 /* A region of flash that is the library's alone. Addresses count from its start, and callbacks return 0 for
- * success. It needs EDGECL_FLASH_BYTES(sector_bytes); a larger one lasts longer in proportion. */
+ * success. It needs EDGECL_FLASH_BYTES(sector_bytes); a larger one lasts longer in proportion. Pages that fail or
+ * do not read back are stepped past. */
 typedef struct {
     void *context;
     uint32_t bytes;
     uint32_t sector_bytes; /* the unit of erasing: a multiple of EDGECL_PAGE_BYTES */
-    /* Any address and length. Bytes that a power cut has torn may read as anything. */
+    /* Any address and length. Bytes that a power cut has torn may read as anything, or fail to read, as
+     * they do with error correction (ECC). */
     int (*read)(void *context, uint32_t address, void *into, uint32_t length);
     /* One aligned page of EDGECL_PAGE_BYTES, once after its sector was erased. Return when it is durable. */
     int (*program)(void *context, uint32_t address, const void *page);
@@ -67,7 +69,9 @@ typedef struct edgecl_learner edgecl_learner;
 edgecl_status edgecl_init(edgecl_learner **learner, void *arena, size_t arena_bytes, const edgecl_flash *flash);
 
 /* Goes on from the newest whole checkpoint. Call it after edgecl_init at each start: without it, the next
- * checkpoint supersedes all that was learned. If a read fails midway, the learner is back at the exported state. */
+ * checkpoint supersedes all that was learned. If a read fails midway, the learner is back at the exported state.
+ * A new export of the same state with as many classes carries on, and any other gets EDGECL_OTHER_MODEL. After a
+ * rollback, EDGECL_OK says that nothing which this export committed was lost. */
 edgecl_status edgecl_restore(edgecl_learner *learner);
 
 /* Takes one image: EDGECL_IMAGE_BYTES in rows from the top, RGB or grey. A label may be new at any time.
@@ -88,9 +92,14 @@ edgecl_status edgecl_rehearse(edgecl_learner *learner, uint32_t steps, uint32_t 
 edgecl_status edgecl_predict(
     edgecl_learner *learner, const uint8_t *image, uint32_t *label, float *confidence, float *logits);
 
-/* Writes the whole state, waiting images included. A power cut at any moment leaves it or the one before.
+/* Commits the state, waiting images included. A power cut at any moment leaves it or the one before. It writes what
+ * has changed and moves some old examples, and if nothing has changed it writes nothing.
  * If it fails again and again, stored examples may have decayed in flash: edgecl_restore goes back to whole ones. */
 edgecl_status edgecl_checkpoint(edgecl_learner *learner);
+
+/* The bytes of flash that are spare for wear. A new region of EDGECL_FLASH_BYTES has two sectors or more (with a
+ * backbone, segments), and each worn place takes one off. At 0, a further one may bring EDGECL_FLASH_FAILED. */
+uint32_t edgecl_spare_flash(const edgecl_learner *learner);
 
 /* Passes the state to `write` in pieces, such as for a serial port. `edgecl import` reads those bytes, or a
  * copy of the flash. If `write` returns other than 0, it stops with EDGECL_FLASH_FAILED. */
@@ -111,7 +120,6 @@ const char *edgecl_class_name(uint32_t label);
  * - EDGECL_RESTORED_OLDER says that photos were damaged, or erased by other firmware. The rest are restored.
  * - A new export of the same state and backbone carries on from the flash, also with more classes or a larger
  *   buffer, while EDGECL_SEGMENT_BYTES stays the same. Any other gets EDGECL_OTHER_MODEL.
- * - `read` may fail on a torn page, as it does with error correction (ECC). Worn pages are stepped past.
  * - After EDGECL_FLASH_FAILED from a change, the learner holds what the flash does; edgecl_used says how much.
  * - If it was exported for your own network's features, the calls that take an image return EDGECL_BAD_ARGUMENT.
  */
@@ -142,10 +150,6 @@ edgecl_status edgecl_name_class(edgecl_learner *learner, uint32_t label, const c
 
 /* The name given at export or since, or null. It is good until the next call that changes the learner. */
 const char *edgecl_name_of(const edgecl_learner *learner, uint32_t label);
-
-/* The bytes of flash that are spare for wear: two segments in a new region of EDGECL_FLASH_BYTES, and all of a
- * larger one's surplus. Each of the first two worn segments takes one off. At 0, a further one may fail a change. */
-uint32_t edgecl_spare_flash(const edgecl_learner *learner);
 
 #ifdef __cplusplus
 }

@@ -3,7 +3,7 @@
 
 #include "learner.h"
 
-typedef char learner_fits_its_place[sizeof(edgecl_learner) <= 256 && sizeof(ecl_counters) == 96 ? 1 : -1];
+typedef char learner_fits_its_place[sizeof(edgecl_learner) <= 512 && sizeof(ecl_counters) == 96 ? 1 : -1];
 
 /* Starts a call. */
 static bool ready(edgecl_learner *learner) {
@@ -31,22 +31,29 @@ edgecl_status edgecl_init(edgecl_learner **learner, void *arena, size_t arena_by
 
 edgecl_status edgecl_restore(edgecl_learner *learner) {
     if (!ready(learner)) return EDGECL_BAD_ARGUMENT;
-    return learner->areas ? ecl_restore(learner) : EDGECL_BAD_FLASH;
+    return learner->region_bytes ? ecl_restore(learner) : EDGECL_BAD_FLASH;
+}
+
+static edgecl_status checkpoint(edgecl_learner *learner, bool for_journal) {
+    if (!learner->region_bytes) return EDGECL_BAD_FLASH;
+    /* A diverged learner must not supersede the last good state. */
+    if (!all_finite(ECL_PART(float, learner, weights), ecl_model.weight_count)) return EDGECL_DIVERGED;
+    return ecl_checkpoint(learner, for_journal);
 }
 
 edgecl_status edgecl_checkpoint(edgecl_learner *learner) {
-    if (!ready(learner)) return EDGECL_BAD_ARGUMENT;
-    if (!learner->areas) return EDGECL_BAD_FLASH;
-    /* A diverged learner must not supersede the last good state. */
-    if (!all_finite(ECL_PART(float, learner, weights), ecl_model.weight_count)) return EDGECL_DIVERGED;
-    return ecl_checkpoint(learner);
+    return ready(learner) ? checkpoint(learner, false) : EDGECL_BAD_ARGUMENT;
+}
+
+uint32_t edgecl_spare_flash(const edgecl_learner *learner) {
+    return learner && learner->region_bytes ? ecl_spare(learner) : 0;
 }
 
 /* Makes room in the journal for a batch of the longest records. */
 static edgecl_status make_room(edgecl_learner *learner) {
-    uint32_t needed = (uint32_t)ecl_model.recipe.batch * (ECL_RECORD_HEAD_BYTES + ecl_model.buffer.longest);
-    if (!ecl_model.buffer.in_flash || learner->journal_end - learner->journal_at >= needed) return EDGECL_OK;
-    return edgecl_checkpoint(learner);
+    if (!ecl_journal_is_full(learner)) return EDGECL_OK;
+    const edgecl_status status = checkpoint(learner, true);
+    return !status && ecl_journal_is_full(learner) ? EDGECL_FLASH_FAILED : status;
 }
 
 /* A label's output. Outputs are given out in the order of arrival, so that those still masked are the last. */

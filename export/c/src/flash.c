@@ -1,187 +1,195 @@
-/* Checkpoints that survive a power cut, and the journal of a buffer that lives in flash.
+/* Finding the newest whole checkpoint in the flash region, and restoring it. docs/formats.md specifies the bytes.
  *
- * The region is cut into areas, which take turns. A checkpoint's head is its first page and is programmed last,
- * and the area of the newest whole one is never written. So a cut leaves either that one or the new one.
- *
- * The journal is the rest of that area. It takes new records until it is full, when a checkpoint gathers those
- * still in use into the next area. No checkpoint names a record in a journal, so a restart begins it afresh.
+ * A head lies at the start of a sector and is programmed last, and nothing that the newest whole checkpoint needs is
+ * erased. So a power cut leaves either that one or the new one.
  */
 #include "learner.h"
 
 #define PAGE EDGECL_PAGE_BYTES
+#define LOG_VERSION 2u
+#define MOST_TRIED 8 /* checkpoints share examples, so if this many are damaged the older ones are too */
+#define SPARE_SECTORS 2u
 
-static uint64_t whole_sectors(const edgecl_flash *flash, uint64_t bytes) {
-    return (bytes + flash->sector_bytes - 1) / flash->sector_bytes * flash->sector_bytes;
+/* The head of format 2. It starts as one of format 1 whose body cannot be whole. So firmware that reads only format 1
+ * reports after a rollback that its own checkpoint is not the newest. The page ends in a CRC of all the rest. */
+typedef struct {
+    ecl_head first;
+    uint32_t version, fixed_length;
+    ecl_place place;
+} log_head;
+
+const uint8_t *ecl_log_head_page(edgecl_learner *learner, const ecl_place *place) {
+    uint8_t *page = ecl_head_page(learner, learner->sequence, ECL_NOWHERE, 0);
+    log_head head = {.version = LOG_VERSION, .fixed_length = ecl_model.buffer.fixed_length, .place = *place};
+    memcpy(&head.first, page, sizeof head.first);
+    memcpy(page, &head, sizeof head);
+    const uint32_t crc = ecl_crc(0, page, PAGE - sizeof crc);
+    memcpy(page + PAGE - sizeof crc, &crc, sizeof crc);
+    return page;
 }
 
-static bool erase_if_first(edgecl_learner *learner, uint32_t address) {
-    return address % learner->flash.sector_bytes || !learner->flash.erase(learner->flash.context, address);
-}
-
-/* Programs a page and reads it back, since a worn one may wrongly report success. */
-static bool program(edgecl_learner *learner, uint32_t address, const uint8_t *page) {
-    uint8_t piece[64];
-    bool same = !learner->flash.program(learner->flash.context, address, page);
-    for (uint32_t at = 0; same && at < PAGE; at += sizeof piece) {
-        same = !learner->flash.read(learner->flash.context, address + at, piece, sizeof piece);
-        for (uint32_t i = 0; i < sizeof piece; i++) same = same && piece[i] == page[at + i];
+/* Reads the head at the start of a sector. It returns EDGECL_OK if that is whole, and of this model. */
+static edgecl_status read_head(edgecl_learner *learner, uint32_t address, log_head *head) {
+    uint8_t *page = ECL_PART(uint8_t, learner, page);
+    const ecl_head *first = &head->first;
+    if (!ecl_read_flash(learner, address, &head->first, sizeof *first)) return EDGECL_DAMAGED;
+    if (first->magic != ECL_MAGIC) return EDGECL_NO_CHECKPOINT;
+    if (first->head_crc != ecl_crc(0, first, offsetof(ecl_head, head_crc))) return EDGECL_DAMAGED;
+    head->version = first->version;
+    if (first->body_bytes == ECL_NOWHERE) {
+        uint32_t crc;
+        if (!ecl_read_flash(learner, address, page, PAGE)) return EDGECL_DAMAGED;
+        memcpy(&crc, page + PAGE - sizeof crc, sizeof crc);
+        memcpy(head, page, sizeof *head);
+        if (crc != ecl_crc(0, page, PAGE - sizeof crc)) return EDGECL_DAMAGED;
     }
-    return same;
+    const bool readable = head->version == (first->body_bytes == ECL_NOWHERE ? LOG_VERSION : ECL_VERSION);
+    const bool ours = readable && first->fingerprint == ecl_model.fingerprint && first->outputs == ecl_model.outputs;
+    return ours ? EDGECL_OK : EDGECL_OTHER_MODEL;
 }
 
-static ecl_place place_of(const edgecl_learner *learner, uint32_t area) {
-    return (ecl_place){false, area * learner->area_bytes};
+bool ecl_kept_head_is_whole(edgecl_learner *learner) {
+    log_head head;
+    return learner->kept.head != ECL_NOWHERE && !read_head(learner, learner->kept.head, &head);
 }
 
-/* Reads an area's head. It returns EDGECL_OK if that is whole, and of this model. */
-static edgecl_status read_head(edgecl_learner *learner, uint32_t area, ecl_head *head) {
-    ecl_fetch(learner, false, place_of(learner, area).address, head, sizeof *head);
-    if (head->magic != ECL_MAGIC) return EDGECL_NO_CHECKPOINT;
-    if (head->head_crc != ecl_crc(0, head, offsetof(ecl_head, head_crc))) return EDGECL_DAMAGED;
-    bool ours = head->version == ECL_VERSION && head->fingerprint == ecl_model.fingerprint;
-    return ours && head->outputs == ecl_model.outputs ? EDGECL_OK : EDGECL_OTHER_MODEL;
+/* What one checkpoint of everything takes, with a full journal. Two of them are the least region. */
+static uint64_t area_bytes(const edgecl_learner *learner) {
+    return (uint64_t)ecl_whole_sectors(learner, ecl_model.checkpoint_bytes)
+        + ecl_whole_sectors(learner, ecl_model.journal_bytes);
+}
+
+uint32_t ecl_spare(const edgecl_learner *learner) {
+    const uint64_t worn = ecl_worn_bytes(learner), taken = 2 * area_bytes(learner) + worn;
+    const bool can_note_more = worn < (uint64_t)ECL_MOST_WORN * learner->flash.sector_bytes;
+    return can_note_more && taken < learner->kept.ring_bytes ? (uint32_t)(learner->kept.ring_bytes - taken) : 0;
+}
+
+uint32_t ecl_margin(const edgecl_learner *learner) {
+    return (uint32_t)ECL_LESSER(ecl_spare(learner), (uint64_t)SPARE_SECTORS * learner->flash.sector_bytes);
+}
+
+/* The sector after a checkpoint of any export. */
+static uint32_t end_of(const edgecl_learner *learner, uint32_t address, const log_head *head) {
+    const bool in_log = head->first.body_bytes == ECL_NOWHERE;
+    const uint32_t end =
+        ecl_whole_sectors(learner, in_log ? head->place.end : (uint64_t)address + PAGE + head->first.body_bytes);
+    return end < learner->region_bytes ? end : 0;
+}
+
+/* Works out where a checkpoint's parts lie. It returns false if they do not lie in this region. */
+static bool locate(edgecl_learner *learner, uint32_t address, const log_head *head, ecl_place *place) {
+    const uint32_t sector = learner->flash.sector_bytes, region = learner->region_bytes;
+    if (head->version == ECL_VERSION) {
+        if (!ecl_locate_format_1(learner, region, address, &head->first, place)) return false;
+        /* Writing goes on in the other of the first two areas, where firmware of format 1 will see the new head. */
+        place->end = address ? 0 : (uint32_t)area_bytes(learner);
+        place->span = address ? region - address : place->end;
+        return true;
+    }
+    *place = head->place;
+    const bool aligned = !(place->ring_bytes % sector || place->end % sector || place->span % sector);
+    const bool inside = place->ring_bytes <= region || (place->span <= place->end && place->end < region);
+    return place->head == address && place->sector_bytes == sector && aligned && inside
+        && place->end < place->ring_bytes && place->span && place->span <= place->ring_bytes;
 }
 
 typedef struct {
     edgecl_status status;
-    uint32_t area, body_bytes, highest_sequence;
+    bool lacks_examples;
+    uint32_t sequence, end; /* of the newest head of any export */
+    ecl_place place;        /* its `head` is ECL_NOWHERE if there is nothing to restore */
 } finding;
 
-/* Finds the newest whole checkpoint. Bodies are long, so they are checked from the newest head down. */
+typedef struct {
+    log_head head;
+    uint32_t address, newest_other; /* the second is the highest sequence of another export */
+} candidate;
+
+/* Finds this model's newest head whose sequence is under `below`. */
+static candidate scan(edgecl_learner *learner, uint64_t below, finding *found) {
+    candidate best = {.address = ECL_NOWHERE};
+    for (uint32_t address = 0; address < learner->region_bytes; address += learner->flash.sector_bytes) {
+        log_head head;
+        const edgecl_status status = read_head(learner, address, &head);
+        if (status == EDGECL_DAMAGED && found->status == EDGECL_NO_CHECKPOINT) found->status = status;
+        if (status && status != EDGECL_OTHER_MODEL) continue;
+        /* Another export's checkpoints count too: writing starts after them, so that their newest goes last. */
+        const uint32_t sequence = head.first.sequence;
+        if (sequence >= found->sequence) found->sequence = sequence, found->end = end_of(learner, address, &head);
+        if (status) best.newest_other = ECL_GREATER(sequence, best.newest_other), found->status = status;
+        else if (sequence < below && sequence >= best.head.first.sequence) best.head = head, best.address = address;
+    }
+    return best;
+}
+
+/* Whether another export took over straight after this checkpoint. If not, it may have erased a newer one: its region
+ * may be smaller, and format 1 does not erase the oldest first. */
+static bool was_the_last(edgecl_learner *learner, uint32_t sequence) {
+    for (uint32_t address = 0; address < learner->region_bytes; address += learner->flash.sector_bytes) {
+        log_head head;
+        if (read_head(learner, address, &head) != EDGECL_OTHER_MODEL) continue;
+        const bool in_log = head.first.body_bytes == ECL_NOWHERE;
+        if ((in_log ? head.place.first_sequence : head.first.sequence) == sequence + 1) return true;
+    }
+    return false;
+}
+
+/* Finds the newest whole checkpoint. If there is none, one whose model is whole will do. */
 static finding find_newest(edgecl_learner *learner) {
-    finding found = {EDGECL_NO_CHECKPOINT, learner->areas, 0, 0};
-    for (uint64_t below = UINT64_MAX; !learner->fault;) {
-        ecl_head head, best = {0};
-        uint32_t best_area = learner->areas;
-        for (uint32_t area = 0; area < learner->areas; area++) {
-            edgecl_status status = read_head(learner, area, &head);
-            found.status = ECL_GREATER(status, found.status);
-            /* Another export's checkpoints count too, so that a copy of the flash shows which firmware came
-             * last. */
-            if (!status || status == EDGECL_OTHER_MODEL)
-                found.highest_sequence = ECL_GREATER(head.sequence, found.highest_sequence);
-            if (!status && head.sequence < below && head.sequence >= best.sequence) best = head, best_area = area;
-        }
-        if (best_area == learner->areas) break;
-        if (ecl_body_is_whole(learner, place_of(learner, best_area), best.body_bytes, best.body_crc)) {
-            found.status = below == UINT64_MAX ? EDGECL_OK : EDGECL_RESTORED_OLDER;
-            found.area = best_area, found.body_bytes = best.body_bytes;
+    finding found = {.status = EDGECL_NO_CHECKPOINT, .place.head = ECL_NOWHERE};
+    edgecl_status status = EDGECL_NO_CHECKPOINT;
+    uint64_t below = UINT64_MAX;
+    for (int tried = 0; tried < MOST_TRIED && !learner->fault; tried++) {
+        const candidate best = scan(learner, below, &found);
+        if (!tried) status = found.status;
+        if (best.address == ECL_NOWHERE) break;
+        const uint32_t sequence = best.head.first.sequence;
+        const bool overwritten = best.newest_other > sequence;
+        if (!tried) status = overwritten ? EDGECL_OTHER_MODEL : EDGECL_DAMAGED;
+        ecl_place place;
+        const ecl_condition condition =
+            locate(learner, best.address, &best.head, &place) ? ecl_check(learner, &place) : ECL_BROKEN;
+        if (condition == ECL_WHOLE) {
+            status = tried || (overwritten && !was_the_last(learner, sequence)) ? EDGECL_RESTORED_OLDER : EDGECL_OK;
+            found.place = place, found.lacks_examples = false;
+            if (overwritten || best.head.version == ECL_VERSION) found.place.first_sequence = found.sequence + 1;
             break;
         }
-        found.status = EDGECL_DAMAGED, below = best.sequence;
+        if (condition == ECL_MODEL_WHOLE && !overwritten && !found.lacks_examples)
+            status = EDGECL_RESTORED_OLDER, found.place = place, found.lacks_examples = true;
+        below = sequence;
     }
-    if (learner->fault) found.status = EDGECL_FLASH_FAILED;
+    found.status = learner->fault ? EDGECL_FLASH_FAILED : status;
     return found;
-}
-
-static void keep(edgecl_learner *learner, uint32_t area, uint32_t sequence) {
-    learner->kept_area = area, learner->sequence = sequence;
-    learner->next_area = area + 1 < learner->areas ? area + 1 : 0;
-}
-
-static void open_journal(edgecl_learner *learner, uint32_t area, uint32_t body_bytes) {
-    uint32_t start = place_of(learner, area).address;
-    learner->journal_page = learner->journal_at = start + (uint32_t)whole_sectors(&learner->flash, PAGE + body_bytes);
-    learner->journal_end = start + learner->area_bytes;
 }
 
 edgecl_status ecl_mount(edgecl_learner *learner, const edgecl_flash *flash) {
     if (!flash->read || !flash->program || !flash->erase) return EDGECL_BAD_ARGUMENT;
     if (!flash->sector_bytes || flash->sector_bytes % PAGE) return EDGECL_BAD_FLASH;
-    uint64_t area_bytes =
-        whole_sectors(flash, ecl_model.checkpoint_bytes) + whole_sectors(flash, ecl_model.journal_bytes);
-    if (flash->bytes / area_bytes < 2) return EDGECL_BAD_FLASH;
     learner->flash = *flash;
-    learner->area_bytes = (uint32_t)area_bytes;
-    learner->areas = flash->bytes / learner->area_bytes;
+    if (flash->bytes / area_bytes(learner) < 2) return EDGECL_BAD_FLASH;
+    learner->region_bytes = flash->bytes - flash->bytes % flash->sector_bytes;
     finding found = find_newest(learner);
-    keep(learner, found.area, found.highest_sequence);
+    if (found.place.head == ECL_NOWHERE) {
+        found.place = ecl_no_place(learner, learner->region_bytes);
+        found.place.end = found.end, found.place.span = flash->sector_bytes;
+        found.place.first_sequence = found.sequence + 1;
+    }
+    ecl_keep(learner, &found.place);
+    learner->sequence = found.sequence, learner->superseded = found.status != EDGECL_OK;
     return learner->fault;
 }
 
 edgecl_status ecl_restore(edgecl_learner *learner) {
-    finding found = find_newest(learner);
-    if (found.status == EDGECL_FLASH_FAILED || found.area == learner->areas) return found.status;
-    keep(learner, found.area, found.highest_sequence);
-    open_journal(learner, found.area, found.body_bytes);
-    if (ecl_load(learner, place_of(learner, found.area), found.body_bytes)) return found.status;
+    ecl_checkpoint_abandon(learner);
+    const finding found = find_newest(learner);
+    if (found.status == EDGECL_FLASH_FAILED) return found.status;
+    learner->superseded = found.status != EDGECL_OK;
+    if (found.place.head == ECL_NOWHERE) return found.status;
+    ecl_keep(learner, &found.place);
+    learner->sequence = found.sequence;
+    if (ecl_load(learner, &found.place, found.lacks_examples)) return found.status;
     ecl_load_exported(learner);
     return EDGECL_FLASH_FAILED;
-}
-
-/* Appends bytes to the RAM `page` for `*page_address`, which is programmed when one more byte needs the next. */
-static bool append(
-    edgecl_learner *learner, uint8_t *page, uint32_t *page_address, uint32_t *at, const uint8_t *bytes,
-    uint32_t length) {
-    while (length) {
-        if (*at == *page_address + PAGE) {
-            if (!erase_if_first(learner, *page_address) || !program(learner, *page_address, page)) return false;
-            *page_address = *at;
-        }
-        uint32_t used = *at - *page_address, count = ECL_LESSER(length, PAGE - used);
-        memcpy(page + used, bytes, count);
-        *at += count, bytes += count, length -= count;
-    }
-    return true;
-}
-
-typedef struct {
-    edgecl_learner *learner;
-    uint32_t page_address, at, crc;
-} writer;
-
-static int write_piece(void *context, const void *bytes, uint32_t length) {
-    writer *w = context;
-    w->crc = ecl_crc(w->crc, bytes, length);
-    return !append(w->learner, ECL_PART(uint8_t, w->learner, page), &w->page_address, &w->at, bytes, length);
-}
-
-/* Writes a checkpoint, and returns its body's length; or 0 if it cannot be read back. */
-static uint32_t commit(edgecl_learner *learner, ecl_place place) {
-    writer w = {learner, place.address + PAGE, place.address + PAGE, 0};
-    uint8_t *page = ECL_PART(uint8_t, learner, page);
-    if (!erase_if_first(learner, place.address) || !ecl_write_body(learner, write_piece, &w)) return 0;
-    memset(page + (w.at - w.page_address), 0xFF, PAGE - (w.at - w.page_address));
-    if (!erase_if_first(learner, w.page_address) || !program(learner, w.page_address, page)) return 0;
-    uint32_t body_bytes = w.at - place.address - PAGE;
-    if (!ecl_body_is_whole(learner, place, body_bytes, w.crc)) return 0;
-    /* A head that fails may be whole all the same, so its number is not used again. */
-    page = ecl_head_page(learner, ++learner->sequence, body_bytes, w.crc);
-    return program(learner, place.address, page) ? body_bytes : 0;
-}
-
-edgecl_status ecl_checkpoint(edgecl_learner *learner) {
-    uint32_t area = learner->next_area, body_bytes = commit(learner, place_of(learner, area));
-    ecl_head head;
-    if (!body_bytes || read_head(learner, area, &head)) {
-        /* A worn area must not stop all later checkpoints. */
-        do learner->next_area = (learner->next_area + 1) % learner->areas;
-        while (learner->next_area == learner->kept_area);
-        return EDGECL_FLASH_FAILED;
-    }
-    keep(learner, area, learner->sequence);
-    open_journal(learner, area, body_bytes);
-    if (ecl_model.buffer.in_flash) ecl_readdress(learner, place_of(learner, area));
-    if (!learner->fault) return EDGECL_OK;
-    /* The index is half moved. What was just committed is the same state. */
-    learner->fault = EDGECL_OK;
-    if (!ecl_load(learner, place_of(learner, area), body_bytes)) ecl_load_exported(learner);
-    return EDGECL_FLASH_FAILED;
-}
-
-bool ecl_journal_append(edgecl_learner *learner, const uint8_t *bytes, uint32_t length) {
-    uint8_t *page = ECL_PART(uint8_t, learner, journal_page);
-    if (append(learner, page, &learner->journal_page, &learner->journal_at, bytes, length)) return true;
-    /* The page stays in RAM, and the next image brings a checkpoint that takes its records elsewhere. */
-    learner->journal_end = learner->journal_at;
-    ecl_fail(learner, EDGECL_FLASH_FAILED);
-    return false;
-}
-
-void ecl_read_records(edgecl_learner *learner, uint32_t address, uint8_t *into, uint32_t length) {
-    uint32_t page = learner->exported ? UINT32_MAX : learner->journal_page;
-    uint32_t stored = address < page ? ECL_LESSER(length, page - address) : 0;
-    ecl_fetch(learner, learner->exported, address, into, stored);
-    for (uint32_t i = stored; i < length; i++)
-        into[i] = address + i < learner->journal_at ? ECL_PART(uint8_t, learner, journal_page)[address + i - page] : 0;
 }

@@ -13,13 +13,14 @@ typedef struct {
     uint32_t offset, bytes;
 } section;
 
-enum { LABELS, WAITING_OUTPUTS, SECTIONS = 6 };
+enum { COUNTERS, LABELS, WAITING_OUTPUTS, WAITING, SHARES, SECTIONS = 7 };
 
-/* One of the sections that lie between the counters and the records. */
+/* One of the sections that come before the records. Those before SHARES are the front. */
 static section section_of(const ecl_counters *counters, int index) {
     const ecl_map *map = &ecl_model.map;
     const uint32_t weight_bytes = 4 * ecl_model.weight_count;
     const section sections[SECTIONS] = {
+        {0, sizeof *counters},
         {map->labels, 2 * counters->classes},
         {map->waiting_outputs, 2 * counters->waiting},
         {map->waiting, counters->waiting * (uint32_t)ecl_values(ecl_model.image)},
@@ -30,14 +31,21 @@ static section section_of(const ecl_counters *counters, int index) {
     return sections[index];
 }
 
-static uint32_t bytes_before_records(const ecl_counters *counters) {
-    uint32_t bytes = sizeof *counters;
-    for (int index = 0; index < SECTIONS; index++) bytes += section_of(counters, index).bytes;
-    return bytes;
+void ecl_measure_model(const ecl_counters *counters, ecl_place *place) {
+    place->front_bytes = place->weight_bytes = 0, place->examples = counters->examples;
+    for (int index = 0; index < SECTIONS; index++)
+        *(index < SHARES ? &place->front_bytes : &place->weight_bytes) += section_of(counters, index).bytes;
+}
+
+const uint8_t *ecl_model_piece(edgecl_learner *learner, uint32_t offset, uint32_t *length) {
+    section part = section_of(&learner->now, 0);
+    for (int index = 1; index < SECTIONS && offset >= part.bytes; index++)
+        offset -= part.bytes, part = section_of(&learner->now, index);
+    *length = part.bytes - offset;
+    return ECL_AT(uint8_t, learner, part.offset + offset);
 }
 
 bool ecl_write_body(edgecl_learner *learner, ecl_sink sink, void *context) {
-    if (sink(context, &learner->now, sizeof learner->now)) return false;
     for (int index = 0; index < SECTIONS; index++) {
         section part = section_of(&learner->now, index);
         if (part.bytes && sink(context, ECL_AT(uint8_t, learner, part.offset), part.bytes)) return false;
@@ -60,92 +68,120 @@ uint8_t *ecl_head_page(edgecl_learner *learner, uint32_t sequence, uint32_t body
     return memcpy(page, &head, sizeof head);
 }
 
-/* Reads from flash, or from the exported state. What cannot be read comes as zeros. */
-void ecl_fetch(edgecl_learner *learner, bool exported, uint32_t address, void *into, uint32_t length) {
-    if (exported) {
-        memcpy(into, ecl_model.exported + address, length);
-    } else if (length && learner->flash.read(learner->flash.context, address, into, length)) {
-        memset(into, 0, length);
-        ecl_fail(learner, EDGECL_FLASH_FAILED);
-    }
-}
-
-static bool counters_are_sound(const ecl_counters *c, uint32_t body_bytes) {
+static bool counters_are_sound(const ecl_counters *c) {
     uint64_t counts = c->images_received | c->images_trained | c->images_since_new_class | c->offered;
     return counts < LARGEST_COUNT && c->classes <= ecl_model.outputs && c->classes >= ecl_model.known_classes
         && c->waiting < (uint32_t)ecl_model.recipe.batch && c->examples <= buffer->slots
-        && c->record_bytes <= buffer->room && bytes_before_records(c) + c->record_bytes == body_bytes;
+        && c->record_bytes <= buffer->room;
 }
 
-/* Whether `count` numbers of 16 bits are all below `bound`. With `take`, they are the learner's own. */
-static bool all_below(
-    edgecl_learner *learner, ecl_place place, bool take, section part, uint32_t address, uint32_t bound) {
-    for (uint32_t at = 0; at < part.bytes; at += 2) {
-        uint16_t number;
-        if (take) number = *ECL_AT(uint16_t, learner, part.offset + at);
-        else ecl_fetch(learner, place.exported, address + at, &number, sizeof number);
-        if (number >= bound) return false;
+ecl_place ecl_no_place(const edgecl_learner *learner, uint32_t ring_bytes) {
+    ecl_place place = {.ring_bytes = ring_bytes, .sector_bytes = learner->flash.sector_bytes};
+    place.head = place.front = place.weights = place.index = place.records = ECL_NOWHERE;
+    memset(place.worn, 0xFF, sizeof place.worn);
+    return place;
+}
+
+/* In format 1, the parts follow the head and each other. */
+bool ecl_locate_format_1(
+    edgecl_learner *learner, uint32_t ring_bytes, uint32_t address, const ecl_head *head, ecl_place *place) {
+    ecl_counters counters;
+    *place = ecl_no_place(learner, ring_bytes);
+    place->head = address, place->front = address + EDGECL_PAGE_BYTES, place->body_crc = head->body_crc;
+    if (ring_bytes && (uint64_t)address + EDGECL_PAGE_BYTES + head->body_bytes > ring_bytes) return false;
+    if (!ecl_fetch(learner, place, place->front, &counters, sizeof counters)) return false;
+    if (!counters_are_sound(&counters)) return false;
+    ecl_measure_model(&counters, place);
+    place->weights = place->front + place->front_bytes, place->records = place->weights + place->weight_bytes;
+    return place->front_bytes + place->weight_bytes + counters.record_bytes == head->body_bytes;
+}
+
+/* A walk through a checkpoint. It either checks the bytes, or takes them as the learner's state. */
+typedef struct {
+    edgecl_learner *learner;
+    const ecl_place *place;
+    bool take;
+    uint32_t address, crc;
+} reader;
+
+/* Reads on, into `into` or else into the checksum. With a `bound`, the bytes are numbers of 16 bits below it. */
+static bool read_on(reader *r, uint8_t *into, uint32_t length, uint32_t bound) {
+    for (uint32_t at = 0, count; at < length; at += count) {
+        uint8_t *piece = into ? into + at : ECL_PART(uint8_t, r->learner, page);
+        count = ECL_LESSER(length - at, EDGECL_PAGE_BYTES);
+        if (!ecl_fetch(r->learner, r->place, r->address, piece, count)) return false;
+        for (uint32_t i = 0; bound != ECL_NOWHERE && i < count; i += 2)
+            if (piece[i] + 256u * piece[i + 1] >= bound) return false;
+        if (!r->take) r->crc = ecl_crc(r->crc, piece, count);
+        r->address = ecl_advance(r->place, r->address, count);
     }
     return true;
 }
 
-static bool read_records(
-    edgecl_learner *learner, ecl_place place, bool take, const ecl_counters *counters, uint32_t start) {
-    uint8_t *records = ECL_PART(uint8_t, learner, records), head[ECL_RECORD_HEAD_BYTES];
-    const bool in_ram = take && !buffer->in_flash;
-    uint32_t at = 0, output, length, head_length;
-    if (in_ram) ecl_fetch(learner, place.exported, start, records, counters->record_bytes);
-    for (uint32_t slot = 0; slot < counters->examples; slot++, at += head_length + length) {
-        uint32_t left = counters->record_bytes - at, room = ECL_LESSER(left, ECL_RECORD_HEAD_BYTES);
-        if (!in_ram) ecl_fetch(learner, place.exported, start + at, head, room);
-        if (!ecl_parse_head(in_ram ? records + at : head, room, &output, &length, &head_length)) return false;
-        if (output >= counters->classes || head_length + length > left) return false;
-        if (!take) continue;
-        ECL_PART(uint32_t, learner, addresses)[slot] = in_ram ? at : start + at;
-        ECL_PART(uint16_t, learner, stored_outputs)[slot] = (uint16_t)output;
-        ECL_PART(uint32_t, learner, class_sizes)[output]++;
+static bool read_model(reader *r, ecl_counters *counters) {
+    r->address = r->place->front;
+    if (!read_on(r, (uint8_t *)counters, sizeof *counters, ECL_NOWHERE) || !counters_are_sound(counters)) return false;
+    for (int index = LABELS; index < SECTIONS; index++) {
+        const section part = section_of(counters, index);
+        const uint32_t bound =
+            index == LABELS ? ecl_model.outputs : index == WAITING_OUTPUTS ? counters->classes : ECL_NOWHERE;
+        if (index == SHARES) r->address = r->place->weights;
+        if (!read_on(r, r->take ? ECL_AT(uint8_t, r->learner, part.offset) : NULL, part.bytes, bound)) return false;
     }
-    return at == counters->record_bytes;
+    return true;
 }
 
-/* Checks a body's structure, and with `take` makes it the learner's state. */
-static bool read_body(edgecl_learner *learner, ecl_place place, uint32_t body_bytes, bool take) {
+/* Reads a record, and counts it in `counters`. There are `room` bytes for all of them. */
+static bool read_record(reader *r, ecl_counters *counters, uint32_t room, bool may_be_unreadable) {
+    edgecl_learner *learner = r->learner;
+    const uint32_t address = r->address, at = counters->record_bytes, slot = counters->examples;
+    uint8_t head[ECL_RECORD_HEAD_BYTES];
+    uint32_t output, length, head_length, head_room = ECL_LESSER(room - at, ECL_RECORD_HEAD_BYTES);
+    if (!ecl_fetch(learner, r->place, address, head, head_room)) return false;
+    if (!ecl_parse_head(head, head_room, &output, &length, &head_length)) return false;
+    if (output >= counters->classes || (length += head_length) > room - at) return false;
+    uint8_t *into = r->take && !buffer->in_flash ? ECL_PART(uint8_t, learner, records) + at : NULL;
+    if (r->take && !into && !may_be_unreadable) r->address = ecl_advance(r->place, address, length);
+    else if (!read_on(r, into, length, ECL_NOWHERE)) return false;
+    if (into && !ecl_same(into, head, head_length)) return false;
+    counters->examples++, counters->record_bytes += length;
+    if (!r->take) return true;
+    ECL_PART(uint32_t, learner, addresses)[slot] = into ? at : address;
+    ECL_PART(uint16_t, learner, stored_outputs)[slot] = (uint16_t)output;
+    ECL_PART(uint32_t, learner, class_sizes)[output]++;
+    return true;
+}
+
+static bool read_records(reader *r, ecl_counters *counters, bool skip_damaged) {
+    const uint32_t examples = counters->examples, bytes = counters->record_bytes;
+    const bool indexed = r->place->index != ECL_NOWHERE;
+    uint32_t entry = r->place->index;
+    counters->examples = counters->record_bytes = 0, r->address = r->place->records;
+    for (uint32_t slot = 0; slot < examples; slot++) {
+        const bool located = !indexed || ecl_fetch(r->learner, r->place, entry, &r->address, sizeof r->address);
+        if (!(located && read_record(r, counters, bytes, skip_damaged)) && !(skip_damaged && indexed)) break;
+        if (indexed) entry = ecl_advance(r->place, entry, sizeof entry);
+    }
+    return skip_damaged || (counters->examples == examples && counters->record_bytes == bytes);
+}
+
+ecl_condition ecl_check(edgecl_learner *learner, const ecl_place *place) {
+    reader r = {learner, place, false, 0, 0};
     ecl_counters counters;
-    uint32_t address = place.address + EDGECL_PAGE_BYTES;
-    ecl_fetch(learner, place.exported, address, &counters, sizeof counters);
-    if (!counters_are_sound(&counters, body_bytes)) return false;
-    address += sizeof counters;
-    for (int index = 0; index < SECTIONS; index++) {
-        section part = section_of(&counters, index);
-        uint32_t bound = index == LABELS ? ecl_model.outputs : counters.classes;
-        if (take) ecl_fetch(learner, place.exported, address, ECL_AT(uint8_t, learner, part.offset), part.bytes);
-        if (index <= WAITING_OUTPUTS && !all_below(learner, place, take, part, address, bound)) return false;
-        address += part.bytes;
-    }
-    if (take) {
-        learner->now = counters;
-        learner->exported = place.exported;
-        memset(ECL_PART(uint32_t, learner, class_sizes), 0, ecl_model.outputs * sizeof(uint32_t));
-    }
-    return read_records(learner, place, take, &counters, address) && !learner->fault;
+    if (!read_model(&r, &counters)) return ECL_BROKEN;
+    const bool model_is_whole = r.crc == place->model_crc;
+    if (read_records(&r, &counters, false) && r.crc == place->body_crc) return ECL_WHOLE;
+    return model_is_whole ? ECL_MODEL_WHOLE : ECL_BROKEN;
 }
 
-bool ecl_body_is_whole(edgecl_learner *learner, ecl_place place, uint32_t body_bytes, uint32_t body_crc) {
-    uint8_t *page = ECL_PART(uint8_t, learner, page);
-    uint32_t crc = 0;
-    if (body_bytes > ecl_model.checkpoint_bytes - EDGECL_PAGE_BYTES) return false;
-    for (uint32_t at = 0; at < body_bytes; at += EDGECL_PAGE_BYTES) {
-        uint32_t length = ECL_LESSER(body_bytes - at, EDGECL_PAGE_BYTES);
-        ecl_fetch(learner, place.exported, place.address + EDGECL_PAGE_BYTES + at, page, length);
-        crc = ecl_crc(crc, page, length);
-    }
-    return crc == body_crc && read_body(learner, place, body_bytes, false);
-}
-
-/* Loads a checkpoint's body. The selection's caches are rebuilt outside the MAC limit: they were paid for when the
- * images came. */
-bool ecl_load(edgecl_learner *learner, ecl_place place, uint32_t body_bytes) {
-    if (!read_body(learner, place, body_bytes, true)) return false;
+/* Loads a checkpoint. The selection's caches are rebuilt outside the MAC limit: they were paid for when the images
+ * came. */
+bool ecl_load(edgecl_learner *learner, const ecl_place *place, bool skip_damaged) {
+    reader r = {learner, place, true, 0, 0};
+    ecl_counters counters;
+    memset(ECL_PART(uint32_t, learner, class_sizes), 0, ecl_model.outputs * sizeof(uint32_t));
+    if (!read_model(&r, &counters) || !read_records(&r, &counters, skip_damaged) || learner->fault) return false;
+    learner->now = counters, learner->exported = !place->ring_bytes;
     uint8_t *decoded = ECL_PART(uint8_t, learner, decoded);
     for (uint32_t slot = 0; slot < learner->now.examples && buffer->select == ECL_ESS; slot++) {
         ecl_decode_stored(learner, slot, decoded);
@@ -159,16 +195,6 @@ void ecl_load_exported(edgecl_learner *learner) {
     ecl_head head;
     memcpy(&head, ecl_model.exported, sizeof head);
     learner->fault = EDGECL_OK;
-    learner->journal_page = learner->journal_at = learner->journal_end = 0;
-    ecl_load(learner, (ecl_place){true, 0}, head.body_bytes);
-}
-
-/* Points the index at the records of the state just written at `place`. They lie in the order of the slots. */
-void ecl_readdress(edgecl_learner *learner, ecl_place place) {
-    uint32_t address = place.address + EDGECL_PAGE_BYTES + bytes_before_records(&learner->now);
-    learner->exported = place.exported;
-    for (uint32_t slot = 0; slot < learner->now.examples; slot++) {
-        ECL_PART(uint32_t, learner, addresses)[slot] = address;
-        address += ecl_record_bytes(learner, slot);
-    }
+    ecl_place place;
+    if (ecl_locate_format_1(learner, 0, 0, &head, &place)) ecl_load(learner, &place, false);
 }

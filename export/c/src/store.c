@@ -1,7 +1,7 @@
 /* The stored examples' records, and their index by slot.
  *
- * In RAM the records lie end to end, in any order. In flash they lie in the last checkpoint or in the journal
- * behind it, and a removed one just stays behind at the next checkpoint.
+ * In RAM the records lie end to end, in any order. In flash they lie anywhere in the ring: new ones in the journal,
+ * which follows the last checkpoint. A removed one is just not named by the next checkpoint.
  */
 #include "learner.h"
 
@@ -37,13 +37,25 @@ bool ecl_parse_head(const uint8_t *head, uint32_t room, uint32_t *output, uint32
     return *length <= buffer->longest;
 }
 
+static uint32_t address_of(edgecl_learner *learner, uint32_t slot) {
+    return ECL_PART(uint32_t, learner, addresses)[slot] & (buffer->in_flash ? UINT32_MAX : ~ECL_UNSAVED);
+}
+
+static void read_record(edgecl_learner *learner, uint32_t slot, uint32_t offset, uint8_t *into, uint32_t length) {
+    const ecl_place *kept = &learner->kept;
+    const uint32_t address = address_of(learner, slot);
+    if (!buffer->in_flash) memcpy(into, ECL_PART(uint8_t, learner, records) + address + offset, length);
+    else if (learner->exported) memcpy(into, ecl_model.exported + address + offset, length);
+    else if (!ecl_fetch(learner, kept, ecl_advance(kept, address, offset), into, length))
+        ecl_fail(learner, EDGECL_FLASH_FAILED);
+}
+
 /* Gives the length of a record's head. If the flash has failed, the payload's is still one that is safe. */
 static uint32_t measure(edgecl_learner *learner, uint32_t slot, uint32_t *length) {
-    uint32_t address = ECL_PART(uint32_t, learner, addresses)[slot], output, head_length;
-    uint8_t copy[ECL_RECORD_HEAD_BYTES];
-    if (buffer->in_flash) ecl_read_records(learner, address, copy, sizeof copy);
-    const uint8_t *head = buffer->in_flash ? copy : ECL_PART(uint8_t, learner, records) + address;
-    if (!ecl_parse_head(head, sizeof copy, &output, length, &head_length)) {
+    uint32_t output, head_length;
+    uint8_t head[ECL_RECORD_HEAD_BYTES];
+    read_record(learner, slot, 0, head, sizeof head);
+    if (!ecl_parse_head(head, sizeof head, &output, length, &head_length)) {
         ecl_fail(learner, EDGECL_FLASH_FAILED);
         *length = buffer->fixed_length;
     }
@@ -57,17 +69,23 @@ uint32_t ecl_record_bytes(edgecl_learner *learner, uint32_t slot) {
 
 /* A slot's payload: where it lies in RAM, or else a copy in `room`. */
 const uint8_t *ecl_payload(edgecl_learner *learner, uint32_t slot, uint8_t *room, uint32_t *length) {
-    uint32_t start = ECL_PART(uint32_t, learner, addresses)[slot] + measure(learner, slot, length);
-    if (!buffer->in_flash) return ECL_PART(uint8_t, learner, records) + start;
-    ecl_read_records(learner, start, room, *length);
+    const uint32_t head_length = measure(learner, slot, length);
+    if (!buffer->in_flash) return ECL_PART(uint8_t, learner, records) + address_of(learner, slot) + head_length;
+    read_record(learner, slot, head_length, room, *length);
     return room;
+}
+
+uint32_t ecl_record_piece(edgecl_learner *learner, uint32_t slot, uint32_t offset, uint8_t *into, uint32_t room) {
+    const uint32_t size = ecl_record_bytes(learner, slot), left = size - ECL_LESSER(offset, size);
+    read_record(learner, slot, offset, into, ECL_LESSER(left, room));
+    return left;
 }
 
 bool ecl_append(edgecl_learner *learner, uint32_t output, const uint8_t *payload, uint32_t length) {
     ecl_counters *now = &learner->now;
     uint8_t head[ECL_RECORD_HEAD_BYTES];
     uint32_t head_length = ecl_record_head(output, length, head);
-    uint32_t address = buffer->in_flash ? learner->journal_at : now->record_bytes;
+    uint32_t address = buffer->in_flash ? ecl_next_address(learner) : now->record_bytes;
     if (buffer->in_flash) {
         if (!ecl_journal_append(learner, head, head_length) || !ecl_journal_append(learner, payload, length))
             return false;
