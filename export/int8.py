@@ -61,17 +61,19 @@ def checked_int8(
     images: NDArray[np.uint8],
     batch: int | None = None,
     task: int | None = None,
+    signed: bool = False,
 ) -> tuple[bytes, Comparison]:
     """Quantises the model, and compares the result with the float file `plain`.
 
-    Half of `images` (N, H, W, C) set the activations' ranges, and the others are for the comparison.
+    Half of `images` (N, H, W, C) set the activations' ranges, and the others are for the comparison. The
+    activations are uint8, or with `signed` int8.
     """
     if len(images) < FEWEST_IMAGES:
         raise InputError(f"int8 needs at least {FEWEST_IMAGES} images to calibrate on, not {len(images)}")
     calibration, unseen = np.array_split(
         images[np.random.default_rng(0).permutation(_spread(len(images)))], 2
     )
-    content = _quantised(float_model(learner, batch, task, for_int8=True), calibration, batch or 1)
+    content = _quantised(float_model(learner, batch, task, for_int8=True), calibration, batch or 1, signed)
     content = _with_own_test_logits(content, make_test_image(learner.input_shape), batch or 1)
     expected, logits = (run_onnx(file, unseen, batch or 1) for file in (plain, content))
     error, size = (float(np.sqrt(np.mean(np.square(values)))) for values in (logits - expected, expected))
@@ -105,7 +107,7 @@ class _Batches:
         return next(self.feeds, None)
 
 
-def _quantised(model: onnx.ModelProto, calibration: NDArray[np.uint8], batch: int) -> bytes:
+def _quantised(model: onnx.ModelProto, calibration: NDArray[np.uint8], batch: int, signed: bool) -> bytes:
     runtime()
     from onnxruntime.quantization import QuantType, quantize_static
 
@@ -123,7 +125,7 @@ def _quantised(model: onnx.ModelProto, calibration: NDArray[np.uint8], batch: in
             per_channel=True,
             # Without VNNI, x86 adds pairs of products in 16 bits, which only 7-bit weights cannot overflow.
             reduce_range=True,
-            activation_type=QuantType.QUInt8,
+            activation_type=QuantType.QInt8 if signed else QuantType.QUInt8,
             weight_type=QuantType.QInt8,
         )
         model = onnx.load(path)

@@ -14,7 +14,7 @@ from edgecl.learner.learner import Learner, load
 from edgecl.support.files import check_is_not, check_writable, write_files
 
 FORMATS_OF = {
-    "calibrate": ["onnx-int8"],
+    **{name: ["onnx-int8"] for name in ("calibrate", "signed")},
     **{name: ["onnx", "onnx-int8"] for name in ("batch", "task")},
     **{name: ["c"] for name in ("device", "ram", "reserve", "program_flash", "max_classes")},
 }
@@ -57,7 +57,7 @@ def _int8(learner: Learner, plain: bytes, options: Namespace) -> tuple[bytes, Fi
         ).train.images
     else:
         images = stored_images(learner)
-    content, seen = checked_int8(learner, plain, images, options.batch, options.task)
+    content, seen = checked_int8(learner, plain, images, options.batch, options.task, bool(options.signed))
     rows = [
         ("agreement", f"{seen.agreement:.1%} of the float file's answers, on {seen.images} other images"),
         (

@@ -3,10 +3,13 @@
 import unicodedata
 from argparse import Namespace
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
+from edgecl.budget.backbone import BackbonePlan
 from edgecl.budget.backbone_request import BackboneRequest
-from edgecl.cli.reading import source_of
+from edgecl.budget.precheck import Precheck
+from edgecl.cli.reading import outlined, source_of
 from edgecl.cli.request import (
     AnyRequest,
     chosen_settings,
@@ -20,7 +23,7 @@ from edgecl.cli.starting import backbone_learner, notes_on, read_and_request
 from edgecl.cli.text import Result, some_of, table
 from edgecl.data.dataset import Dataset
 from edgecl.data.images import show_shape
-from edgecl.data.labels import checked_labels, typed_like
+from edgecl.data.labels import Label, checked_labels, typed_like
 from edgecl.data.photo_list import PhotoList
 from edgecl.data.tree import PHOTO_ENDINGS, photos_at
 from edgecl.errors import InputError
@@ -78,16 +81,11 @@ def _learn(options: Namespace) -> Result:
     view, unfinished = learner.view, options.state.with_name(f"{options.state.name}.unfinished")
     known, trained = len(learner.classes), view.counters.images_trained
     repeated = view.repeated_photos if isinstance(view, BackboneView) else 0
-    with blamed_on(options.data):
-        labels = checked_labels(data.classes, len(data.classes), learner.classes)
+    _check_room(options, learner, data)
     if options.base or view.needs_tasks:
         how = {"base": options.base, "resume": unfinished, "accelerator": options.accelerator}
         learner.learn_task(data.train.images, data.names(data.train.labels), progress=True, **how)
     else:
-        if isinstance(view, NetworkView):
-            view.precheck.check_stream(labels)
-        else:
-            view.plan.with_room_for(len({*learner.classes, *labels}))
         with progress_bar(len(data.train), shown=True) as bar:
             stream(learner, data, data.train, bar)
             learner.flush()
@@ -123,6 +121,33 @@ def _learn(options: Namespace) -> Result:
     return Result(result | {"warnings": warnings}, table(rows, "<<"), warnings=warnings, notes=notes)
 
 
+def _check_room(options: Namespace, learner: Learner, data: Dataset) -> None:
+    view = learner.view
+    planned = view.precheck if isinstance(view, NetworkView) else view.plan
+    _check_labels(options, planned, learner.classes, data)
+
+
+def _check_new(options: Namespace, outline: Dataset, request: AnyRequest) -> None:
+    if isinstance(request, BackboneRequest):
+        _check_labels(options, request.fit(), [], outline)
+    else:
+        _check_labels(options, Precheck(request.fit(), request.limits, in_c=request.in_c), [], outline)
+
+
+def _check_labels(
+    options: Namespace, planned: Precheck | BackbonePlan, known: list[Label], data: Dataset
+) -> None:
+    """Refuses data that the learner cannot take. Only its labels are read, so its outline will do."""
+    with blamed_on(options.data):
+        labels = checked_labels(data.classes, len(data.classes), known)
+    if isinstance(planned, BackbonePlan):
+        planned.with_room_for(len({*known, *labels}))
+    elif options.base or planned.costs.recipe.needs_tasks:
+        planned.check_task([labels[place] for place in data.train.labels], options.base)
+    else:
+        planned.check_stream(labels)
+
+
 def _backbone_warnings(view: BackboneView, repeated_before: int) -> list[str]:
     warnings = []
     if (repeated := view.repeated_photos - repeated_before) > 0:
@@ -155,7 +180,9 @@ def _what_is_kept(learner: Learner, trained_before: int) -> str:
 
 def _create(options: Namespace) -> tuple[Learner, Dataset]:
     seed = options.seed or 0
-    data, request = read_and_request(options, chosen_settings(options), SPARE_CLASSES)
+    data, request = read_and_request(
+        options, chosen_settings(options), partial(_check_new, options), SPARE_CLASSES
+    )
     if isinstance(request, BackboneRequest):
         return backbone_learner(request.fit(), seed, options.engine, data.train.images), data
     recipe = request.fit().recipe.as_dict()
@@ -168,10 +195,15 @@ def _resume(options: Namespace) -> tuple[Learner, Dataset]:
     learner = load(options.state, options.engine)
     _refuse_changes(options, learner)
     seed = learner.view.seed + learner.view.counters.images_received
-    data = read_data_for(learner, options, seed)
-    if options.labelled:
-        data = replace(data, classes=typed_like([*map(str, data.classes)], learner.classes))
-    return learner, data
+
+    def typed(data: Dataset) -> Dataset:
+        if not options.labelled:
+            return data
+        return replace(data, classes=typed_like([*map(str, data.classes)], learner.classes))
+
+    if outline := outlined(options, learner.input_shape, learner):
+        _check_room(options, learner, typed(outline))
+    return learner, typed(read_data_for(learner, options, seed))
 
 
 def _refuse_changes(options: Namespace, learner: Learner) -> None:

@@ -130,6 +130,12 @@ def add_export(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, required=True, metavar="PATH", help="the file to write, or for c the folder")
     add = parser.add_argument_group("ONNX").add_argument
     add("--calibrate", type=Path, metavar="DATA", help="images for onnx-int8 (default: the buffer's)")
+    add(
+        "--signed",
+        action="store_const",
+        const=True,
+        help="for onnx-int8: int8 activations, as for ST's tools",
+    )
     add("--batch", type=whole(1), metavar="N", help="fix the batch size, as some converters need")
     add("--task", type=whole(0), metavar="N", help=TASK_HELP)
     add = parser.add_argument_group("C (by default, the learner's own RAM limit and outputs)").add_argument

@@ -4,10 +4,11 @@ import json
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from edgecl.budget.limits import Limits
 from edgecl.budget.units import BINARY, COUNTS, DECIMAL, show
 from edgecl.cli import running
 from edgecl.cli.request import (
+    AnyRequest,
     chosen_settings,
     chosen_shape,
     data_name,
@@ -25,7 +27,7 @@ from edgecl.cli.request import (
     read_data,
     stated_limits,
 )
-from edgecl.cli.starting import read_for_backbone
+from edgecl.cli.starting import outline_and_request, read_for_backbone
 from edgecl.cli.text import Result, table
 from edgecl.data.dataset import Dataset
 from edgecl.data.streams import HELD_OUT_SHARE
@@ -56,6 +58,8 @@ def main(options: Namespace) -> Result:
     started, seed, settings = time.monotonic(), options.seed or 0, chosen_settings(options)
     for name in FILES:
         check_writable(options.out / name)
+    if asked := outline_and_request(options, settings):
+        _check_that_one_fits(options, *asked)
     read = cache(partial(read_data, options, seed=seed))
     whole = (
         read_for_backbone(options, settings, read)[0]
@@ -78,8 +82,8 @@ def main(options: Namespace) -> Result:
     if ranked[0].failure and not ranked[0].rounds:
         raise InputError(f"no recipe could be tried: {ranked[0].failure}")
     if isinstance(best := ranked[0].costs, BackbonePlan):
-        asked = BackboneRequest(settings, None, classes, **stated_limits(options))
-        limits = asked.limits_for(best.head, best.limits.buffer_bytes)
+        request = BackboneRequest(settings, None, classes, **stated_limits(options))
+        limits = request.limits_for(best.head, best.limits.buffer_bytes)
     else:
         limits = make_request(options, settings, data.shape, classes).limits
     advice = _limits(limits, classes, options.engine)
@@ -111,6 +115,22 @@ def main(options: Namespace) -> Result:
         ("wrote", f"{options.out}: {', '.join(FILES)}"),
     ]
     return Result(plan, table(rows, "<<"))
+
+
+def _check_that_one_fits(options: Namespace, outline: Dataset, request: AnyRequest) -> None:
+    """Refuses at once if no candidate would fit, and not after every photo is decoded."""
+    requests: Iterable[AnyRequest] = [request]
+    if isinstance(request, Request):
+        settings = {"backbone": AUTO, **request.settings}
+        with_backbone = BackboneRequest(settings, options.input, request.classes, **stated_limits(options))
+        requests = chain((variant.settled() for _, variant in _variants(request)), [with_backbone])
+    refusals = []
+    for each in requests:
+        try:
+            return running.check_fits(options, outline, each)
+        except (InputError, DoesNotFit) as error:
+            refusals.append(error)
+    raise refusals[0]
 
 
 def _trained_candidates(

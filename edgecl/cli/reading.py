@@ -8,6 +8,7 @@ from typing import Any
 
 from edgecl.cli.text import printable
 from edgecl.data.dataset import Dataset
+from edgecl.data.decoding import outline_of
 from edgecl.data.labels import Label
 from edgecl.data.photo_list import PhotoList
 from edgecl.data.read import listed, read_dataset
@@ -33,6 +34,12 @@ def listed_data(options: Namespace, shape: Any, learner: Learner | None = None) 
             show_warnings(options, found.warnings)
     photos: PhotoList | None = options.listed
     return photos
+
+
+def outlined(options: Namespace, shape: Any, learner: Learner | None = None) -> Dataset | None:
+    """The data's labels without its pixels, to check the limits before decoding; None for arrays."""
+    photos = listed_data(options, shape, learner)
+    return outline_of(photos) if photos and len(shape) == 3 else None
 
 
 def read_and_show(options: Namespace, shape: Any, seed: int, learner: Learner | None = None) -> Dataset:

@@ -1,6 +1,7 @@
 """`edgecl run`: learns a data set as a stream, scores it, and writes a report."""
 
 from argparse import Namespace
+from functools import partial
 
 from edgecl.budget.backbone_request import BackboneRequest
 from edgecl.cli import running
@@ -16,7 +17,7 @@ from edgecl.learner.learner import Learner, adopt_levels
 def main(options: Namespace) -> Result:
     seed, settings = options.seed or 0, chosen_settings(options)
     running.check_results_writable(options)
-    data, request = read_and_request(options, settings)
+    data, request = read_and_request(options, settings, partial(running.check_fits, options))
     scenario, stream = running.chosen_scenario(options, data, settings.get("scenario", "class"))
     if isinstance(request, BackboneRequest):
         plan = request.fit().with_room_for(len(data.classes))

@@ -114,6 +114,15 @@ def fitted(request: Request, scenario: Scenario) -> Costs:
     return costs
 
 
+def check_fits(options: Namespace, data: Dataset, request: Request | BackboneRequest) -> None:
+    """Refuses a run that does not fit. Only the data's labels are read, so its outline will do."""
+    scenario, _ = chosen_scenario(options, data, request.settings.get("scenario", "class"))
+    if isinstance(request, BackboneRequest):
+        request.fit().with_room_for(len(data.classes))
+    else:
+        fitted(request, scenario)
+
+
 def write_results(
     options: Namespace, learner: Learner, report: dict[str, Any], scenario: Scenario, last: Stage
 ) -> None:

@@ -15,6 +15,7 @@ from edgecl.budget.units import COUNTS, show
 from edgecl.cli import running
 from edgecl.cli.export_c import room_warnings
 from edgecl.cli.parser import RECIPE_FLAGS
+from edgecl.cli.reading import outlined
 from edgecl.cli.request import (
     AnyRequest,
     backbone_request_for_saved,
@@ -24,6 +25,7 @@ from edgecl.cli.request import (
 )
 from edgecl.cli.starting import backbone_learner, read_and_request
 from edgecl.cli.text import Result
+from edgecl.data.dataset import Dataset
 from edgecl.data.labels import checked_labels
 from edgecl.data.streams import Scenario
 from edgecl.engines import C
@@ -104,7 +106,12 @@ def _board_of(learner: Learner) -> BoardEngine | BoardHeadEngine:
 
 def _new(options: Namespace) -> Start:
     seed, settings = options.seed or 0, chosen_settings(options)
-    data, request = read_and_request(options, settings, in_c=True)
+
+    def check(outline: Dataset, request: AnyRequest) -> None:
+        _check_classes(options, len(outline.classes))
+        running.check_fits(options, outline, request)
+
+    data, request = read_and_request(options, settings, check, in_c=True)
     _check_classes(options, len(data.classes))
     scenario, stream = running.chosen_scenario(options, data, settings.get("scenario", "class"))
     if isinstance(request, BackboneRequest):
@@ -122,7 +129,14 @@ def _saved(options: Namespace) -> Start:
         )
     learner = load(options.state, options.engine)
     check_is_not(options.out / "learner.ecl", options.state, "the state file")
-    data = read_data_for(learner, options, options.seed or 0)
+    if outline := outlined(options, learner.input_shape, learner):
+        _, request, *_ = _going_on(options, learner, outline)
+        if isinstance(request, Request):
+            _exported(request, options.engine, learner.view.state())
+    return _going_on(options, learner, read_data_for(learner, options, options.seed or 0))
+
+
+def _going_on(options: Namespace, learner: Learner, data: Dataset) -> Start:
     with blamed_on(options.data or "the embedded sample"):
         classes = len({*learner.classes, *checked_labels(data.classes, len(data.classes), learner.classes)})
     _check_classes(options, classes)

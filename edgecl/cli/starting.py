@@ -8,7 +8,7 @@ from typing import Any
 
 from edgecl.budget.backbone import BackbonePlan
 from edgecl.budget.backbone_request import BackboneRequest
-from edgecl.cli.reading import source_of
+from edgecl.cli.reading import outlined, source_of
 from edgecl.cli.request import AnyRequest, chosen_shape, make_request, read_data, stated_limits
 from edgecl.data.dataset import Dataset
 from edgecl.data.read import ANY_VECTORS, holds_photos
@@ -19,16 +19,30 @@ from edgecl.learner.engines import head_engine_named
 from edgecl.learner.learner import Learner, learner_around
 from edgecl.models.backbones.choices import backbone_choices
 from edgecl.recipe.backbone import FEATURES, backbone_recipe, uses_backbone
-from edgecl.recipe.fields import Settings
+from edgecl.recipe.fields import DEFAULT_SHAPE, Settings
 
 USUAL_CLASSES = 20  # until the data is read
 FEW_PHOTOS = 200  # a class
 
 
 def read_and_request(
-    options: Namespace, settings: Settings, spare_classes: int = 0, in_c: bool = False
+    options: Namespace,
+    settings: Settings,
+    check: Callable[[Dataset, AnyRequest], object],
+    spare_classes: int = 0,
+    in_c: bool = False,
 ) -> tuple[Dataset, AnyRequest]:
-    """Reads the data at the size that the recipe takes, and gives the request for its classes."""
+    """Reads the data at the size that the recipe takes, and gives the request for its classes.
+
+    Before any photo is decoded, `check` is given the data's outline, to refuse what does not fit.
+    """
+    if asked := outline_and_request(options, settings, spare_classes, in_c):
+        outline, request = asked
+        check(outline, request)
+        shape = _likely_shape(request) if isinstance(request, BackboneRequest) else request.shape
+        data = read_data(options, shape, options.seed or 0)
+        if data.classes == outline.classes:  # --skip-bad may have left one out
+            return data, request
     if uses_backbone(settings):
         return read_for_backbone(
             options, settings, partial(read_data, options, seed=options.seed or 0), spare_classes
@@ -36,6 +50,22 @@ def read_and_request(
     data = read_data(options, chosen_shape(options), options.seed or 0)
     classes = options.max_classes or len(data.classes) + spare_classes
     return data, make_request(options, settings, data.shape, classes, in_c)
+
+
+def outline_and_request(
+    options: Namespace, settings: Settings, spare_classes: int = 0, in_c: bool = False
+) -> tuple[Dataset, AnyRequest] | None:
+    """For photos, their outline and the request that they will come to; None for arrays."""
+    with_backbone = uses_backbone(settings)
+    if with_backbone and backbone_recipe(settings).backbone == FEATURES:
+        return None
+    # The shape only bounds the number of photos, which is checked again once a backbone is chosen.
+    if not (outline := outlined(options, DEFAULT_SHAPE if with_backbone else chosen_shape(options))):
+        return None
+    classes = options.max_classes or len(outline.classes) + spare_classes
+    if with_backbone:
+        return outline, BackboneRequest(settings, options.input, classes, **stated_limits(options))
+    return outline, make_request(options, settings, chosen_shape(options), classes, in_c)
 
 
 def read_for_backbone(

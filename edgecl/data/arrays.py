@@ -5,7 +5,7 @@ import re
 import struct
 import zipfile
 import zlib
-from math import prod
+from math import inf, prod
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -49,13 +49,20 @@ def _npz_arrays(path: Path) -> dict[str, NDArray[Any]]:
                     try:
                         array = np.lib.format.read_array(file, allow_pickle=False)
                     except (ValueError, MemoryError, TokenError) as error:
+                        if _bytes_asked_for(error) <= members[name].file_size:  # so the header is sound
+                            raise
                         raise InputError(
                             f"{name} is not a plain array of numbers or text ({error})"
-                        ) from error
+                        ) from None
                 arrays[name] = array.astype(str) if array.dtype.kind == "S" else array
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError) as error:
         raise InputError(f"not an .npz file, or a damaged one ({error})") from error
     return arrays
+
+
+def _bytes_asked_for(error: Any) -> float:
+    """The size of the array that NumPy could not allocate; infinite for any other error."""
+    return prod(error.shape) * error.dtype.itemsize if hasattr(error, "shape") else inf
 
 
 def read_idx(folder: Path) -> Dataset:

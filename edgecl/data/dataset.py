@@ -26,6 +26,7 @@ LARGEST_DATA_BYTES = 4_000_000_000
 class Split:
     images: NDArray[np.uint8]  # (N, H, W, C); for many photos, a Spool; or float vectors (N, features)
     labels: NDArray[np.intp]  # (N,): places in `Dataset.classes`
+    names: NDArray[np.object_] | None = None  # (N,): of the photos' files, for a report
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -33,7 +34,7 @@ class Split:
     def take(self, rows: NDArray[Any]) -> "Split":
         images: Any = self.images
         images = images.part(rows) if isinstance(images, Spool) else images[rows]
-        return Split(images, self.labels[rows])
+        return Split(images, self.labels[rows], None if self.names is None else self.names[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,7 @@ class Dataset:
                 images[row] = fit_photo(
                     Image.fromarray(image.squeeze(2) if image.shape[2] == 1 else image), shape
                 )
-            return Split(images, split.labels)
+            return replace(split, images=images)
 
         return replace(self, train=fit(self.train), test=self.test and fit(self.test))
 

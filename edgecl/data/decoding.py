@@ -43,7 +43,7 @@ class PhotoReader:
     ) -> "Decoded":
         """The photos that can be read, class by class. Their labels are places in `names`."""
         files = [file for photos in classes.values() for file in photos]
-        labels = np.repeat([*map(names.index, classes)], [*map(len, classes.values())]).astype(np.intp)
+        labels = _labels_of(classes, names)
         images, good, deep = room((len(files), *self.shape[1:], self.shape[0])), [], []
         for row, file in enumerate(
             tqdm(files, "reading", unit=" photos", disable=not progress, delay=2, leave=False)
@@ -57,7 +57,8 @@ class PhotoReader:
             self.levels = self._histogram.levels()
             for row in deep if self.levels != ALL_LEVELS else ():
                 images[row] = read_photo(files[row], self.shape, self.levels)
-        return Decoded(Split(images, labels).take(np.array(good, np.intp)), [files[row] for row in good])
+        split = Split(images, labels, np.array([file.name for file in files], object))
+        return Decoded(split.take(np.array(good, np.intp)), [files[row] for row in good])
 
     def warnings(self) -> list[str]:
         """Warnings about the photos so far. Bad ones are an error, unless they may be skipped."""
@@ -83,12 +84,30 @@ def read_photos(found: PhotoList, reader: PhotoReader, seed: int, progress: bool
     """Reads the photos into a data set, shuffled by `seed`: one class after another is the hardest stream."""
     check_count(found.source, len(found), reader.shape)
     train, test = (reader.read_all(part, found.classes, progress).split for part in (found.train, found.test))
-    warnings, generator, parts = reader.warnings(), np.random.default_rng(seed), {}
+    warnings, generator = reader.warnings(), np.random.default_rng(seed)
     if lost := set(test.labels.tolist()) - set(train.labels.tolist()):
         raise InputError(f"{found.source}: no training photo of {found.classes[min(lost)]!r} can be read")
-    for part, split in (("train", train), ("test", test)):
-        if found.shuffled:
-            split = split.take(np.argsort(generator.permutation(len(split))))
-        parts[part] = split.images, split.labels
+    if found.shuffled:
+        train, test = (split.take(np.argsort(generator.permutation(len(split)))) for split in (train, test))
+    parts = {"train": (train.images, train.labels), "test": (test.images, test.labels)}
     with blamed_on(found.source):
-        return replace(make_dataset(parts, found.classes), levels=reader.levels, warnings=warnings)
+        data = make_dataset(parts, found.classes)
+    train, named = replace(data.train, names=train.names), data.test and replace(data.test, names=test.names)
+    return Dataset(data.classes, train, named, reader.levels, warnings)
+
+
+def outline_of(found: PhotoList) -> Dataset:
+    """The data set that reading will give, with one black pixel for each photo, and in the list's order.
+
+    It can be cut into tasks and held against the limits before a photo is decoded.
+    """
+    parts = {}
+    for part, classes in (("train", found.train), ("test", found.test)):
+        labels = _labels_of(classes, found.classes)
+        parts[part] = np.zeros((len(labels), 1, 1), np.uint8), labels
+    with blamed_on(found.source):
+        return make_dataset(parts, found.classes)
+
+
+def _labels_of(classes: Classes, names: list[str]) -> NDArray[np.intp]:
+    return np.repeat([*map(names.index, classes)], [*map(len, classes.values())]).astype(np.intp)

@@ -145,7 +145,7 @@ def _by_domain(
     for index, (name, change) in enumerate(list(DOMAINS.items())[:count]):
         train = data.train.take(generator.permutation(np.concatenate([rows[index::count] for rows in drawn])))
         changed_train, changed_test = (
-            Split(change(split.images[:]), split.labels) for split in (train, test)
+            replace(split, images=change(split.images[:])) for split in (train, test)
         )
         cut.append(Task(list(classes), changed_train, changed_test, name))
     return cut

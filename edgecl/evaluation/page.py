@@ -70,8 +70,9 @@ def make_page(report: Report, learner: Learner, scenario: Scenario, last: Stage)
     scores = tally(taught, [], last.confusion, last.mistakes)
 
     def name_and_image(mistake: Mistake) -> tuple[str, np.ndarray[Any, Any]]:
-        task = scenario.tasks[mistake["task"]]
-        return task.name, task.test.images[mistake["row"]]
+        task, row = scenario.tasks[mistake["task"]], mistake["row"]
+        file = "" if task.test.names is None else str(task.test.names[row])
+        return ", ".join(filter(None, [file, task.name])), task.test.images[row]
 
     return render(
         "page.html",

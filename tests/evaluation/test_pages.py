@@ -75,7 +75,8 @@ def test_the_report_opens_with_the_accuracy_the_board_and_the_mistakes(run, cli,
     assert report["accuracy_interval"] == [*wilson_interval(15, 17)]
     assert all(part in accuracy for part in ("88.2% give or take 22.6 points", "15 of 17", "65.7% to 96.7%"))
     assert [words(each) for each in page("li")] == ["stork was taken for heron in 2 of 7 images."]
-    assert [each.b.text for each in page("figure")] == ["heron"] * 2
+    captions = sorted((each.small.text, each.b.text) for each in page("figure"))
+    assert captions == [("5.png", "heron"), ("6.png", "heron")]
     for each in page("figure"):
         picture = Image.open(io.BytesIO(base64.b64decode(each.img["src"].split(",")[1])))
         np.testing.assert_allclose(np.mean(picture, axis=(0, 1)), TINTS["heron"], atol=15)

@@ -72,6 +72,23 @@ def test_int8_answers_as_the_float_file_does_in_both_runtimes(fashion, cli, tmp_
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("model", ["compact-max", "reduced-resnet18", "mlp"])
+def test_a_signed_file_has_no_unsigned_tensor_and_the_same_logits(fashion, cli, tmp_path, model):
+    taught(fashion, model, train_share=0.3).save(tmp_path / "cam.ecl")
+    export, images = ("export", tmp_path / "cam.ecl", "--out", tmp_path / "8.onnx"), shrunk(fashion.test)[0]
+    assert "is for --to onnx-int8" in cli(*export, "--signed", status=2)
+    logits, unsigned = [], []
+    for flags in ((), ("--signed",)):
+        cli(*export, "--to", "onnx-int8", "--batch", 1, *flags)
+        logits.append(run_onnx((tmp_path / "8.onnx").read_bytes(), images[:100], 1))
+        graph = onnx.shape_inference.infer_shapes(onnx.load(tmp_path / "8.onnx")).graph
+        types = {each.type.tensor_type.elem_type for each in graph.value_info}
+        unsigned.append(onnx.TensorProto.UINT8 in types | {each.data_type for each in graph.initializer})
+    assert unsigned == [True, False]
+    np.testing.assert_allclose(*logits, atol=0.02 * np.abs(logits[0]).max())
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "left"), [("compact", 1), ("reduced-resnet18", 0)])
 def test_folding_changes_no_logit_even_under_a_negative_scale(fashion, model, left):
     learner, (images, _) = taught(fashion, model, train_share=0.2), shrunk(fashion.test)
@@ -103,7 +120,7 @@ def test_a_file_that_strays_is_not_written(fashion, cli, tmp_path, monkeypatch):
     taught(fashion, "mlp").save(tmp_path / "cam.ecl")
     quantised = int8._quantised
     monkeypatch.setattr(
-        int8, "_quantised", lambda model, images, batch: quantised(model, images // 20, batch)
+        int8, "_quantised", lambda model, images, *rest: quantised(model, images // 20, *rest)
     )
     assert "logits differ" in cli(
         "export", tmp_path / "cam.ecl", "--to", "onnx-int8", "--out", tmp_path / "8.onnx", status=1
