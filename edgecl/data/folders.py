@@ -60,13 +60,14 @@ class _Layout:
             return samples, {}
         if not _are_classes(inside):
             return self._flat(folder, folder)
-        for each in inside:
-            if split_named(each.name) and not _may_be_class(each):
-                raise InputError(
-                    f"{folder}: {each.name} looks like a test set, but there is no train folder with a "
-                    "subfolder for each class beside it; move it away, or rename it if it is a class"
-                )
-        return self._split_in_classes(inside) or (self._classes(folder, inside), {})
+        if found := self._split_in_classes(inside):
+            return found
+        _check_are_classes(folder, inside)
+        if lists := _likely_lists(folder):
+            self.warnings.append(
+                f"the folders are taken as the classes; to use {lists[0]} instead, name that file"
+            )
+        return self._classes(folder, inside), {}
 
     def _subfolders(self, folder: Folder) -> list[Folder]:
         """The subfolders that have photos. Too many are refused now: listing all of ImageNet is slow."""
@@ -123,12 +124,7 @@ class _Layout:
             return isinstance(only.path, ZipPath) and bool(_likely_lists(only))
         if IMAGES.fullmatch(only.name.lower()) and _likely_lists(folder) and not _are_classes(inner):
             return False
-        if (
-            name_key(only.name) == name_key(folder.path.resolve().name)
-            or IMAGES.fullmatch(only.name.lower())
-            or split_named(only.name)
-            or any(split_named(each.name) == TRAIN for each in inner)
-        ):
+        if split_named(only.name) or _is_named_as_wrapper(only, folder):
             return not _is_mostly_loose(only)
         if only.loose and (len(inner) == 1 or _is_mostly_loose(only)):
             return False
@@ -214,14 +210,17 @@ class _Layout:
     def _classes(self, folder: Folder, inside: list[Folder]) -> Classes:
         classes: Classes = {}
         for each in inside:
-            classes.setdefault(each.name, []).extend(each.photos)
+            if inside[1:] and each.name.lower() in ("unlabeled", "unlabelled"):
+                self._pass_over(each.photos, "without labels")
+            else:
+                classes.setdefault(each.name, []).extend(each.photos)
         self._pass_over(folder.loose, "in no class's folder")
         self._pass_over([*folder.unread()], "in a format that is not read")
         self._pass_over(
             [file for each in (folder, *folder.folders) for file in each.files if is_zip(file)], "zipped"
         )
-        below = {tuple(part.name for part in _with_photos(each)) for each in inside}
-        if len(inside) > 1 and len(below) == 1 and len(names := below.pop()) > 1:
+        if _have_the_same_folders(inside):
+            names = [each.name for each in _with_photos(inside[0])]
             self.warnings.append(
                 f"every class in {folder} has the folders {some_files(names)}; "
                 f"if those are the classes, name one of the folders above them, such as {inside[0]}"
@@ -241,6 +240,36 @@ def _is_mostly_loose(folder: Folder) -> bool:
     """Whether it has more photos of its own than a subfolder has on average, so that they are no strays."""
     loose = len(folder.loose)
     return bool(loose) and loose * len(_with_photos(folder)) > len(folder.photos) - loose
+
+
+def _check_are_classes(folder: Folder, inside: list[Folder]) -> None:
+    """Refuses a split or a whole data set among class folders."""
+    for each in inside:
+        if split_named(each.name) and not _may_be_class(each):
+            raise InputError(
+                f"{folder}: {each.name} looks like a test set, but there is no train folder with a "
+                "subfolder for each class beside it; move it away, or rename it if it is a class"
+            )
+    wrappers = [each for each in inside if _with_photos(each)[1:] and _is_named_as_wrapper(each, folder)]
+    if wrappers and not any(map(_is_mostly_loose, wrappers)) and not _have_the_same_folders(inside):
+        raise InputError(
+            f"{folder}: {wrappers[0].name} looks like a data set of its own; "
+            f"name {wrappers[0]}, or rename it if it is a class"
+        )
+
+
+def _is_named_as_wrapper(inner: Folder, outer: Folder) -> bool:
+    """Whether its own name, or a split in it, says that a folder is no class."""
+    return bool(
+        name_key(inner.name) == name_key(outer.path.resolve().name)
+        or IMAGES.fullmatch(inner.name.lower())
+        or any(split_named(each.name) == TRAIN for each in _with_photos(inner))
+    )
+
+
+def _have_the_same_folders(inside: list[Folder]) -> bool:
+    below = {tuple(part.name for part in _with_photos(each)) for each in inside}
+    return len(inside) > 1 and len(below) == 1 and len(below.pop()) > 1
 
 
 def _may_be_class(folder: Folder) -> bool:

@@ -16,7 +16,7 @@ from edgecl.recipe.fields import Shape
 LARGEST_PHOTO_PIXELS = 250_000_000
 BACKGROUND = "white"
 # What Pillow raises, beside OSError.
-UNREADABLE = (ValueError, SyntaxError, EOFError, struct.error, Image.DecompressionBombError)
+UNREADABLE = (ValueError, SyntaxError, EOFError, RuntimeError, struct.error, Image.DecompressionBombError)
 KEY_GAINS = {"L;2": 85, "L;4": 17}
 TURNS = {  # by EXIF's orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,

@@ -91,6 +91,8 @@ LAYOUTS = {  # its files, whether it has a test set, and what it warns of
         True,
         "",
     ),
+    "an unlabelled folder": (CLASSES | {"Unlabeled/x.png": STRAY}, False, "without labels"),
+    "a list beside classes": (CLASSES | {"notes.csv": ""}, False, "notes.csv instead"),
     "splits in classes": (photos("{name}/train/{n}.png") | photos("{name}/test/{n}.png", TEST), True, ""),
     "splits that are wrapped": (
         photos("seg_train/seg_train/{name}/{n}.png")
@@ -187,6 +189,8 @@ def test_a_layout_gives_each_photo_its_class(layout, store, tmp_path):
         (photos("images/{n}.png") | photos("masks/{n}.png"), "no data set found"),
         (under("v2", CLASSES | {"cover.png": STRAY}), "holds only v2"),
         (CLASSES | photos("more/{name}/1{n}.png"), "more: has the same classes"),
+        (under("dataset", CLASSES) | {"examples/x.png": STRAY}, "dataset looks like a data set of its own"),
+        (under("v2", SPLITS) | {"examples/x.png": STRAY}, "v2 looks like a data set of its own"),
         ({"ant/0.NEF": "?"}, "0.NEF is not read"),
     ],
 )

@@ -168,12 +168,18 @@ def test_a_jpeg_may_lack_its_end_marker_but_no_more(progressive, read):
             read(whole[:-cut])
 
 
+def test_a_damaged_avif_is_named(read):
+    head, mark, pixels = saved(GREYS, "AVIF").partition(b"mdat")
+    with pytest.raises(InputError, match=r"a\.avif: Failed to decode"):
+        read(head + mark + bytes(len(pixels)), "a.avif")
+
+
 def test_a_large_jpeg_is_decoded_smaller_and_looks_the_same(read, monkeypatch):
     large = np.kron(GREYS[:3, :4], np.ones((350, 350), np.uint8))
     sizes, load = set(), ImageFile.ImageFile.load
     monkeypatch.setattr(ImageFile.ImageFile, "load", lambda photo: sizes.add(photo.size) or load(photo))
-    found = read(saved(large, "JPEG", quality=95))
-    assert sizes == {(350, 263)}
+    found = read(saved(np.rot90(large), "JPEG", quality=95, exif=b"Exif\0\0" + tags_block(SIDEWAYS)))
+    assert sizes == {(263, 350)}
     assert np.abs(found - fit_photo(Image.fromarray(large), SHAPE)[..., 0]).max() <= 2
 
 
