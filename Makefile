@@ -4,7 +4,7 @@ INSTALLED := .venv/installed
 STAGE := build/typed
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: install demo test test-fast lint
+.PHONY: install demo test test-fast test-lowest lint
 
 install: $(INSTALLED)
 
@@ -24,6 +24,14 @@ test: $(INSTALLED)
 
 test-fast: $(INSTALLED)
 	$(PYTEST) -m "not slow"
+
+# The tests with each dependency at its lower bound, in an environment of their own. TESTS narrows them.
+LOWEST ?= build/lowest
+test-lowest:
+	test -x $(LOWEST)/bin/python || $(PYTHON) -m venv $(LOWEST)
+	grep -oE '[a-z0-9-]+>=[0-9.]+' pyproject.toml | grep -v setuptools | sed 's/>=/==/' > $(LOWEST)/bounds.txt
+	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/bounds.txt --editable ".[dev]"
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/python -m pytest $(TESTS)
 
 # export/ and firmware_sim/ install inside edgecl. mypy and import-linter do not follow that, so they read a
 # staged copy.
