@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from bench.accuracy import DATA_NAMES
+from bench.camera import CAMERA, CAMERA_SPEED
 from bench.composites import COMPOSITES, IDEAS, MIXED, TABLE_6_2, TABLE_6_3
 from bench.curves import CURVES, plot
 from bench.cuts import CUTS
@@ -64,6 +65,8 @@ TABLES = {
     "firmware": FIRMWARE,
     "c-speed": C_SPEED,
     "instructions": INSTRUCTIONS,
+    "camera": CAMERA,
+    "camera-speed": CAMERA_SPEED,
     "speed": SPEED,
     "shares": SHARES,
     "startup": STARTUP,

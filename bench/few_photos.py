@@ -256,7 +256,7 @@ TEACHING = Table(
     "the instructions that teaching photos takes under QEMU",
     [
         Case(core, {"command": f"{TEACH} --core {core}", "set": "flowers"})
-        for core in ("m4f", "m33", "m7", "m55")
+        for core in ("m4f", "m33", "m7", "m55", "rv32")
     ],
     report_of,
     lay_out_teaching,

@@ -1,4 +1,4 @@
-"""The C library: its accuracy through power cuts, its speed on the host, and its instructions on Cortex-M."""
+"""The C library: its accuracy through power cuts, its speed on the host, and its instructions under QEMU."""
 
 from contextlib import closing
 from functools import partial
@@ -14,7 +14,7 @@ from bench.table import Case, Figures, Measured, Table, accuracy_cell
 from edgecl.budget.cores import CORES
 from edgecl.budget.units import BINARY, COUNTS, parse_bytes, show
 from edgecl.export.c_project import plan_project
-from edgecl.firmware_sim.build import arm_toolchain
+from edgecl.firmware_sim.build import toolchain_for
 from edgecl.firmware_sim.firmware import Simulation, board_of, on_board
 
 NEVER = 10**9
@@ -106,7 +106,7 @@ def count_instructions(path: Path, settings: dict[str, Any], seed: int) -> Figur
         data.shape, limits=edgecl.Limits(buffer_examples=100), seed=seed, preset=preset, recipe=recipe
     )
     learner.learn(data.train.images[:120], data.train.labels[:120])
-    batch, toolchain = slice(120, 120 + learner.recipe["batch"]), arm_toolchain(CORES[settings["core"]])
+    batch, toolchain = slice(120, 120 + learner.recipe["batch"]), toolchain_for(CORES[settings["core"]])
     project = plan_project(learner, parse_bytes("ram", settings["ram"]))
     simulation = Simulation(lambda _: project, toolchain.with_flags(*settings["flags"]), NEVER)
     simulated = on_board(project.learner, simulation)

@@ -14,7 +14,7 @@ import numpy as np
 
 from bench.network_in_c import DRIVERS, Kernels, run_program
 from bench.table import Case, Figures, Measured, Table
-from edgecl.budget.cores import CORES
+from edgecl.budget.cores import CORTEX_M
 from edgecl.budget.int8_placement import scratch_bytes
 from edgecl.engines.c.toolchain import Toolchain, host_toolchain
 from edgecl.firmware_sim.build import arm_toolchain
@@ -32,7 +32,7 @@ ROUNDS, CALLS_A_ROUND = 101, 10
 
 def beside_cmsis_nn(checkout: Path, settings: dict[str, Any], seed: int) -> Figures:
     network = Choice(settings["cut"], settings["side"]).network()
-    with Kernels(arm_toolchain(CORES[settings["core"]])) as kernels:
+    with Kernels(arm_toolchain(CORTEX_M[settings["core"]])) as kernels:
         toolchain = kernels.toolchain.with_flags(f"-I{checkout / 'Include'}", *settings["options"])
         parts: list[str | Path] = [
             *(DRIVERS / "beside_cmsis_nn.c", kernels.model_object(network), *kernels.objects),
@@ -74,7 +74,7 @@ CMSIS_NN = Table(
     "instructions a MAC of the int8 network under QEMU, beside CMSIS-NN; cmsis-nn=PATH is a checkout of it",
     [
         Case(core.title, {"core": name, "cut": "4.0+", "side": 128, "options": FASTEST})
-        for name, core in CORES.items()
+        for name, core in CORTEX_M.items()
     ],
     beside_cmsis_nn,
     lay_out_instructions,

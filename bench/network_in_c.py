@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from edgecl.budget.int8_placement import scratch_bytes
 from edgecl.engines.c.network_tables import network_source
 from edgecl.engines.c.toolchain import LIBRARY, Toolchain
-from edgecl.firmware_sim.build import QEMU, QEMU_OPTIONS, SOURCES
+from edgecl.firmware_sim.build import SOURCES, bare_metal, emulator_command
 from edgecl.models.backbones.int8 import Int8Network
 
 BACKBONE, DRIVERS = LIBRARY / "backbone", Path(__file__).parent / "c"
@@ -80,13 +80,7 @@ def run_program(
     platform: list[str | Path] = [SOURCES / "host.c"]
     command: list[str | Path] = [*emulator, program]
     if core:
-        symbols = {"CODE_AT": core.code_at, "RAM_AT": core.ram_at, "RAM_BYTES": core.ram_bytes}
-        platform = [
-            *(SOURCES / "cortex_m.c", "-nostartfiles", f"-T{SOURCES / 'board.ld'}"),
-            f"-DSIM_TICKS_PER_MICROSECOND={core.ticks_per_microsecond}",
-            *(f"-Wl,--defsym={name}={at}" for name, at in (symbols | {"LEARNER_BYTES": STACK_BYTES}).items()),
-        ]
-        command = [QEMU, "-M", core.machine, *QEMU_OPTIONS, "-kernel", program]
+        platform, command = bare_metal(core, STACK_BYTES), emulator_command(core, program)
     toolchain.run(f"-I{folder}", f"-I{SOURCES}", *parts, *platform, "-o", program)
     done = subprocess.run(command, input=requests, capture_output=True, cwd=folder, timeout=600)
     if done.returncode:

@@ -14,7 +14,7 @@ from edgecl.engines.c.head_tables import head_header, head_source
 from edgecl.engines.c.network_tables import network_source
 from edgecl.engines.numpy.learner import HeadLearner
 from edgecl.firmware_sim.board import Board, Call, Command
-from edgecl.firmware_sim.build import QEMU, QEMU_OPTIONS, SOURCES
+from edgecl.firmware_sim.build import SOURCES, bare_metal, emulator_command
 from edgecl.firmware_sim.flash_file import FlashFile
 from tests.feature_vectors import clouds, lessons
 
@@ -92,19 +92,9 @@ class Device:
     def __init__(self, export, toolchain, folder, sector=4096, network=None, surplus=0):
         self.export, self.folder, self.board = export, folder, None
         driver, core = [SOURCES / "driver.c", SOURCES / "nor.c"], toolchain.core
-        if core:
-            symbols = {"CODE_AT": core.code_at, "RAM_AT": core.ram_at, "RAM_BYTES": core.ram_bytes}
-            symbols["LEARNER_BYTES"] = export.costs.arena_bytes + STACK_BYTES
-            driver += [SOURCES / "cortex_m.c", "-nostartfiles", f"-T{SOURCES / 'board.ld'}"]
-            driver += [
-                f"-DSIM_TICKS_PER_MICROSECOND={core.ticks_per_microsecond}",
-                '-DSIM_ARENA_SECTION=".arena"',
-            ]
-            driver += [f"-Wl,--defsym={name}={value}" for name, value in symbols.items()]
-        program = link(
-            export, toolchain, folder, *driver, *[SOURCES / "host.c"] * (not core), network=network
-        )
-        self.command = [QEMU, "-M", core.machine, *QEMU_OPTIONS, "-kernel", program] if core else [program]
+        driver += bare_metal(core, export.costs.arena_bytes + STACK_BYTES) if core else [SOURCES / "host.c"]
+        program = link(export, toolchain, folder, *driver, network=network)
+        self.command = emulator_command(core, program) if core else [program]
         self.flash = FlashFile(folder, sum(export.costs.data_flash(sector).values()) + surplus, sector)
         self.flash.blank()
         self.restart()

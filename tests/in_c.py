@@ -29,6 +29,7 @@ def needs(*tools):
 
 
 needs_qemu = needs("qemu-system-arm", "arm-none-eabi-gcc")
+needs_riscv = needs("qemu-system-riscv32", "riscv64-unknown-elf-gcc")
 
 
 def sanitised():

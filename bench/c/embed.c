@@ -6,7 +6,7 @@
 #include "platform.h"
 
 /* The sanitizers see any step outside the arrays. On a board, a guard after the scratch shows writes beyond it. */
-#ifdef __arm__
+#if defined(__arm__) || (defined(__riscv) && !defined(__linux__))
 enum { GUARD_BYTES = 256 };
 #else
 enum { GUARD_BYTES = 0 };

@@ -1,4 +1,4 @@
-"""The Cortex-M cores that QEMU emulates, each on one of Arm's prototyping boards."""
+"""The cores that QEMU emulates: Cortex-M on Arm's prototyping boards, and RISC-V on a generic one."""
 
 from dataclasses import dataclass
 
@@ -11,10 +11,10 @@ class Core:
     code_at: int
     ram_at: int
     ram_bytes: int
-    ticks_per_microsecond: int
+    ticks_per_microsecond: int = 0  # of SysTick, which counts the instructions on a Cortex-M
 
 
-CORES = {
+CORTEX_M = {
     "m4f": Core(
         "Cortex-M4F", "mps2-an386", ("-mcpu=cortex-m4", "-mfpu=fpv4-sp-d16"), 0, 0x21000000, 2**24, 25
     ),
@@ -30,3 +30,5 @@ CORES = {
     "m7": Core("Cortex-M7", "mps2-an500", ("-mcpu=cortex-m7", "-mfpu=fpv5-d16"), 0, 0x60000000, 2**24, 25),
     "m55": Core("Cortex-M55", "mps3-an547", ("-mcpu=cortex-m55",), 0, 0x60000000, 2**30, 32),
 }
+RISC_V = Core("RV32IMAFC", "virt", ("-march=rv32imafc", "-mabi=ilp32f"), 0x80000000, 0x81000000, 2**30)
+CORES = CORTEX_M | {"rv32": RISC_V}

@@ -114,7 +114,7 @@ def add_caps(add: Callable[..., object]) -> None:
 def add_simulation(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("firmware").add_argument
     add("--state", type=Path, metavar="STATE", help=f"start from {STATE_HELP}, which is not changed")
-    add("--qemu", action="store_true", help="run on an emulated Cortex-M and count instructions; slow")
+    add("--qemu", action="store_true", help="run on an emulated core and count instructions; slow")
     add("--core", type=str.lower, choices=CORES, help="for --qemu (default: the device's, or m7)")
     add("--power-cuts", type=whole(0, 10**6), default=0, metavar="N", help="cut the power at N seeded points")
     add(

@@ -33,7 +33,7 @@ from edgecl.evaluation.report import make_report
 from edgecl.evaluation.run import run_tasks
 from edgecl.export.c_project import CProject, plan_project
 from edgecl.export.head_project import fitted_for_export
-from edgecl.firmware_sim.build import arm_toolchain
+from edgecl.firmware_sim.build import toolchain_for
 from edgecl.firmware_sim.figures import USUAL_IMAGES_PER_SECOND, device_figures, lasting_interval
 from edgecl.firmware_sim.firmware import BoardEngine, Simulation, on_board
 from edgecl.firmware_sim.head_board import BoardHeadEngine, on_head_board
@@ -162,7 +162,7 @@ def _toolchain(options: Namespace, device: Device | None) -> Toolchain:
     if not (core := options.core or (device.core if device else USUAL_CORE)):
         assert device
         raise InputError(f"{device.name} has no core that QEMU emulates; choose a stand-in with --core")
-    return arm_toolchain(CORES[core])
+    return toolchain_for(CORES[core])
 
 
 def _warn_if_slow(learner: Learner, scenario: Scenario, images: int) -> None:

@@ -9,9 +9,9 @@ SECTIONS {
     .learner (NOLOAD) : { KEEP(*(.stack)) *(.arena) } > RAM
     /* What a device has in flash, and what belongs to the simulator. */
     .constants : { *model.o(.rodata*) } > RAM
-    .data : { *(.data*) } > RAM
-    .bss (NOLOAD) : { *(.bss*) *(COMMON) } > RAM
-    .text : { KEEP(*(.vectors)) *(.text*) *(.rodata*) } > CODE
+    .data : { *(.data*) *(.sdata*) } > RAM
+    .bss (NOLOAD) : { *(.bss*) *(.sbss*) *(COMMON) } > RAM
+    .text : { KEEP(*(.vectors)) *(.text*) *(.rodata*) *(.srodata*) } > CODE
     .ARM.exidx : { *(.ARM.exidx*) } > CODE
 }
 ASSERT(SIZEOF(.learner) <= LEARNER_BYTES, "the arena and the stack take more than the RAM limit")

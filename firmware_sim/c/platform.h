@@ -1,4 +1,4 @@
-/* What the simulated firmware needs from the machine under it: host.c or cortex_m.c. */
+/* What the simulated firmware needs from the machine under it: host.c, cortex_m.c or riscv.c. */
 #ifndef SIM_PLATFORM_H
 #define SIM_PLATFORM_H
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from bench.network_in_c import BACKBONE, KERNEL_SOURCES, Kernels
-from edgecl.budget.cores import CORES
+from edgecl.budget.cores import CORES, CORTEX_M
 from edgecl.budget.head import STACK_BYTES
 from edgecl.budget.int8_placement import KERNEL_CODE_BYTES, place_network
 from edgecl.engines.c.toolchain import FLAGS, Toolchain, host_toolchain, predefined_macros
@@ -121,7 +121,7 @@ def test_neon_gives_the_bits_of_numpy(architecture):
 
 @needs(ARM_COMPILER)
 @pytest.mark.parametrize("level", ["-O2", "-Os"])
-@pytest.mark.parametrize("cpu", ["m0plus", "m3", *CORES])
+@pytest.mark.parametrize("cpu", ["m0plus", "m3", *CORTEX_M])
 def test_the_code_is_within_its_bound_and_has_no_warning_or_static_state(cpu, level, tmp_path):
     """With what it calls of the C library, such as division on a core that has none."""
     flags = (*CORES[cpu].flags, "-mfloat-abi=hard") if cpu in CORES else (f"-mcpu=cortex-{cpu}",)

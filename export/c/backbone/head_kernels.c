@@ -7,7 +7,6 @@
 #include <arm_mve.h>
 #elif defined(__ARM_FEATURE_SIMD32)
 #define DSP
-#include <arm_acle.h>
 #elif defined(__SSE2__)
 #define SSE2
 #include <emmintrin.h>
@@ -31,7 +30,11 @@ static inline Values load(const int16_t *at) {
     return pair;
 }
 static inline Sum no_sum(void) { return 0; }
-static inline Sum multiply_add(Sum sum, Values a, Values b) { return __smlad(a, b, sum); }
+static inline Sum multiply_add(Sum sum, Values a, Values b) {
+    /* Arduino's mbed core has GCC 7, which is older than the intrinsic. */
+    __asm__("smlad %0, %1, %2, %3" : "=r"(sum) : "r"(a), "r"(b), "r"(sum));
+    return sum;
+}
 static inline uint32_t total(Sum sum) { return (uint32_t)sum; }
 #elif defined(SSE2)
 enum { STEP = 8 };

@@ -43,6 +43,8 @@ typedef struct {
 #include "int8_helium.h"
 #elif defined(__ARM_FEATURE_DSP) && defined(__thumb2__)
 #include "int8_dsp.h"
+#elif defined(__riscv) && !defined(__riscv_32e)
+#include "int8_scalar.h"
 #else
 #include "int8_plain.h"
 #endif

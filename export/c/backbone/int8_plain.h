@@ -31,6 +31,7 @@ INLINE void pack_tile(int8_t *tile, const int8_t *windows, int count, int length
     memcpy(tile, windows, (size_t)(count * length));
 }
 
+#ifndef OWN_PRODUCTS
 /* The bias plus the dot product, for each window of a tile and each channel of a block. `sums` is
  * (ECL_BLOCK / LANES, count, LANES). */
 INLINE void multiply_tile(int32_t *sums, const int8_t *tile, int count, int length, const int8_t *weights,
@@ -58,3 +59,4 @@ INLINE void multiply_window(int32_t *sums, const place *places, const place *end
             sums[channel * count + pixel] = sum;
         }
 }
+#endif

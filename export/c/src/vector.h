@@ -144,7 +144,10 @@ INLINE vector load(const float *from) { return *from; }
 INLINE vector load_part(const float *from, part lanes) { return (void)lanes, *from; }
 INLINE void store(float *to, vector value) { *to = value; }
 INLINE void store_part(float *to, vector value, part lanes) { (void)lanes, *to = value; }
-#if defined(__ARM_FEATURE_FMA) && defined(__GNUC__) && !defined(EDGECL_PLAIN) /* -std=c99 would not fuse it */
+#if defined(__ARM_FEATURE_FMA) || defined(__riscv_flen) || (defined(__XTENSA__) && defined(__FP_FAST_FMAF))
+#define HAS_FUSED_MULTIPLY_ADD
+#endif
+#if defined(HAS_FUSED_MULTIPLY_ADD) && defined(__GNUC__) && !defined(EDGECL_PLAIN) /* -std=c99 would not fuse it */
 INLINE vector add_product(vector sum, vector a, vector b) { return __builtin_fmaf(a, b, sum); }
 #else
 INLINE vector add_product(vector sum, vector a, vector b) { return sum + a * b; }
