@@ -81,7 +81,7 @@ def emulator_command(core: Core, program: Path) -> list[str | Path]:
 
 
 def bare_metal(core: Core, learner_bytes: int) -> list[str | Path]:
-    """The start-up code and the flags that link a program for a core, with so much for its arena and stack."""
+    """The start-up code and the flags that link a program, with so many bytes for its arena and stack."""
     symbols = {
         "CODE_AT": core.code_at,
         "RAM_AT": core.ram_at,

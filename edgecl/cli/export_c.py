@@ -11,10 +11,11 @@ from edgecl.budget.devices import find_device
 from edgecl.budget.units import BINARY, DECIMAL, parse_bytes, show
 from edgecl.cli.request import backbone_request_for_saved, request_for_saved
 from edgecl.cli.text import Result, some_of, table
-from edgecl.engines.c.toolchain import MODEL_HEADER, host_toolchain
+from edgecl.engines.c.toolchain import host_toolchain
 from edgecl.errors import DoesNotFit, InputError
 from edgecl.export.c_project import plan_project
 from edgecl.export.head_project import HeadProject, fitted_for_export, head_project
+from edgecl.export.sdk_layout import SDKS, files_for
 from edgecl.firmware_sim.build import Project
 from edgecl.firmware_sim.firmware import checked_logits
 from edgecl.firmware_sim.head_board import checked_head_logits
@@ -26,12 +27,13 @@ STATE_COPY = "learner.ecl"
 
 
 def export_c(options: Namespace, learner: Learner) -> Result:
-    project, learner, exported = _planned(options, learner)
-    files = {options.out / name: content for name, content in project.files().items()}
+    project, learner, exported = planned_export(options, learner)
+    sdk = SDKS[options.sdk or "cmake"]
+    files = {options.out / name: content for name, content in files_for(sdk, project).items()}
     files[options.out / STATE_COPY] = learner.view.encoded()
     for path in files:
         check_writable(path)
-        if path.exists() and not (options.out / MODEL_HEADER).exists():
+        if path.exists() and not (options.out / sdk.model_header).exists():
             raise InputError(f"--out: {path} would be lost; export into a folder of its own")
     earlier = _earlier_state(options.out, files[options.out / STATE_COPY])
     difference, checked = _checked(project, exported)
@@ -55,6 +57,7 @@ def export_c(options: Namespace, learner: Learner) -> Result:
     ]
     result = {
         "path": str(options.out),
+        "sdk": sdk.name,
         "classes": classes,
         "labels": numbers,
         "max_classes": project.max_classes,
@@ -62,14 +65,15 @@ def export_c(options: Namespace, learner: Learner) -> Result:
         "stack_bytes": project.stack_bytes,
         "ram_bytes": sum(project.ram.values()),
         "flash": project.flash,
+        "region_bytes": project.region_bytes,
         "program_flash_bytes": program_bytes(project.flash),
         "largest_difference": difference,
     }
-    warnings = room_warnings(options, project)
+    warnings = room_warnings(options, project) + _left_sources(options.out, files)
     return Result(result | {"warnings": warnings}, table(rows, "<<"), warnings=warnings)
 
 
-def _planned(options: Namespace, learner: Learner) -> tuple[Project, Learner, Learner]:
+def planned_export(options: Namespace, learner: Learner) -> tuple[Project, Learner, Learner]:
     """The export, the learner that `import` will need, and the one whose logits the C must give."""
     view = learner.view
     classes = options.max_classes or view.max_classes
@@ -103,6 +107,14 @@ def room_warnings(options: Namespace, project: Project) -> list[str]:
         wanted = " and ".join(allowance.flash_wanted(needed))
         warnings.append(f"once its buffer is full, an export of this learner needs {wanted}")
     return warnings
+
+
+def _left_sources(folder: Path, files: dict[Path, bytes]) -> list[str]:
+    """Warns of an earlier export's sources, which some builds compile. They stay: some may be the user's."""
+    left = [path.relative_to(folder) for path in sorted(folder.glob("src/**/*.c")) if path not in files]
+    return (
+        [f"not of this export, so remove them if an earlier one left them: {some_of(left)}"] if left else []
+    )
 
 
 def _earlier_state(folder: Path, state: bytes) -> dict[Path, bytes]:

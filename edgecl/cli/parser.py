@@ -19,6 +19,7 @@ FIELDS = METHODS.fields()
 DATA_HELP = (
     "a folder with a subfolder for each class, a CSV of paths and labels, an .npz, or a public data set"
 )
+SDK_NAMES = ("cmake", "pico", "esp-idf", "zephyr", "arduino", "platformio")
 STATE_HELP = "a learner's .ecl file"
 ENGINE_HELP = {
     "profile": "whose RAM is counted",
@@ -135,6 +136,7 @@ def add_export(parser: argparse.ArgumentParser) -> None:
     add("--batch", type=whole(1), metavar="N", help="fix the batch size, as some converters need")
     add("--task", type=whole(0), metavar="N", help=TASK_HELP)
     add = parser.add_argument_group("C (by default, the learner's own RAM limit and outputs)").add_argument
+    add("--sdk", type=str.lower, choices=SDK_NAMES, help="whose manifest and layout (default: cmake)")
     add("--device", metavar="NAME", help="fit its RAM and flash, and keep the buffer where it does")
     add("--ram", metavar="SIZE", help="the arena and the stack, without the buffer")
     add("--reserve", metavar="SIZE", help=RESERVE_HELP)
