@@ -9,6 +9,7 @@ from in_c import needs
 from torch.nn import functional
 
 from edgecl.engines.c.toolchain import LIBRARY, host_toolchain, predefined_macros
+from edgecl.engines.pytorch import packing
 
 pytestmark = [needs("cc"), pytest.mark.slow]
 
@@ -306,6 +307,14 @@ def test_packed_activations_come_back_within_half_a_step(call, shape):
     call("pack", *sizes, 8, x, packed, lowest, step)
     call("unpack", *sizes, 8, packed, lowest, step, found)
     assert ((found - x).abs() <= (x.amax((0, 1, 2)) - x.amin((0, 1, 2))) / 509).all()
+
+
+def test_an_activation_past_the_range_of_float16_becomes_its_largest_on_both_engines(call):
+    x = torch.tensor([-torch.inf, -1e30, -65_520, 65_519, 65_520, 1e9, torch.inf])
+    packed, found = torch.empty_like(x), torch.empty_like(x)
+    call("pack", len(x), 1, 16, x, packed, None, None)
+    call("unpack", len(x), 1, 16, packed, None, None, found)
+    assert found.tolist() == packing.pack(x, 16)[0].tolist() == [-65_504] * 3 + [65_504] * 4
 
 
 def test_enlarging(call):
