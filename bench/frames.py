@@ -31,7 +31,7 @@ Bytes = NDArray[np.uint8]
 
 
 def _bytes(levels: NDArray[np.floating]) -> Bytes:
-    return np.rint(levels).clip(0, 255).astype(np.uint8)
+    return np.asarray(np.rint(levels).clip(0, 255), np.uint8)
 
 
 def _yuv_coding(form: Format) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
@@ -50,7 +50,7 @@ def encoded(photo: Image.Image, form: Format) -> Bytes:
     if form.name.startswith("RGB565"):  # a sensor drops the low bits
         red, green, blue = pixels.astype(np.uint16).transpose(2, 0, 1)
         words = red >> 3 << 11 | green >> 2 << 5 | blue >> 3
-        return words.astype(">u2" if "HIGH" in form.name else "<u2")[..., None].view(np.uint8)
+        return np.asarray(words[..., None], ">u2" if "HIGH" in form.name else "<u2").view(np.uint8)
     matrix, offsets = _yuv_coding(form)
     yuv = pixels @ matrix + offsets
     left, right = yuv[:, 0::2], yuv[:, 1::2]
