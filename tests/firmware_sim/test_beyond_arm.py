@@ -16,8 +16,8 @@ pytestmark = pytest.mark.slow
 
 FEW = ("--per-class", 2, "--test-per-class", 1, "--tasks", 2, "--json")
 LEARNERS = {
-    "from scratch": (("--model", "compact-max", "--width", 8, "--ram", "300KiB"), 3.5, arena.STACK_BYTES),
-    "with a backbone": (("--backbone", "auto", "--macs", "5M"), 7, head.STACK_BYTES),
+    "from scratch": (("--model", "compact-max", "--width", 8, "--ram", "300KiB"), 3, arena.STACK_BYTES),
+    "with a backbone": (("--backbone", "auto", "--macs", "5M"), 6, head.STACK_BYTES),
 }
 
 
