@@ -16,7 +16,7 @@ from edgecl.support.files import check_is_not, check_writable, write_files
 FORMATS_OF = {
     **{name: ["onnx-int8"] for name in ("calibrate", "signed")},
     **{name: ["onnx", "onnx-int8"] for name in ("batch", "task")},
-    **{name: ["c"] for name in ("device", "ram", "reserve", "program_flash", "max_classes")},
+    **{name: ["c"] for name in ("sdk", "device", "ram", "reserve", "program_flash", "max_classes")},
 }
 
 Findings = tuple[dict[str, Any], list[tuple[str, str]]]  # for --json, and for the terminal

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from bench.network_in_c import BACKBONE, KERNEL_SOURCES, Kernels
-from edgecl.budget.cores import CORES
+from edgecl.budget.cores import CORES, CORTEX_M
 from edgecl.budget.head import STACK_BYTES
 from edgecl.budget.int8_placement import KERNEL_CODE_BYTES, place_network
 from edgecl.engines.c.toolchain import FLAGS, Toolchain, host_toolchain, predefined_macros
-from edgecl.firmware_sim.build import ARM_COMPILER, arm_toolchain
+from edgecl.firmware_sim.build import ARM_COMPILER, arm_toolchain, toolchain_for
 from edgecl.models.backbones.int8_layers import KINDS
 from edgecl.models.backbones.shipped import CUTS, shipped
-from tests.in_c import needs, needs_qemu, sanitised
+from tests.in_c import needs, needs_qemu, needs_riscv, sanitised
 from tests.int8_networks import extreme_network, noise, odd_network
 
 pytestmark = [needs("cc"), pytest.mark.slow]
@@ -77,11 +77,14 @@ def test_every_shipped_cut_gives_the_bits_of_numpy():
 
 
 @needs_qemu
-@pytest.mark.parametrize(("core", "most_a_mac"), [("m4f", 1.75), ("m33", 1.75), ("m7", 1.75), ("m55", 0.7)])
-def test_a_cortex_m_gives_the_bits_of_numpy_within_its_instructions_and_stack(core, most_a_mac):
+@pytest.mark.parametrize(
+    ("core", "most_a_mac"),
+    [("m4f", 1.75), ("m33", 1.75), ("m7", 1.75), ("m55", 0.7), pytest.param("rv32", 5.5, marks=needs_riscv)],
+)
+def test_a_board_gives_the_bits_of_numpy_within_its_instructions_and_stack(core, most_a_mac):
     network = shipped()
     image = noise(network, 1)
-    with Kernels(arm_toolchain(CORES[core])) as kernels:
+    with Kernels(toolchain_for(CORES[core])) as kernels:
         runs = [*check_examples(kernels), kernels.embed(network, image)]
     assert np.array_equal(runs[-1].features, network.embed(image))
     assert 0 < runs[-1].instructions <= most_a_mac * network.macs
@@ -121,7 +124,7 @@ def test_neon_gives_the_bits_of_numpy(architecture):
 
 @needs(ARM_COMPILER)
 @pytest.mark.parametrize("level", ["-O2", "-Os"])
-@pytest.mark.parametrize("cpu", ["m0plus", "m3", *CORES])
+@pytest.mark.parametrize("cpu", ["m0plus", "m3", *CORTEX_M])
 def test_the_code_is_within_its_bound_and_has_no_warning_or_static_state(cpu, level, tmp_path):
     """With what it calls of the C library, such as division on a core that has none."""
     flags = (*CORES[cpu].flags, "-mfloat-abi=hard") if cpu in CORES else (f"-mcpu=cortex-{cpu}",)

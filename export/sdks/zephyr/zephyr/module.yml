@@ -1,0 +1,4 @@
+name: edgecl
+build:
+  cmake: zephyr
+  kconfig: zephyr/Kconfig
