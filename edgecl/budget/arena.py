@@ -12,6 +12,7 @@ from edgecl.budget.placement import Program, aligned, place
 from edgecl.budget.plans import c_plans
 from edgecl.budget.schedule import prediction_schedule
 from edgecl.budget.units import BINARY, show
+from edgecl.buffer.copies import SIGNS
 from edgecl.errors import DoesNotFit, InputError
 from edgecl.models.layers import FLOAT_BYTES, Layer, frozen_prefix, with_pools_joined
 from edgecl.recipe.fields import Recipe
@@ -93,6 +94,7 @@ class Arena:
         costs, recipe, capacity = self.costs, self.costs.recipe, self.costs.capacity
         images, slots = recipe.batch + recipe.replay, capacity.slots if capacity else 0
         ess = capacity.geometry if capacity else None
+        copies = recipe.finds_copies
         return {
             "weights": {"weights": self.weight_bytes},
             "averaged weights": {"average": self.weight_bytes * bool(recipe.average)},
@@ -101,6 +103,8 @@ class Arena:
                 "stored_outputs": 2 * slots,
                 "nearest": 8 * slots * bool(ess),
                 "thumbnails": slots * ess.length if ess and ess.thumbnails else 0,
+                "signatures": len(SIGNS) * slots * copies,
+                "copy_counts": 2 * slots * copies,
             },
             "waiting images": {"waiting": recipe.batch * costs.image_bytes},
             "the step's images": {
@@ -112,6 +116,8 @@ class Arena:
                 "shares": FLOAT_BYTES * costs.outputs * recipe.prior,
                 "labels": 2 * costs.outputs,
                 "class_sizes": 4 * costs.outputs,
+                "crowded": 4 * costs.outputs * copies,
+                "is_copy": recipe.batch,
                 "waiting_outputs": 2 * recipe.batch,
                 "payload_lengths": 4 * recipe.batch,
                 "drawn": 4 * images,

@@ -34,9 +34,8 @@ def plan_buffer(
         composition = beside_exemplars(recipe, codec, classes, limits, base_classes)
     elif limits.buffer_bytes is not None and limits.buffer_bytes < smallest:
         raise _too_small(f"one {recipe.store} example", smallest, limits.buffer_bytes)
-    return BufferCapacity(
-        codec, *size_buffer(codec, limits.buffer_bytes, limits.buffer_examples), recipe.select
-    ), composition
+    size, slots = size_buffer(codec, limits.buffer_bytes, limits.buffer_examples)
+    return BufferCapacity(codec, size, slots, recipe.select, finds_copies=recipe.finds_copies), composition
 
 
 def beside_exemplars(

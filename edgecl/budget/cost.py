@@ -182,6 +182,7 @@ class Costs:
         batch = {"the step's images": held + payloads}
         decoding = max(
             capacity.codec.scratch_bytes if capacity else 0,
+            capacity.copies_scratch_bytes if capacity else 0,
             self.composition.scratch_bytes if self.composition else 0,
         )
         training = self.training.peak(images).copy()
@@ -269,7 +270,8 @@ class Costs:
         schedule = schedule or (self.training_of(task) if self.recipe.traits.task_networks else self.training)
         each = schedule.macs.total() + self.teacher_macs
         each += self.prefix_macs * self.recipe.learns_pixels
-        step = (new + replayed) * each + replayed * decoding + self.whitening_macs
+        decoded = replayed + new * self.recipe.finds_copies  # a stored example may stand in for a near-copy
+        step = (new + replayed) * each + decoded * decoding + self.whitening_macs
         step += sum(part.step_macs(new, replayed, task) for part in self.parts)
         return self.recipe.steps * step + recoded * self._storing_macs
 

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 
+from edgecl.buffer import copies
 from edgecl.buffer.codecs import Codec
 from edgecl.buffer.distances import Geometry
 from edgecl.buffer.selection import Ess
@@ -22,6 +24,7 @@ class BufferCapacity:
     slots: int  # the most examples; the index and the caches are allocated for this many
     select: str
     unlimited: bool = False  # `joint` keeps every image, and its store and index are outside the limits
+    finds_copies: bool = False
 
     @cached_property
     def geometry(self) -> Geometry | None:
@@ -32,7 +35,8 @@ class BufferCapacity:
     @property
     def cache_bytes(self) -> int:
         ess = self.geometry.cache_bytes + self.slots * Ess.CACHE_BYTES_PER_SLOT if self.geometry else 0
-        return 0 if self.unlimited else self.slots * INDEX_BYTES_PER_SLOT + ess
+        each = INDEX_BYTES_PER_SLOT + self.finds_copies * copies.CACHE_BYTES_PER_SLOT
+        return 0 if self.unlimited else self.slots * each + ess
 
     @property
     def scratch_bytes(self) -> int:
@@ -41,7 +45,13 @@ class BufferCapacity:
             choosing = self.geometry.scratch_bytes + self.slots * Ess.SCRATCH_BYTES_PER_SLOT
         else:
             choosing = 0 if self.unlimited else self.slots * 9  # a mask over the labels, and a class's slots
-        return choosing + 2 * self.codec.longest
+        return max(choosing, self.copies_scratch_bytes) + 2 * self.codec.longest
+
+    @property
+    def copies_scratch_bytes(self) -> int:
+        """The most temporary bytes that looking for near-copies needs, with an image's values widened."""
+        signing = copies.SCRATCH_BYTES + 8 * prod(self.codec.layout)
+        return self.finds_copies * max(signing, self.slots * copies.SCRATCH_BYTES_PER_SLOT)
 
     @property
     def selection_macs(self) -> int:

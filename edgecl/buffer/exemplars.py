@@ -4,6 +4,7 @@ from typing import Any
 
 from edgecl.buffer.capacity import BufferCapacity
 from edgecl.buffer.codecs import Example
+from edgecl.buffer.copies import MOST_COPIES, Copies
 from edgecl.buffer.distances import Distances
 from edgecl.buffer.selection import SELECTIONS, Ess, Random, Spendable, Uncharged
 from edgecl.buffer.store import PackedStore, record
@@ -20,6 +21,7 @@ class Exemplars:
             if capacity.geometry
             else SELECTIONS.get(capacity.select, Random)(self.store, self.generator)
         )
+        self.copies = Copies(self.store) if capacity.finds_copies else None
         self.offered = 0
         self.peak_bytes, self.peak_examples = self.store.used_bytes, 0
 
@@ -49,11 +51,36 @@ class Exemplars:
         self.offered += 1
         if not self.selection.admits(label, self.offered, budget):
             return
-        while not self.store.has_room(len(packed)):
-            if not self.selection.evict(label, budget):
+        is_copy = self.copies is not None and self.copies.is_copy(image, label)
+        while not is_copy or self.takes_copy(label, len(packed)):
+            if self.store.has_room(len(packed)):
+                self.add(packed)
+                self._note(len(self) - 1, image, budget)
                 return
-        self.add(packed)
-        self.selection.note(len(self) - 1, image, budget)
+            if not self._evict(label, budget):
+                return
+
+    def takes_copy(self, label: int, length: int) -> bool:
+        """Whether a near-copy with a record of this length can be stored. It never evicts a varied example."""
+        assert self.copies is not None
+        has_place = self.store.has_room(length) or self.copies.may_displace(label)
+        return has_place and self.copies.crowded[label] < MOST_COPIES
+
+    def _evict(self, newcomer: int, budget: Spendable) -> bool:
+        """Removes one example, a near-copy if there is any. False if the MACs for that are lacking."""
+        slot = self.copies.victim() if self.copies else None
+        slot = self.selection.victim() if slot is None else slot
+        if not self.selection.release(slot, newcomer, budget):
+            return False
+        if self.copies:
+            self.copies.release(slot)
+        self.store.remove(slot)
+        return True
+
+    def _note(self, slot: int, image: Example, budget: Spendable) -> None:
+        self.selection.note(slot, image, budget)
+        if self.copies:
+            self.copies.note(slot, image)
 
     def add(self, packed: bytes) -> None:
         self.store.append(packed)
@@ -77,4 +104,4 @@ class Exemplars:
         self.peak_bytes, self.peak_examples = int(state["peak_bytes"]), int(state["peak_examples"])
         self.store.restore(state["packed"])
         for slot in range(len(self)):
-            self.selection.note(slot, self.example(slot)[0], Uncharged())
+            self._note(slot, self.example(slot)[0], Uncharged())

@@ -41,9 +41,8 @@ class Random:
     def victim(self) -> int:
         return self.generator.below(len(self.store))
 
-    def evict(self, newcomer: int, budget: Spendable) -> bool:
-        """Removes one example for an image of class `newcomer`. False if the MACs for that are lacking."""
-        self.store.remove(self.victim())
+    def release(self, slot: int, newcomer: int, budget: Spendable) -> bool:
+        """Mends any caches before `slot` leaves for an image of class `newcomer`. False if MACs are lacking."""
         return True
 
     def note(self, slot: int, image: Pixels, budget: Spendable) -> None:
@@ -104,8 +103,7 @@ class Ess(Balanced):
             return int(members[self.generator.below(len(members))])
         return int(members[odds.searchsorted(self.generator.below(int(odds[-1])), side="right")])
 
-    def evict(self, newcomer: int, budget: Spendable) -> bool:
-        slot = self.victim()
+    def release(self, slot: int, newcomer: int, budget: Spendable) -> bool:
         others = self.store.members(int(self.store.labels[slot]))
         others = others[others != slot]
         reserve = self._entry_macs(newcomer)
@@ -127,7 +125,6 @@ class Ess(Balanced):
         last = len(self.store) - 1
         self.nearest[slot] = self.nearest[last]
         self.distances.move(last, slot)
-        self.store.remove(slot)
         return True
 
     def note(self, slot: int, image: Pixels, budget: Spendable) -> None:

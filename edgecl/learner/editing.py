@@ -23,7 +23,7 @@ def remove_output(state: State, view: NetworkView, output: int) -> None:
             f"{own['classes'][output]!r} is the only class of its {whose}, and cannot be removed"
         )
 
-    per_class = (*HEAD, "shares", *view.recipe.traits.per_class)
+    per_class = (*HEAD, "shares", "ages", *view.recipe.traits.per_class)
     for entries in state.values():
         for name in [name for name in entries if name.endswith(per_class)]:
             if isinstance(rows := entries[name], np.ndarray) and output < len(rows):

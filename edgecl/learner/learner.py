@@ -33,7 +33,7 @@ from edgecl.recipe.defaults import complete
 from edgecl.recipe.fields import DEFAULT_SHAPE, Settings
 from edgecl.recipe.presets import gather_settings
 from edgecl.support.files import blamed_on, write_files
-from edgecl.support.state import VERSION_WITHOUT_BACKBONE, State, read_state
+from edgecl.support.state import VERSION, State, read_state
 
 
 class Learner:
@@ -269,7 +269,7 @@ def load(path: str | os.PathLike[str], engine: str = PYTORCH) -> Learner:
         try:
             if "backbone" not in state:
                 check_method_is_known(state["recipe"])
-            for older in range(version, VERSION_WITHOUT_BACKBONE):
+            for older in range(version, VERSION):
                 UPGRADES[older](state)
             return learner_from(state, engine)
         except InputError:

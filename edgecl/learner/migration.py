@@ -25,4 +25,13 @@ def _with_frozen_blocks(state: dict[str, dict[str, Any]]) -> None:
     state["plan"] |= {"images_at_once": 0, "relu_masks": False, "saved_bits": 32, "in_c": False}
 
 
-UPGRADES: dict[int, Callable[[dict[str, dict[str, Any]]], None]] = {1: _with_tasks, 2: _with_frozen_blocks}
+def _with_steadiness(state: dict[str, dict[str, Any]]) -> None:
+    """Upgrades version 3, whose learners go on with the running prior and store every copy."""
+    state["recipe"]["steady"] = False
+
+
+UPGRADES: dict[int, Callable[[dict[str, dict[str, Any]]], None]] = {
+    1: _with_tasks,
+    2: _with_frozen_blocks,
+    3: _with_steadiness,
+}

@@ -49,6 +49,7 @@ class Recipe:
     width: int = option("channels of the first layer, or the MLP's hidden units", within=(1, 1024))
     method: str = option("how new and stored images are learned")
     prior: bool = option("correct the loss for the label shares of recent batches")
+    steady: bool = option("keep the old classes sound through a new class, a wrong label or a still camera")
     store: str = option("how the buffer keeps an image", among=STORES)
     quality: int = option("JPEG quality", within=(1, 100))
     tables: str = option(
@@ -131,6 +132,18 @@ class Recipe:
     def learns_pixels(self) -> bool:
         """Whether steps start from pixels. If not, an image goes through the frozen blocks only once."""
         return not self.traits.closed_form and not self.stores_latents
+
+    @property
+    def tracks_ages(self) -> bool:
+        """Whether `steady` applies: to plain replay with the prior, on a stream."""
+        plain = self.traits.runs_in_c and self.rehearses
+        return self.steady and self.prior and plain and not self.needs_tasks
+
+    @property
+    def finds_copies(self) -> bool:
+        """Whether `steady` applies to the buffer too, which takes real images that are balanced by class."""
+        balanced = self.select in ("ess", "balanced") and self.replay_by == "class"
+        return self.tracks_ages and balanced and self.store in ("raw", "jpeg")
 
     @property
     def distils(self) -> bool:

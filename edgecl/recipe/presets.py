@@ -138,7 +138,7 @@ def _outdated(settings: Settings, layer: Settings, rules: Rules) -> Iterator[str
     """The fields of `settings` that belong to what `layer` replaces."""
     if "method" in layer:
         old, new = settings.get("method", DEFAULT_METHOD), layer["method"]
-        yield from ("prior", "count_prior", *rules.method(new).replaces())
+        yield from ("prior", "steady", "count_prior", *rules.method(new).replaces())
         yield from rules.options(old).keys() - rules.options(new).keys()
         # How many images are replayed belongs to the protocol, unless one of the two methods has none.
         scenario = {"scenario": layer.get("scenario", settings.get("scenario", "class"))}

@@ -18,9 +18,6 @@ from edgecl.support.files import blamed_on
 State = dict[str, dict[str, Any]]  # part -> name -> an array, or anything that JSON holds
 
 VERSION = 4
-VERSION_WITHOUT_BACKBONE = (
-    3  # version 4 adds only the backbone's parts, so other files stay open to older releases
-)
 LARGEST_STATE_BYTES = 4_000_000_000
 
 
@@ -32,8 +29,7 @@ def encode_state(state: State) -> bytes:
         arrays |= {f"{part}/{name}": value for name, value in entries.items() if name not in plain[part]}
     text = json.dumps(plain, sort_keys=True)
     # One entry, because safetensors writes several in no fixed order, and equal states are equal files.
-    version = VERSION if "backbone" in state else VERSION_WITHOUT_BACKBONE
-    entry = f"{version} {_checksum(text, arrays)} {text}"
+    entry = f"{VERSION} {_checksum(text, arrays)} {text}"
     return safetensors.numpy.save(arrays, metadata={"edgecl": entry})
 
 

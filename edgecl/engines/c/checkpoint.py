@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from edgecl.budget.arena import COUNTER_BYTES, PAGE_BYTES
 from edgecl.budget.cost import Costs
-from edgecl.engines.c.states import memory_in
+from edgecl.engines.c.states import memory_in, prior_name
 from edgecl.errors import InputError
 from edgecl.models.layers import Layer
 from edgecl.support.state import State
@@ -114,7 +114,7 @@ def encode_checkpoint(costs: Costs, state: State, labels: Sequence[int], fingerp
         peak_examples=buffer.get("peak_examples", 0),
         peak_record_bytes=buffer.get("peak_bytes", 0) - header,
     )
-    order, shares = flat_order(costs.layers, frozen=False), state["loss"].get("shares")
+    order, shares = flat_order(costs.layers, frozen=False), state["loss"].get(prior_name(costs.recipe))
     body = b"".join(
         [
             COUNTERS.pack(*astuple(counters)),
@@ -197,7 +197,7 @@ def decode_checkpoint(costs: Costs, unchanging: State, body: bytes) -> tuple[Sta
     own["images_received"] = counters.images_received
     own["waiting_outputs"] = take("<u2", counters.pending).tolist()
     own["waiting_images"] = take("u1", counters.pending, height, width, channels)
-    state["loss"] = {"shares": take("<f4", costs.outputs)} if recipe.prior else {}
+    state["loss"] = {prior_name(recipe): take("<f4", costs.outputs)} if recipe.prior else {}
     if recipe.average:
         state["average"] = {"images_since_new_class": counters.images_since_new_class}
     for part in (state[name] for name in ("weights", "average") if name in state):

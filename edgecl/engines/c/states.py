@@ -9,8 +9,14 @@ from edgecl.budget.limits import MacBudget
 from edgecl.buffer.memory import Memory
 from edgecl.models.weights import HEAD, initial_arrays
 from edgecl.models.whitening import whiten_initial_weights
+from edgecl.recipe.fields import Recipe
 from edgecl.support.generator import Generator
 from edgecl.support.state import State
+
+
+def prior_name(recipe: Recipe) -> str:
+    """What the state calls the loss's value for each class."""
+    return "ages" if recipe.tracks_ages else "shares"
 
 
 def initial_state(costs: Costs, seed: int) -> State:
@@ -22,7 +28,7 @@ def initial_state(costs: Costs, seed: int) -> State:
     state: State = {
         **{part: Generator(seed, part).state_dict() for part in ("replay", "augment", "order")},
         "weights": weights,
-        "loss": {"shares": np.zeros(costs.outputs, np.float32)} if recipe.prior else {},
+        "loss": {prior_name(recipe): np.zeros(costs.outputs, np.float32)} if recipe.prior else {},
         "ledger": MacBudget().state_dict(),
         "trainer": {"images_trained": 0, "task_starts": []},
         "learner": {
@@ -44,7 +50,7 @@ def initial_state(costs: Costs, seed: int) -> State:
 
 def memory_in(state: State, costs: Costs) -> Memory:
     """The state's buffer, to be read only: it has none of a selection's caches."""
-    memory = Memory(costs.capacity and replace(costs.capacity, select="random"), costs.composition, seed=0)
+    memory = Memory(costs.capacity and replace(costs.capacity, select="random", finds_copies=False), costs.composition, seed=0)
     for name, part in (("buffer", memory.exemplars), ("composites", memory.composites)):
         if part is not None:
             part.load_state_dict(state[name])
@@ -55,7 +61,7 @@ def with_outputs(state: State, outputs: int) -> State:
     """A copy of the state whose last layer has this many outputs. The new ones have weights of zero."""
     grown = {part: dict(entries) for part, entries in state.items()}
     for entries in (grown[part] for part in ("weights", "average", "loss") if part in grown):
-        for name in entries.keys() & {*HEAD, "shares"}:
+        for name in entries.keys() & {*HEAD, "shares", "ages"}:
             rows = entries[name]
             entries[name] = np.concatenate(
                 [rows, np.zeros((outputs - len(rows), *rows.shape[1:]), rows.dtype)]

@@ -146,6 +146,7 @@ class _Source:
         return {
             **{name: getattr(recipe, name) for name in same},
             **{name: float(getattr(recipe, name)) for name in ("jitter", "learning_rate", "weight_decay")},
+            "steady": recipe.tracks_ages,
             "ace": recipe.traits.asymmetric_loss,
             "replay_by_class": recipe.replay_by == "class",
             "trains_on_all": recipe.train_share >= 1,
@@ -162,6 +163,7 @@ class _Source:
             "codec": Name(f"ECL_{recipe.store.removeprefix('composite+').upper()}"),
             "select": Name(f"ECL_{capacity.select.upper()}"),
             "in_flash": self.arena.buffer_in_flash,
+            "finds_copies": capacity.finds_copies,
             "room": self.arena.record_room,
             "slots": capacity.slots,
             "other_bytes": len(codec.header) + (self.composites.store.used_bytes if self.composites else 0),

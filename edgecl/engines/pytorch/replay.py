@@ -7,9 +7,13 @@ from edgecl.support.generator import Generator
 def by_class(memory: Memory, count: int, generator: Generator) -> list[int]:
     """Samples a class, then one of its examples, so that a rare class is replayed as often as any."""
     classes, slots = memory.classes(), []
+    copies = memory.exemplars.copies if memory.exemplars else None
     for _ in range(count):
         label = classes[generator.below(len(classes))]
-        slots.append(memory.member(label, generator.below(memory.class_size(label))))
+        if copies and copies.crowded[label]:
+            slots.append(memory.member(label, copies.draw(label, generator)))
+        else:
+            slots.append(memory.member(label, generator.below(memory.class_size(label))))
     return slots
 
 

@@ -1,6 +1,6 @@
 """The training step on PyTorch, which every method subclasses."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from math import ceil, prod
@@ -20,6 +20,7 @@ from edgecl.buffer.memory import Memory
 from edgecl.data.images import Images
 from edgecl.engines.base import Network
 from edgecl.engines.pytorch import step
+from edgecl.engines.pytorch.ages import Ages
 from edgecl.engines.pytorch.augment import augment, jitter
 from edgecl.engines.pytorch.losses import CrossEntropy, Imbalance, Targets
 from edgecl.engines.pytorch.replay import SAMPLERS
@@ -90,6 +91,7 @@ class Trainer:
         self.teacher: Weights | None = None  # lasts for one offline task
         self.memory = Memory(costs.capacity, costs.composition, seed)
         self.loss = self.LOSS(self.recipe, self.outputs)
+        self.ages = Ages(self.outputs) if self.recipe.tracks_ages else None
         self.replay_generator, self.augment_generator = Generator(seed, "replay"), Generator(seed, "augment")
         self.order_generator = Generator(seed, "order")
         self.method_state: Weights = {}
@@ -138,24 +140,38 @@ class Trainer:
 
     def learn(self, images: Example, labels: list[int]) -> None:
         """Trains on one batch of a stream, (N, H, W, C), if the MAC budget covers it."""
-        budget, new = self.budget, len(images)
+        budget, (rows, new) = self.budget, self._without_copies(images, labels)
         # A flushed batch is short, and its effect shrinks with it: two images must not undo what
         # thousands taught.
         fullness, replayed = new / self.recipe.batch, self._replay_count(new)
-        if self._affords(new, replayed) and self._has_statistics(new + replayed):
+        if new and self._affords(new, replayed) and self._has_statistics(new + replayed):
             imbalance = self._stream_imbalance(labels) if self.recipe.distils else Imbalance()
             # The first batches replace BatchNorm's made-up starting statistics, or a few photos would not do.
             norm_momentum = max(step.NORM_MOMENTUM * fullness, new / (self.images_trained + new))
-            self.train(
-                images,
-                labels,
-                replayed,
-                self.recipe.learning_rate * fullness,
-                imbalance,
-                budget,
-                norm_momentum,
-            )
+            rate = self.recipe.learning_rate * fullness
+            if len(rows) == len(images):
+                self.train(images, labels, replayed, rate, imbalance, budget, norm_momentum)
+            else:
+                replayed += new - len(rows)
+                self._take_steps(images, labels, rows, replayed, rate, imbalance, budget, norm_momentum)
+                self._follow(new)
             self.images_trained += new
+
+    def _without_copies(self, images: Example, labels: list[int]) -> tuple[list[int], int]:
+        """The rows that are not near-copies of stored examples, and the images that the batch counts as.
+
+        A stored example stands in for a copy, which would outweigh the rest of its class. A settled learner
+        passes over a copy that it cannot store, or a still camera would overfit it to the buffer.
+        """
+        exemplars, rows, stand_ins = self.memory.exemplars, [], 0
+        if not (exemplars and exemplars.copies and self.ages):
+            return [*range(len(images))], len(images)
+        for row, label in enumerate(labels):
+            if exemplars.copies.is_copy(images[row], label):
+                stand_ins += exemplars.takes_copy(label, exemplars.codec.longest) or not self.ages.settled(self.classes)
+            else:
+                rows.append(row)
+        return rows, len(rows) + stand_ins
 
     def learn_task(self, task: Task) -> None:
         """Learns a whole task offline.
@@ -201,10 +217,26 @@ class Trainer:
         norm_momentum: float,
     ) -> None:
         """Takes the recipe's steps on a batch of new `images` (N, H, W, C), each with a fresh replay."""
-        recipe, new = self.recipe, len(images)
+        self._take_steps(images, labels, range(len(images)), replayed, rate, imbalance, budget, norm_momentum)
+        self._follow(len(images) or replayed)
+
+    def _take_steps(
+        self,
+        images: Example,
+        labels: list[int],
+        rows: Sequence[int],
+        replayed: int,
+        rate: float,
+        imbalance: Imbalance,
+        budget: MacBudget,
+        norm_momentum: float,
+    ) -> None:
+        recipe, new, labels = self.recipe, len(rows), [labels[row] for row in rows]
         pixels = np.empty((new + replayed, *images.shape[1:]), images.dtype)
         for _ in range(recipe.steps):
-            pixels[:new], labels = images, labels[:new]
+            del labels[new:]
+            for place, row in enumerate(rows):
+                pixels[place] = images[row]
             for row, slot in enumerate(self.sample_replay(images, labels, replayed, budget), start=new):
                 pixels[row], label = self.memory.example(slot, budget)
                 labels.append(label)
@@ -214,8 +246,15 @@ class Trainer:
             self.train_step(inputs, targets, self.optimizer(rate), norm_momentum, budget)
             del teacher
             del targets, inputs
-        if self.average:
-            self.average.follow(self.weights, new or replayed)
+
+    def _follow(self, images: int) -> None:
+        """Lets the classes' ages and the averaged weights follow the steps on this many images."""
+        if self.ages:
+            self.ages.grow(self.classes, images)
+        if self.average and self.ages:
+            self.average.follow_within(self.weights, images, *self.ages.windows(self.memory, self.classes))
+        elif self.average:
+            self.average.follow(self.weights, images)
 
     def sample_replay(self, images: Example, labels: list[int], count: int, budget: MacBudget) -> list[int]:
         """Chooses the slots of `count` stored examples to replay beside these new images (N, H, W, C)."""
@@ -226,6 +265,8 @@ class Trainer:
 
     def loss_gradient(self, logits: Tensor, targets: Targets) -> Tensor:
         """The loss's gradient at the logits, (N, outputs) -> (N, outputs). It may overwrite `logits`."""
+        if self.ages:
+            return self.ages.gradient(logits, targets, self.memory, self.loss.gradient)
         return self.loss.gradient(logits, targets)
 
     def optimizer(self, rate: float) -> step.Update:
@@ -329,6 +370,8 @@ class Trainer:
         )
         for tensors in (self.weights, averaged, velocity, self.method_state):
             add_rows(tensors, (*HEAD, *self.recipe.traits.per_class))
+        if self.ages:
+            self.ages.add_output()
 
     def _parts(self) -> dict[str, Any]:
         parts = {
@@ -336,7 +379,7 @@ class Trainer:
             "momentum": self.momentum,
             "buffer": self.memory.exemplars,
             "composites": self.memory.composites,
-            "loss": self.loss,
+            "loss": self.ages or self.loss,
             "replay": self.replay_generator,
             "augment": self.augment_generator,
             "order": self.order_generator,

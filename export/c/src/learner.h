@@ -53,6 +53,13 @@ uint64_t ecl_program_macs(const ecl_program *program, int images);
 void ecl_softmax(int count, float *values);
 void ecl_loss_gradient(edgecl_learner *learner, const ecl_pass *pass, const float *logits, float *gradient);
 
+/* ages.c */
+#define ECL_AVERAGE_GROWTH 0.3f /* images of window for each image learned since a new class came */
+bool ecl_is_settled(edgecl_learner *learner);
+void ecl_add_batch_prior(edgecl_learner *learner, const ecl_pass *pass, float *logits);
+void ecl_boost_new_classes(edgecl_learner *learner, int images, float *gradient);
+void ecl_follow_steadily(edgecl_learner *learner, int images);
+
 /* trainer.c */
 void ecl_learn_waiting(edgecl_learner *learner);
 uint32_t ecl_rehearse(edgecl_learner *learner, uint32_t steps);
@@ -85,7 +92,16 @@ void ecl_remove(edgecl_learner *learner, uint32_t slot, uint32_t size);
 uint32_t ecl_member(edgecl_learner *learner, uint32_t output, uint32_t index);
 
 /* selection.c */
+bool ecl_has_room(const edgecl_learner *learner, uint32_t size);
 void ecl_offer(edgecl_learner *learner, uint32_t output, const uint8_t *payload, uint32_t length, const uint8_t *image);
+
+/* copies.c */
+bool ecl_is_copy(edgecl_learner *learner, uint32_t output, const uint8_t *image);
+bool ecl_takes_copy(edgecl_learner *learner, uint32_t output, uint32_t size);
+bool ecl_copy_victim(edgecl_learner *learner, uint32_t *victim);
+uint32_t ecl_draw_among_copies(edgecl_learner *learner, uint32_t output);
+void ecl_copies_note(edgecl_learner *learner, uint32_t slot, const uint8_t *image);
+void ecl_copies_release(edgecl_learner *learner, uint32_t slot);
 
 /* ess.c */
 uint64_t ecl_ess_entry_macs(edgecl_learner *learner, uint32_t output);

@@ -40,12 +40,15 @@ static void mask_absent(edgecl_learner *learner, int fresh, float *logits) {
 void ecl_loss_gradient(edgecl_learner *learner, const ecl_pass *pass, const float *logits, float *gradient) {
     const int outputs = (int)ecl_model.outputs, classes = (int)learner->now.classes;
     memcpy(gradient, logits, (size_t)(pass->images * outputs) * sizeof(float));
-    if (ecl_model.recipe.prior) add_prior(learner, pass->images, gradient);
+    if (ecl_model.recipe.steady) ecl_add_batch_prior(learner, pass, gradient);
+    else if (ecl_model.recipe.prior) add_prior(learner, pass->images, gradient);
     if (ecl_model.recipe.ace) mask_absent(learner, pass->fresh, gradient);
-    for (int image = 0; image < pass->images; image++, gradient += outputs) {
-        ecl_softmax(classes, gradient);
-        gradient[ECL_PART(uint16_t, learner, step_outputs)[image]] -= 1;
+    for (int image = 0; image < pass->images; image++) {
+        float *row = gradient + image * outputs;
+        ecl_softmax(classes, row);
+        row[ECL_PART(uint16_t, learner, step_outputs)[image]] -= 1;
         for (int output = 0; output < outputs; output++)
-            gradient[output] = output < classes ? gradient[output] / (float)pass->images : 0;
+            row[output] = output < classes ? row[output] / (float)pass->images : 0;
     }
+    if (ecl_model.recipe.steady) ecl_boost_new_classes(learner, pass->images, gradient);
 }

@@ -30,6 +30,8 @@ static uint32_t draw_by_class(edgecl_learner *learner) {
     uint32_t present = 0, output = 0;
     for (uint32_t each = 0; each < learner->now.classes; each++) present += ecl_class_size(learner, each) > 0;
     for (uint32_t skipped = ecl_below(generator, present); !ecl_class_size(learner, output) || skipped--;) output++;
+    if (buffer->finds_copies && ECL_PART(uint32_t, learner, crowded)[output])
+        return ecl_draw_among_copies(learner, output);
     uint32_t index = ecl_below(generator, ecl_class_size(learner, output)), synthetic = composed_of(output);
     if (index < synthetic) return composite_of(output) * synthetic + index;
     return composed() + ecl_member(learner, output, index - synthetic);

@@ -25,11 +25,17 @@ static uint32_t largest_class(edgecl_learner *learner) {
 
 static uint32_t victim(edgecl_learner *learner) {
     uint64_t *generator = &learner->now.select_generator;
+    uint32_t copy = 0;
+    if (ecl_copy_victim(learner, &copy)) return copy;
     if (buffer->select == ECL_RANDOM || buffer->select == ECL_RESERVOIR)
         return ecl_below(generator, learner->now.examples);
     uint32_t output = largest_class(learner);
     if (buffer->select == ECL_ESS) return ecl_ess_victim(learner, output);
     return ecl_member(learner, output, ecl_below(generator, ECL_PART(uint32_t, learner, class_sizes)[output]));
+}
+
+bool ecl_has_room(const edgecl_learner *learner, uint32_t size) {
+    return learner->now.examples < buffer->slots && learner->now.record_bytes + size <= buffer->room;
 }
 
 /* Stores a recoded image if the selection wants it, evicting as many examples as that takes. */
@@ -41,14 +47,19 @@ void ecl_offer(
     if (size > buffer->room || learner->fault == EDGECL_FLASH_FAILED) return;
     now->offered++;
     if (!admits(learner, output)) return;
-    while (now->examples == buffer->slots || now->record_bytes + size > buffer->room) {
+    for (const bool is_copy = ecl_is_copy(learner, output, image);;) {
+        if (is_copy && !ecl_takes_copy(learner, output, size)) return;
+        if (ecl_has_room(learner, size)) break;
         if (!now->examples) return; /* only a flash that reads differently each time leads here */
         uint32_t slot = victim(learner), freed = ecl_record_bytes(learner, slot);
         if (learner->fault == EDGECL_FLASH_FAILED) return;
         if (buffer->select == ECL_ESS && !ecl_ess_release(learner, slot, output)) return;
+        if (buffer->finds_copies) ecl_copies_release(learner, slot);
         ecl_remove(learner, slot, freed);
     }
-    if (!ecl_append(learner, output, payload, length) || buffer->select != ECL_ESS) return;
+    if (!ecl_append(learner, output, payload, length)) return;
+    if (buffer->finds_copies) ecl_copies_note(learner, now->examples - 1, image);
+    if (buffer->select != ECL_ESS) return;
     ecl_spend(learner, ECL_PART(uint32_t, learner, class_sizes)[output] * buffer->distance_macs);
     ecl_ess_note(learner, now->examples - 1, image);
 }

@@ -147,10 +147,11 @@ bool ecl_body_is_whole(edgecl_learner *learner, ecl_place place, uint32_t body_b
 bool ecl_load(edgecl_learner *learner, ecl_place place, uint32_t body_bytes) {
     if (!read_body(learner, place, body_bytes, true)) return false;
     uint8_t *decoded = ECL_PART(uint8_t, learner, decoded);
-    for (uint32_t slot = 0; slot < learner->now.examples && buffer->select == ECL_ESS; slot++) {
+    for (uint32_t slot = 0; slot < learner->now.examples && (buffer->select == ECL_ESS || buffer->finds_copies); slot++) {
         ecl_decode_stored(learner, slot, decoded);
         if (learner->fault == EDGECL_BAD_EXAMPLE) learner->fault = EDGECL_OK; /* it is reported when it is replayed */
-        ecl_ess_note(learner, slot, decoded);
+        if (buffer->select == ECL_ESS) ecl_ess_note(learner, slot, decoded);
+        if (buffer->finds_copies) ecl_copies_note(learner, slot, decoded);
     }
     return !learner->fault;
 }

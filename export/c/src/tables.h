@@ -61,7 +61,7 @@ typedef enum { ECL_RANDOM, ECL_RESERVOIR, ECL_BALANCED, ECL_ESS } ecl_select;
 typedef struct {
     ecl_codec codec;
     ecl_select select;
-    bool in_flash;
+    bool in_flash, finds_copies;
     uint32_t room, slots;           /* bytes for records, and the most of them; no slots is no buffer */
     uint32_t other_bytes;           /* counted, and constant: the JPEG header and the composites */
     uint32_t fixed_length, longest; /* of a payload; the first is 0 if they differ */
@@ -81,7 +81,7 @@ typedef struct {
 
 typedef struct {
     int batch, replay, steps, crop;
-    bool flip, prior, ace, replay_by_class, trains_on_all;
+    bool flip, prior, steady, ace, replay_by_class, trains_on_all;
     uint32_t average;
     float jitter, learning_rate, weight_decay;
     uint64_t macs_planned, macs_limit; /* for each image; no limit is 0 */
@@ -91,6 +91,7 @@ typedef struct {
 typedef struct {
     uint32_t weights, average, shares, labels, waiting, waiting_outputs;
     uint32_t records, journal_page, addresses, stored_outputs, class_sizes, nearest, thumbnails;
+    uint32_t signatures, copy_counts, crowded, is_copy;
     uint32_t payloads, payload_lengths, drawn, step_outputs, pixels, latents;
     uint32_t decoded, record, other_record, page, codec;
     uint32_t bytes;

@@ -4,7 +4,6 @@
 #include "learner.h"
 
 #define NORM_MOMENTUM 0.1f
-#define AVERAGE_GROWTH 0.3f /* images of window for each image learned since the last new class */
 
 static const ecl_recipe *const recipe = &ecl_model.recipe;
 static const ecl_buffer *const buffer = &ecl_model.buffer;
@@ -31,6 +30,7 @@ static void make_latents(edgecl_learner *learner, uint8_t *images, int count) {
 static uint64_t batch_macs(int fresh, int replayed) {
     uint64_t step = ecl_program_macs(&ecl_model.training, fresh + replayed);
     if (!stores_latents()) step += ecl_program_macs(&ecl_model.prefix, fresh + replayed);
+    if (buffer->finds_copies) replayed += fresh; /* a stored example may stand in for a near-copy */
     step += (uint64_t)replayed * ECL_GREATER(buffer->codec_macs, ecl_model.composites.macs);
     return (uint64_t)recipe->steps * step;
 }
@@ -58,7 +58,22 @@ static bool has_statistics(int images) {
     return true;
 }
 
-/* Gathers the pending images and a fresh replay, as the network is to see them. */
+/* Marks the pending images that are near-copies of stored examples, and gives how many are not. A stored example
+ * stands in for a copy, which would outweigh the rest of its class. A settled learner passes over a copy that it cannot
+ * store, or a still camera would overfit it to the buffer. */
+static int mark_copies(edgecl_learner *learner, int pending, int *stand_ins) {
+    const uint16_t *outputs = ECL_PART(uint16_t, learner, waiting_outputs);
+    int fresh = 0;
+    for (int row = 0; row < pending; row++) {
+        bool is_copy = ecl_is_copy(learner, outputs[row], image_at(ECL_PART(uint8_t, learner, waiting), row));
+        ECL_PART(uint8_t, learner, is_copy)[row] = is_copy;
+        if (!is_copy) fresh++;
+        else *stand_ins += ecl_takes_copy(learner, outputs[row], buffer->longest) || !ecl_is_settled(learner);
+    }
+    return fresh;
+}
+
+/* Gathers the pending images that are no copies, and a fresh replay, as the network is to see them. */
 static void gather(edgecl_learner *learner, int fresh, int images) {
     uint16_t *outputs = ECL_PART(uint16_t, learner, step_outputs);
     uint32_t *slots = ECL_PART(uint32_t, learner, drawn);
@@ -71,16 +86,23 @@ static void gather(edgecl_learner *learner, int fresh, int images) {
         return;
     }
     uint64_t *generator = &learner->now.augment_generator;
-    for (int row = 0; row < images; row++) {
-        if (row >= fresh) outputs[row] = ecl_example(learner, *slots++, decoded);
-        const uint8_t *image = row < fresh ? image_at(ECL_PART(uint8_t, learner, waiting), row) : decoded;
+    for (int row = 0, pending = 0; row < images; row++) {
+        const uint8_t *image = decoded;
+        if (row < fresh) {
+            while (ECL_PART(uint8_t, learner, is_copy)[pending]) pending++;
+            outputs[row] = ECL_PART(uint16_t, learner, waiting_outputs)[pending];
+            image = image_at(ECL_PART(uint8_t, learner, waiting), pending++);
+        } else {
+            outputs[row] = ecl_example(learner, *slots++, decoded);
+        }
         ecl_crop_and_flip(generator, image, image_at(pixels, row));
     }
     for (int row = 0; row < images && recipe->jitter > 0; row++) ecl_jitter(generator, image_at(pixels, row));
     if (ecl_model.prefix.count) make_latents(learner, pixels, images);
 }
 
-static void train(edgecl_learner *learner, int fresh, int replayed, float rate, float norm_momentum) {
+/* Takes the recipe's steps on a batch that counts as this many `images`. */
+static void train(edgecl_learner *learner, int images, int fresh, int replayed, float rate, float norm_momentum) {
     float *weights = ECL_PART(float, learner, weights);
     const uint8_t *pixels = ecl_model.prefix.count ? NULL : ECL_PART(uint8_t, learner, pixels);
     ecl_pass pass = {fresh + replayed, fresh, pixels, latent_at(learner, 0), weights, rate, norm_momentum};
@@ -90,10 +112,10 @@ static void train(edgecl_learner *learner, int fresh, int replayed, float rate, 
         ecl_spend(learner, ecl_program_macs(&ecl_model.training, pass.images));
         ecl_run(learner, &ecl_model.training, &pass);
     }
-    if (!recipe->average) return;
-    int images = fresh ? fresh : replayed;
+    if (recipe->steady) ecl_follow_steadily(learner, images);
+    if (recipe->steady || !recipe->average) return;
     learner->now.images_since_new_class += (uint64_t)images;
-    float window = ECL_LESSER((float)recipe->average, AVERAGE_GROWTH * (float)learner->now.images_since_new_class);
+    float window = ECL_LESSER((float)recipe->average, ECL_AVERAGE_GROWTH * (float)learner->now.images_since_new_class);
     float share = (float)images < window ? (float)images / window : 1;
     ecl_approach((int)ecl_model.weight_count, share, weights, ECL_PART(float, learner, average));
 }
@@ -114,14 +136,16 @@ void ecl_learn_waiting(edgecl_learner *learner) {
     }
 
     /* A flushed batch is short, and its effect shrinks with it. */
-    const float fullness = (float)fresh / (float)recipe->batch;
-    const int replayed = replay_count(learner, fresh);
-    if (affords(learner, fresh, replayed) && has_statistics(fresh + replayed)) {
+    int stand_ins = 0;
+    const int varied = mark_copies(learner, fresh, &stand_ins), counted = varied + stand_ins;
+    const float fullness = (float)counted / (float)recipe->batch;
+    const int replayed = replay_count(learner, counted);
+    if (counted && affords(learner, counted, replayed) && has_statistics(counted + replayed)) {
         /* The first batches replace BatchNorm's made-up starting statistics. */
-        float first_share = (float)fresh / ((float)learner->now.images_trained + (float)fresh);
+        float first_share = (float)counted / ((float)learner->now.images_trained + (float)counted);
         float norm_momentum = ECL_GREATER(NORM_MOMENTUM * fullness, first_share);
-        train(learner, fresh, replayed, recipe->learning_rate * fullness, norm_momentum);
-        learner->now.images_trained += (uint64_t)fresh;
+        train(learner, counted, varied, replayed + stand_ins, recipe->learning_rate * fullness, norm_momentum);
+        learner->now.images_trained += (uint64_t)counted;
     }
 
     for (int row = 0; row < fresh && buffer->slots; row++) {
@@ -144,7 +168,8 @@ uint32_t ecl_rehearse(edgecl_learner *learner, uint32_t steps) {
         batches = ECL_LESSER(batches, (earned - ECL_LESSER(earned, taken)) / batch_macs(0, images));
     }
     uint32_t done = 0;
-    for (; done < batches && !learner->fault; done++) train(learner, 0, images, recipe->learning_rate, NORM_MOMENTUM);
+    for (; done < batches && !learner->fault; done++)
+        train(learner, images, 0, images, recipe->learning_rate, NORM_MOMENTUM);
     now->credit = recipe->macs_limit ? ECL_LESSER(credit, earned - now->spent) : credit;
     return done * (uint32_t)recipe->steps;
 }
