@@ -10,6 +10,7 @@ from edgecl.budget.devices import PAGE_BYTES as PAGE_BYTES
 from edgecl.budget.limits import Limits
 from edgecl.budget.placement import Program, aligned, place
 from edgecl.budget.plans import c_plans
+from edgecl.budget.readout import round_bytes
 from edgecl.budget.schedule import prediction_schedule
 from edgecl.budget.units import BINARY, show
 from edgecl.buffer.copies import SIGNS
@@ -94,7 +95,7 @@ class Arena:
         costs, recipe, capacity = self.costs, self.costs.recipe, self.costs.capacity
         images, slots = recipe.batch + recipe.replay, capacity.slots if capacity else 0
         ess = capacity.geometry if capacity else None
-        copies = recipe.finds_copies
+        copies = recipe.is_steady
         return {
             "weights": {"weights": self.weight_bytes},
             "averaged weights": {"average": self.weight_bytes * bool(recipe.average)},
@@ -111,6 +112,7 @@ class Arena:
                 "payloads": recipe.batch * self._longest * (not recipe.store.endswith("raw")),
                 "pixels": images * costs.image_bytes * (not recipe.stores_latents),
                 "latents": images * FLOAT_BYTES * self.latent_values,
+                "features": round_bytes(costs.layers[-1]) * bool(costs.fitting_period),
             },
             "small arrays": {
                 "shares": FLOAT_BYTES * costs.outputs * recipe.prior,

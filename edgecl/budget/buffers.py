@@ -35,7 +35,7 @@ def plan_buffer(
     elif limits.buffer_bytes is not None and limits.buffer_bytes < smallest:
         raise _too_small(f"one {recipe.store} example", smallest, limits.buffer_bytes)
     size, slots = size_buffer(codec, limits.buffer_bytes, limits.buffer_examples)
-    return BufferCapacity(codec, size, slots, recipe.select, finds_copies=recipe.finds_copies), composition
+    return BufferCapacity(codec, size, slots, recipe.select, finds_copies=recipe.is_steady), composition
 
 
 def beside_exemplars(

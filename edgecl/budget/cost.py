@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil, prod
 
+from edgecl.budget import readout
 from edgecl.budget.condensation import Condensation
 from edgecl.budget.method_costs import SMALL_ARRAYS_BYTES, MethodCosts, PlainCosts
 from edgecl.budget.operations import Schedule
@@ -218,6 +219,9 @@ class Costs:
             passed = images if recipe.learns_pixels else recipe.batch
             at_once = min(passed, self.plan.images_at_once or passed)
             needs.append(batch | {"latents": passed * latent} | self.prefix.peak(at_once))
+        if recipe.is_steady:
+            one_image = decoding + (3 + JITTER_COPIES) * self.image_bytes + self._predicting_bytes(1)
+            needs.append({"the step's images": payloads, "scratch": readout.round_bytes(self.layers[-1]) + one_image})
         if recipe.distils:
             needs.append(batch | self.prediction.peak(images))
         needs += [batch | {"the method's own passes": part.temporary_bytes()} for part in self.parts]
@@ -270,7 +274,7 @@ class Costs:
         schedule = schedule or (self.training_of(task) if self.recipe.traits.task_networks else self.training)
         each = schedule.macs.total() + self.teacher_macs
         each += self.prefix_macs * self.recipe.learns_pixels
-        decoded = replayed + new * self.recipe.finds_copies  # a stored example may stand in for a near-copy
+        decoded = replayed + new * self.recipe.is_steady  # a stored example may stand in for a near-copy
         step = (new + replayed) * each + decoded * decoding + self.whitening_macs
         step += sum(part.step_macs(new, replayed, task) for part in self.parts)
         return self.recipe.steps * step + recoded * self._storing_macs
@@ -302,6 +306,17 @@ class Costs:
             recipe.epochs * self.batch_macs(recipe.batch, recipe.replay, recipe.batch * recipe.offline)
             + flushes
         )
+
+    @cached_property
+    def fitting_macs(self) -> int:
+        """The MACs of one round of fitting a new class's output. They replace those of training."""
+        return readout.round_macs(self.layers[-1], self.prediction.macs.total() + self._recode_macs // 2)
+
+    @cached_property
+    def fitting_period(self) -> int:
+        """The images whose MACs pay for a round of fitting; 0 if new classes are not fitted."""
+        period = ceil(self.fitting_macs / max(self.macs_per_image - self.buffer_update_macs, 1))
+        return period if self.recipe.is_steady and period <= readout.LONGEST_PERIOD else 0
 
     def macs_at(self, share: float) -> int:
         """The MACs for each incoming image, if this share of the batches is trained on."""

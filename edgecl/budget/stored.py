@@ -20,7 +20,7 @@ def stored_costs(state: State, methods: Methods) -> Costs:
         header = buffer["packed"][: buffer["header_length"]].tobytes()
         codec = make_codec(recipe, stored_shape(recipe, shape), header)
         capacity = BufferCapacity(
-            codec, buffer["capacity"], buffer["slots"], recipe.select, recipe.traits.unlimited_buffer, recipe.finds_copies
+            codec, buffer["capacity"], buffer["slots"], recipe.select, recipe.traits.unlimited_buffer, recipe.is_steady
         )
     composition = stored_composition(state["composites"]) if recipe.condenses else None
     return Costs(

@@ -51,7 +51,7 @@ class Exemplars:
         self.offered += 1
         if not self.selection.admits(label, self.offered, budget):
             return
-        is_copy = self.copies is not None and self.copies.is_copy(image, label)
+        is_copy = self.is_copy(image, label)
         while not is_copy or self.takes_copy(label, len(packed)):
             if self.store.has_room(len(packed)):
                 self.add(packed)
@@ -59,6 +59,10 @@ class Exemplars:
                 return
             if not self._evict(label, budget):
                 return
+
+    def is_copy(self, image: Example, label: int) -> bool:
+        """Whether a recoded image is known to be a near-copy of a stored example of its class."""
+        return self.copies is not None and self.copies.is_copy(image, label)
 
     def takes_copy(self, label: int, length: int) -> bool:
         """Whether a near-copy with a record of this length can be stored. It never evicts a varied example."""

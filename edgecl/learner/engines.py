@@ -44,9 +44,11 @@ def _open_pytorch(costs: Costs, limits: Limits, seed: int, state: State | None) 
 
     from edgecl.engines.pytorch.engine import PyTorchEngine
     from edgecl.engines.pytorch.selector import Selector
+    from edgecl.engines.pytorch.steady import SteadyTrainer
 
+    kind = SteadyTrainer if costs.recipe.is_steady else METHODS.method(costs.recipe.method).trainer()
     with torch.inference_mode(False):  # tensors made in a caller's inference mode could not be updated
-        trainer = METHODS.method(costs.recipe.method).trainer()(costs, seed)
+        trainer = kind(costs, seed)
     selection = METHODS.selection(costs.recipe.select) if costs.capacity else None
     return PyTorchEngine(trainer, (selection.selector if selection else Selector)(trainer), limits, state)
 

@@ -134,16 +134,11 @@ class Recipe:
         return not self.traits.closed_form and not self.stores_latents
 
     @property
-    def tracks_ages(self) -> bool:
-        """Whether `steady` applies: to plain replay with the prior, on a stream."""
-        plain = self.traits.runs_in_c and self.rehearses
-        return self.steady and self.prior and plain and not self.needs_tasks
-
-    @property
-    def finds_copies(self) -> bool:
-        """Whether `steady` applies to the buffer too, which takes real images that are balanced by class."""
+    def is_steady(self) -> bool:
+        """Whether `steady` applies: to plain replay of real images on a stream, balanced, with the prior."""
+        plain = self.traits.runs_in_c and self.rehearses and self.prior and not self.needs_tasks
         balanced = self.select in ("ess", "balanced") and self.replay_by == "class"
-        return self.tracks_ages and balanced and self.store in ("raw", "jpeg")
+        return self.steady and plain and balanced and self.store in ("raw", "jpeg")
 
     @property
     def distils(self) -> bool:

@@ -16,7 +16,7 @@ from edgecl.support.state import State
 
 def prior_name(recipe: Recipe) -> str:
     """What the state calls the loss's value for each class."""
-    return "ages" if recipe.tracks_ages else "shares"
+    return "ages" if recipe.is_steady else "shares"
 
 
 def initial_state(costs: Costs, seed: int) -> State:

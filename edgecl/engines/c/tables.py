@@ -154,7 +154,10 @@ class _Source:
         return {
             **{name: getattr(recipe, name) for name in same},
             **{name: float(getattr(recipe, name)) for name in ("jitter", "learning_rate", "weight_decay")},
-            "steady": recipe.tracks_ages,
+            "steady": recipe.is_steady,
+            "dense": recipe.model == "mlp",
+            "fitting_period": self.costs.fitting_period,
+            "fitting_macs": self.costs.fitting_macs,
             "ace": recipe.traits.asymmetric_loss,
             "replay_by_class": recipe.replay_by == "class",
             "trains_on_all": recipe.train_share >= 1,

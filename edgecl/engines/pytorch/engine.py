@@ -90,6 +90,7 @@ class PyTorchEngine:
         payloads = [] if exemplars is None else exemplars.recode(images, budget)
         trainer.learn(images, outputs)
         self.selector.offer(payloads, images, outputs, budget, trainer.recipe.keep_per_class)
+        trainer.after_storing(len(outputs))
 
     def rehearse(self, steps: int) -> int:
         trainer, recipe, limit = self.trainer, self.trainer.recipe, self.limits.macs_per_image

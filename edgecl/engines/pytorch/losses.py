@@ -109,7 +109,7 @@ class CrossEntropy:
 
     def __init__(self, recipe: Recipe, outputs: int) -> None:
         self.corrections: list[Correction] = []
-        if recipe.prior and not recipe.tracks_ages:  # `ages.py` has a prior of its own
+        if recipe.prior and not recipe.is_steady:  # a steady trainer has a prior of its own
             self.corrections.append(Prior(outputs))
         if recipe.traits.asymmetric_loss:
             self.corrections.append(Ace())

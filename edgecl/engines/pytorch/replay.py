@@ -6,15 +6,16 @@ from edgecl.support.generator import Generator
 
 def by_class(memory: Memory, count: int, generator: Generator) -> list[int]:
     """Samples a class, then one of its examples, so that a rare class is replayed as often as any."""
-    classes, slots = memory.classes(), []
+    classes = memory.classes()
+    return [of_class(memory, classes[generator.below(len(classes))], generator) for _ in range(count)]
+
+
+def of_class(memory: Memory, label: int, generator: Generator) -> int:
+    """Samples one of a class's examples. Where near-copies are known, they together count as one."""
     copies = memory.exemplars.copies if memory.exemplars else None
-    for _ in range(count):
-        label = classes[generator.below(len(classes))]
-        if copies and copies.crowded[label]:
-            slots.append(memory.member(label, copies.draw(label, generator)))
-        else:
-            slots.append(memory.member(label, generator.below(memory.class_size(label))))
-    return slots
+    if copies and copies.crowded[label]:
+        return memory.member(label, copies.draw(label, generator))
+    return memory.member(label, generator.below(memory.class_size(label)))
 
 
 def by_example(memory: Memory, count: int, generator: Generator) -> list[int]:

@@ -20,7 +20,6 @@ from edgecl.buffer.memory import Memory
 from edgecl.data.images import Images
 from edgecl.engines.base import Network
 from edgecl.engines.pytorch import step
-from edgecl.engines.pytorch.ages import Ages
 from edgecl.engines.pytorch.augment import augment, jitter
 from edgecl.engines.pytorch.losses import CrossEntropy, Imbalance, Targets
 from edgecl.engines.pytorch.replay import SAMPLERS
@@ -91,7 +90,6 @@ class Trainer:
         self.teacher: Weights | None = None  # lasts for one offline task
         self.memory = Memory(costs.capacity, costs.composition, seed)
         self.loss = self.LOSS(self.recipe, self.outputs)
-        self.ages = Ages(self.outputs) if self.recipe.tracks_ages else None
         self.replay_generator, self.augment_generator = Generator(seed, "replay"), Generator(seed, "augment")
         self.order_generator = Generator(seed, "order")
         self.method_state: Weights = {}
@@ -140,7 +138,11 @@ class Trainer:
 
     def learn(self, images: Example, labels: list[int]) -> None:
         """Trains on one batch of a stream, (N, H, W, C), if the MAC budget covers it."""
-        budget, (rows, new) = self.budget, self._without_copies(images, labels)
+        self._learn_rows(images, labels, range(len(images)), len(images))
+
+    def _learn_rows(self, images: Example, labels: list[int], rows: Sequence[int], new: int) -> None:
+        """Trains on these rows as a batch of `new` images. Stored examples make up the difference."""
+        budget = self.budget
         # A flushed batch is short, and its effect shrinks with it: two images must not undo what
         # thousands taught.
         fullness, replayed = new / self.recipe.batch, self._replay_count(new)
@@ -157,21 +159,8 @@ class Trainer:
                 self._follow(new)
             self.images_trained += new
 
-    def _without_copies(self, images: Example, labels: list[int]) -> tuple[list[int], int]:
-        """The rows that are not near-copies of stored examples, and the images that the batch counts as.
-
-        A stored example stands in for a copy, which would outweigh the rest of its class. A settled learner
-        passes over a copy that it cannot store, or a still camera would overfit it to the buffer.
-        """
-        exemplars, rows, stand_ins = self.memory.exemplars, [], 0
-        if not (exemplars and exemplars.copies and self.ages):
-            return [*range(len(images))], len(images)
-        for row, label in enumerate(labels):
-            if exemplars.copies.is_copy(images[row], label):
-                stand_ins += exemplars.takes_copy(label, exemplars.codec.longest) or not self.ages.settled(self.classes)
-            else:
-                rows.append(row)
-        return rows, len(rows) + stand_ins
+    def after_storing(self, images: int) -> None:
+        """Does any work that needs a stream's batch, of this many images, to be in the buffer."""
 
     def learn_task(self, task: Task) -> None:
         """Learns a whole task offline.
@@ -248,12 +237,7 @@ class Trainer:
             del targets, inputs
 
     def _follow(self, images: int) -> None:
-        """Lets the classes' ages and the averaged weights follow the steps on this many images."""
-        if self.ages:
-            self.ages.grow(self.classes, images)
-        if self.average and self.ages:
-            self.average.follow_within(self.weights, images, *self.ages.windows(self.memory, self.classes))
-        elif self.average:
+        if self.average:
             self.average.follow(self.weights, images)
 
     def sample_replay(self, images: Example, labels: list[int], count: int, budget: MacBudget) -> list[int]:
@@ -265,8 +249,6 @@ class Trainer:
 
     def loss_gradient(self, logits: Tensor, targets: Targets) -> Tensor:
         """The loss's gradient at the logits, (N, outputs) -> (N, outputs). It may overwrite `logits`."""
-        if self.ages:
-            return self.ages.gradient(logits, targets, self.memory, self.loss.gradient)
         return self.loss.gradient(logits, targets)
 
     def optimizer(self, rate: float) -> step.Update:
@@ -370,8 +352,6 @@ class Trainer:
         )
         for tensors in (self.weights, averaged, velocity, self.method_state):
             add_rows(tensors, (*HEAD, *self.recipe.traits.per_class))
-        if self.ages:
-            self.ages.add_output()
 
     def _parts(self) -> dict[str, Any]:
         parts = {
@@ -379,7 +359,7 @@ class Trainer:
             "momentum": self.momentum,
             "buffer": self.memory.exemplars,
             "composites": self.memory.composites,
-            "loss": self.ages or self.loss,
+            "loss": self.loss,
             "replay": self.replay_generator,
             "augment": self.augment_generator,
             "order": self.order_generator,

@@ -1,6 +1,6 @@
 """The weight updates: SGD, and the running average that predicts."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,6 @@ from torch import Tensor
 
 from edgecl.engines.pytorch.weights import Weights, as_arrays, copied, copy_arrays, zeros_for_trained
 from edgecl.models.layers import Layer
-from edgecl.models.weights import HEAD
 from edgecl.models.whitening import whiten_initial_weights, whitening_matrix
 
 
@@ -81,8 +80,7 @@ class Average:
     """An exponential average of the weights and BatchNorm's statistics. Training never reads it.
 
     Its window starts again at each new class and grows up to `window` images. A fixed one would hide
-    a class that was taught with a few photos, and lag behind any short stream. A steady learner takes its
-    windows from the classes' ages instead.
+    a class that was taught with a few photos, and lag behind any short stream.
     """
 
     GROWTH = 0.3  # images of window for each image learned since the last new class
@@ -92,22 +90,11 @@ class Average:
         self.window = window
         self.images_since_new_class = 0
 
-    def follow(self, weights: Weights, images: int) -> None:
-        self.images_since_new_class += images
-        self._approach(weights, images, self.GROWTH * self.images_since_new_class)
-
-    def follow_within(self, weights: Weights, images: int, longest: float, by_class: Iterable[float]) -> None:
-        """Follows over a window of at most `longest` images. A class's output may have a shorter one."""
-        rate = self._approach(weights, images, longest)
-        for output, window in enumerate(by_class):
-            if (own := min(1.0, images / float(window))) > rate:
-                for name in HEAD:
-                    self.weights[name][output].lerp_(weights[name][output], (own - rate) / (1 - rate))
-
-    def _approach(self, weights: Weights, images: int, longest: float) -> float:
-        rate = min(1.0, images / min(self.window, longest))
+    def follow(self, weights: Weights, images: int, grown_on: float = 0) -> None:
+        """Follows a step on this many images. `grown_on` replaces the images since the last new class."""
+        self.images_since_new_class += 0 if grown_on else images
+        rate = min(1.0, images / min(self.window, self.GROWTH * (grown_on or self.images_since_new_class)))
         torch._foreach_lerp_(list(self.weights.values()), [weights[name] for name in self.weights], rate)
-        return rate
 
     def state_dict(self) -> dict[str, Any]:
         return as_arrays(self.weights) | {"images_since_new_class": self.images_since_new_class}

@@ -54,11 +54,16 @@ void ecl_softmax(int count, float *values);
 void ecl_loss_gradient(edgecl_learner *learner, const ecl_pass *pass, const float *logits, float *gradient);
 
 /* ages.c */
-#define ECL_AVERAGE_GROWTH 0.3f /* images of window for each image learned since a new class came */
+void ecl_grow_older(edgecl_learner *learner, int images);
+bool ecl_is_new(edgecl_learner *learner, uint32_t output);
+bool ecl_has_few_examples(edgecl_learner *learner, uint32_t output);
 bool ecl_is_settled(edgecl_learner *learner);
+float ecl_images_averaged(edgecl_learner *learner);
 void ecl_add_batch_prior(edgecl_learner *learner, const ecl_pass *pass, float *logits);
-void ecl_boost_new_classes(edgecl_learner *learner, int images, float *gradient);
-void ecl_follow_steadily(edgecl_learner *learner, int images);
+
+/* readout.c */
+uint32_t ecl_new_classes(edgecl_learner *learner, int images);
+void ecl_fit_new_classes(edgecl_learner *learner, int images, uint32_t new_classes);
 
 /* trainer.c */
 void ecl_learn_waiting(edgecl_learner *learner);
@@ -71,6 +76,8 @@ void ecl_jitter(uint64_t *generator, uint8_t *image);
 /* memory.c: composites have the first slots, and the stored examples the rest. */
 uint32_t ecl_memory_size(const edgecl_learner *learner);
 uint32_t ecl_class_size(edgecl_learner *learner, uint32_t output);
+uint32_t ecl_draw_class(edgecl_learner *learner, uint32_t except);
+uint32_t ecl_draw_of_class(edgecl_learner *learner, uint32_t output); /* gives a slot */
 void ecl_draw_replay(edgecl_learner *learner, int count, uint32_t *slots);
 uint16_t ecl_example(edgecl_learner *learner, uint32_t slot, void *into); /* gives its output */
 void ecl_decode_stored(edgecl_learner *learner, uint32_t stored_slot, void *into);

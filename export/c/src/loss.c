@@ -43,12 +43,10 @@ void ecl_loss_gradient(edgecl_learner *learner, const ecl_pass *pass, const floa
     if (ecl_model.recipe.steady) ecl_add_batch_prior(learner, pass, gradient);
     else if (ecl_model.recipe.prior) add_prior(learner, pass->images, gradient);
     if (ecl_model.recipe.ace) mask_absent(learner, pass->fresh, gradient);
-    for (int image = 0; image < pass->images; image++) {
-        float *row = gradient + image * outputs;
-        ecl_softmax(classes, row);
-        row[ECL_PART(uint16_t, learner, step_outputs)[image]] -= 1;
+    for (int image = 0; image < pass->images; image++, gradient += outputs) {
+        ecl_softmax(classes, gradient);
+        gradient[ECL_PART(uint16_t, learner, step_outputs)[image]] -= 1;
         for (int output = 0; output < outputs; output++)
-            row[output] = output < classes ? row[output] / (float)pass->images : 0;
+            gradient[output] = output < classes ? gradient[output] / (float)pass->images : 0;
     }
-    if (ecl_model.recipe.steady) ecl_boost_new_classes(learner, pass->images, gradient);
 }

@@ -24,12 +24,17 @@ uint32_t ecl_class_size(edgecl_learner *learner, uint32_t output) {
     return composed_of(output) + ECL_PART(uint32_t, learner, class_sizes)[output];
 }
 
-/* Samples a class, then one of its examples, so that a rare class is replayed as often as any. */
-static uint32_t draw_by_class(edgecl_learner *learner) {
-    uint64_t *generator = &learner->now.replay_generator;
+/* Samples one of the classes that have examples, but for one, so that a rare class is replayed as often as any. */
+uint32_t ecl_draw_class(edgecl_learner *learner, uint32_t except) {
     uint32_t present = 0, output = 0;
-    for (uint32_t each = 0; each < learner->now.classes; each++) present += ecl_class_size(learner, each) > 0;
-    for (uint32_t skipped = ecl_below(generator, present); !ecl_class_size(learner, output) || skipped--;) output++;
+    for (uint32_t each = 0; each < learner->now.classes; each++) present += each != except && ecl_class_size(learner, each);
+    uint32_t skipped = ecl_below(&learner->now.replay_generator, present);
+    while (output == except || !ecl_class_size(learner, output) || skipped--) output++;
+    return output;
+}
+
+uint32_t ecl_draw_of_class(edgecl_learner *learner, uint32_t output) {
+    uint64_t *generator = &learner->now.replay_generator;
     if (buffer->finds_copies && ECL_PART(uint32_t, learner, crowded)[output])
         return ecl_draw_among_copies(learner, output);
     uint32_t index = ecl_below(generator, ecl_class_size(learner, output)), synthetic = composed_of(output);
@@ -40,7 +45,7 @@ static uint32_t draw_by_class(edgecl_learner *learner) {
 void ecl_draw_replay(edgecl_learner *learner, int count, uint32_t *slots) {
     uint32_t left = (uint32_t)count, stored = ecl_memory_size(learner);
     if (ecl_model.recipe.replay_by_class) {
-        while (left--) *slots++ = draw_by_class(learner);
+        while (left--) *slots++ = ecl_draw_of_class(learner, ecl_draw_class(learner, ecl_model.outputs));
         return;
     }
     /* Samples examples without replacement (Floyd's algorithm). If there are too few, all come first. */

@@ -4,6 +4,7 @@
 #include "learner.h"
 
 #define NORM_MOMENTUM 0.1f
+#define AVERAGE_GROWTH 0.3f /* images of window for each image learned since the last new class */
 
 static const ecl_recipe *const recipe = &ecl_model.recipe;
 static const ecl_buffer *const buffer = &ecl_model.buffer;
@@ -112,10 +113,11 @@ static void train(edgecl_learner *learner, int images, int fresh, int replayed, 
         ecl_spend(learner, ecl_program_macs(&ecl_model.training, pass.images));
         ecl_run(learner, &ecl_model.training, &pass);
     }
-    if (recipe->steady) ecl_follow_steadily(learner, images);
-    if (recipe->steady || !recipe->average) return;
-    learner->now.images_since_new_class += (uint64_t)images;
-    float window = ECL_LESSER((float)recipe->average, ECL_AVERAGE_GROWTH * (float)learner->now.images_since_new_class);
+    if (recipe->steady) ecl_grow_older(learner, images);
+    if (!recipe->average) return;
+    if (!recipe->steady) learner->now.images_since_new_class += (uint64_t)images;
+    float grown_on = recipe->steady ? ecl_images_averaged(learner) : (float)learner->now.images_since_new_class;
+    float window = ECL_LESSER((float)recipe->average, AVERAGE_GROWTH * grown_on);
     float share = (float)images < window ? (float)images / window : 1;
     ecl_approach((int)ecl_model.weight_count, share, weights, ECL_PART(float, learner, average));
 }
@@ -135,9 +137,10 @@ void ecl_learn_waiting(edgecl_learner *learner) {
         lengths[row] = ecl_recode(learner, example, payloads + (uint32_t)row * buffer->longest);
     }
 
-    /* A flushed batch is short, and its effect shrinks with it. */
+    const uint32_t new_classes = ecl_new_classes(learner, fresh);
     int stand_ins = 0;
-    const int varied = mark_copies(learner, fresh, &stand_ins), counted = varied + stand_ins;
+    const int varied = new_classes ? 0 : mark_copies(learner, fresh, &stand_ins), counted = varied + stand_ins;
+    /* A flushed batch is short, and its effect shrinks with it. */
     const float fullness = (float)counted / (float)recipe->batch;
     const int replayed = replay_count(learner, counted);
     if (counted && affords(learner, counted, replayed) && has_statistics(counted + replayed)) {
@@ -154,6 +157,7 @@ void ecl_learn_waiting(edgecl_learner *learner) {
         if (wanted && lengths[row] <= buffer->longest)
             ecl_offer(learner, outputs[row], payload, lengths[row], image_at(waiting, row));
     }
+    if (new_classes) ecl_fit_new_classes(learner, fresh, new_classes);
 }
 
 uint32_t ecl_rehearse(edgecl_learner *learner, uint32_t steps) {
