@@ -4,7 +4,7 @@ from math import prod
 
 from edgecl.models.layers import FLOAT_BYTES, Layer
 
-OWN_EXAMPLES, OTHER_EXAMPLES = 8, 12  # in a round: of the new class, and of the others
+OWN_EXAMPLES, OTHER_EXAMPLES = 5, 15  # in a round: of the new class, and of the others
 ROUND_EXAMPLES = OWN_EXAMPLES + OTHER_EXAMPLES
 LONGEST_PERIOD = 25  # images between rounds; with fewer MACs than that, too few rounds would be taken
 

@@ -12,13 +12,14 @@ from edgecl.budget.readout import OWN_EXAMPLES
 
 Floats = NDArray[np.float32]
 
-RATE, RATE_ROUNDS = 10, 4  # over the features' variance; it has halved after this many rounds
-LEAST_BIAS_RATE = 0.1
+RATE, RATE_ROUNDS = 9, 4  # over the features' variance; it has halved after this many rounds
+LEAST_BIAS_RATE = 0.07
 # Where the output starts to win, above the best margin of the other classes' examples, in deviations of those
 # margins. A convolutional network knows its stored examples better than it knows new images.
-CLEARANCE, DENSE_CLEARANCE = 0.5, 0.3
+CLEARANCE, DENSE_CLEARANCE = 0.42, 0.25
 CAUTION = 6  # more deviations, over the images taught so far
-GAP_SHARE = 0.2  # of the gap between the class and the others, which lowers that threshold
+GAP_SHARE = 0.28  # of the gap between the class and the others, which lowers that threshold
+LEAST_GAP_SHARE = 0.4  # a class that stands far apart keeps this much of the gap clear
 
 
 def fit_round(
@@ -45,5 +46,6 @@ def fit_round(
 
     moved = features[other] @ step
     after = margins[other] + moved - moved.mean()
-    excess = after.max() + (clearance + CAUTION / taught) * after.std() - GAP_SHARE * gap
+    threshold = max(after.max() + clearance * after.std() - GAP_SHARE * gap, after.mean() + LEAST_GAP_SHARE * gap)
+    excess = threshold + CAUTION / taught * after.std()
     return step, float(-(centre @ step + moved.mean()) - max(LEAST_BIAS_RATE, 1 / rounds) * excess)

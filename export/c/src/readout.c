@@ -5,14 +5,15 @@
 
 #include "learner.h"
 
-enum { OWN = 8, OTHERS = 12, EXAMPLES = OWN + OTHERS };
-#define RATE 10.f
+enum { OWN = 5, OTHERS = 15, EXAMPLES = OWN + OTHERS };
+#define RATE 9.f
 #define RATE_ROUNDS 4.f
-#define LEAST_BIAS_RATE 0.1f
-#define CLEARANCE 0.5f
-#define DENSE_CLEARANCE 0.3f
+#define LEAST_BIAS_RATE 0.07f
+#define CLEARANCE 0.42f
+#define DENSE_CLEARANCE 0.25f
 #define CAUTION 6.f
-#define GAP_SHARE 0.2f
+#define GAP_SHARE 0.28f
+#define LEAST_GAP_SHARE 0.4f
 
 static const ecl_recipe *const recipe = &ecl_model.recipe;
 
@@ -86,8 +87,9 @@ static void fit_round(edgecl_learner *learner, uint32_t output, uint32_t rounds,
         best = ECL_GREATER(after[row], best);
         squares += (after[row] - others) * (after[row] - others);
     }
-    const float clearance = (recipe->dense ? DENSE_CLEARANCE : CLEARANCE) + CAUTION / (float)taught;
-    const float excess = best + clearance * sqrtf(squares / OTHERS) - GAP_SHARE * gap;
+    const float clearance = recipe->dense ? DENSE_CLEARANCE : CLEARANCE, deviation = sqrtf(squares / OTHERS);
+    const float threshold = ECL_GREATER(best + clearance * deviation - GAP_SHARE * gap, others + LEAST_GAP_SHARE * gap);
+    const float excess = threshold + CAUTION / (float)taught * deviation;
     const float bias = -(dot(width, centre, step) + shift) - ECL_GREATER(LEAST_BIAS_RATE, 1 / (float)rounds) * excess;
 
     for (int averaged = 0; averaged <= (recipe->average > 0); averaged++) {
