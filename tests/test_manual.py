@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -27,20 +28,25 @@ def blocks(page, language):
 def desk(tmp_path, small_npz, monkeypatch):
     photo_folder(tmp_path / "photos", count=8)
     photo_folder(tmp_path / "more-photos", ["egret"], 8)
+    shutil.copytree(tmp_path / "photos", tmp_path / "other-photos")
     photo("heron", 99).save(tmp_path / "new.jpg")
     shutil.copy(small_npz, tmp_path / "cifar10.npz")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 @needs("cc", "cmake")
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
-def test_every_command_runs(page, desk, cli):
+def test_every_command_runs(page, desk, cli, monkeypatch):
     said = {}
     for line in "".join(blocks(ROOT / page, "sh")).replace("--time 2m", "--time 8s").splitlines():
         program, *arguments = shlex.split(line, comments=True)
         if program == "edgecl":
-            said[arguments[0]] = cli(*arguments)
+            with monkeypatch.context() as patch:
+                if arguments[0] == "plan":  # so that a busy machine tries as many recipes
+                    patch.setattr("time.monotonic", time.process_time)
+                said[arguments[0]] = cli(*arguments)
         elif program not in ("make", "pip"):  # they are what runs this test
             command = [sys.executable if program == "python" else program, *arguments]
             said[line.split()[1] if arguments else program] = subprocess.run(
@@ -59,6 +65,7 @@ def test_the_readmes_python_runs():
     assert names["learner"].classes == names["labels"]
 
 
+@pytest.mark.slow
 def test_the_onnx_example_needs_neither_edgecl_nor_torch_and_notices_other_pixels(desk, cli):
     learner = edgecl.Learner(model="mlp")
     learner.learn([photo(name, 0) for name in ("heron", "stork")] * 10, ["heron", "stork"] * 10)

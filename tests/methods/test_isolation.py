@@ -23,7 +23,7 @@ PROBES = np.concatenate(
     [TASKS[0][0][::10], np.random.default_rng(5).integers(0, 256, (4, 12, 12, 3), np.uint8)]
 )
 METHODS = [name for name, place in BUILT_IN.items() if place.startswith("isolation.")]
-WIDTHS = {"compact": 6, "mlp": 20, "reduced-resnet18": 3, "resnet32": 2, "convnet": 4}
+WIDTHS = {"compact": 6, "mlp": 20, "reduced-resnet18": 6, "resnet32": 6, "convnet": 8}
 
 
 def learner_of(method, model="compact", **recipe):
@@ -41,6 +41,7 @@ def stages(method, **recipe):
         yield learner.view.engine.trainer, copied(learner.view.engine.trainer.weights)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", WIDTHS)
 @pytest.mark.parametrize("method", METHODS)
 def test_old_logits_keep_their_bits_with_momentum_and_decay_and_through_a_file(method, model, tmp_path):
@@ -52,7 +53,7 @@ def test_old_logits_keep_their_bits_with_momentum_and_decay_and_through_a_file(m
         learner = edgecl.load(tmp_path / "cam.ecl")
         for earlier, logits in enumerate(then):
             np.testing.assert_array_equal(np.concatenate([*learner.view.logits(PROBES, earlier)]), logits)
-    assert np.ptp(then[0], axis=0).min() > 0 or WIDTHS[model] < 5  # so few units may all be dead
+    assert np.ptp(then, axis=1).min() > 0  # logits that ignored the image would keep their bits too
 
 
 def test_without_task_ids_a_class_belongs_to_one_task():
@@ -70,10 +71,11 @@ def gradients_of(trainer, weights):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["compact", "mlp", "reduced-resnet18"])
 def test_pnns_adapters_learn_and_its_old_columns_run_with_their_own(model):
     *_, (trainer, _) = stages("pnn", model=model, width=12, momentum=0)
-    layers, gradients = trainer.costs.network(2), gradients_of(trainer, trainer.training_weights)
+    layers, gradients = trainer.costs.method.network(2), gradients_of(trainer, trainer.training_weights)
     assert {name.split(".")[0] for name in gradients if name.startswith("task")} == {"task2"}
     for source in ("from0", "from1", "lateral"):
         assert any(own.any() for name, own in gradients.items() if f".{source}.weight" in name)
@@ -93,6 +95,7 @@ def test_piggyback_starts_with_every_weight_and_never_moves_one(monkeypatch):
         assert 0.5 < (trainer.weights_of(2)[name] == first[name]).float().mean() < 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["packnet", "cpg"])
 def test_an_owned_weight_keeps_its_owner_and_value_and_a_free_one_is_zero_or_unseen(method):
     before, name = None, "block2.conv.weight"
@@ -116,6 +119,7 @@ def test_packnet_says_when_it_is_full():
     assert learner.classes == [0, 1]
 
 
+@pytest.mark.slow
 def test_cpg_grows_only_if_it_misses_its_goal_and_old_logits_survive_that():
     learner = learner_of("cpg", goal=0.95, epochs=20, momentum=0, batch=20)
     learner.learn_task(*tasks_of(SHAPE, tasks=1, per_class=50)[0])
@@ -128,6 +132,7 @@ def test_cpg_grows_only_if_it_misses_its_goal_and_old_logits_survive_that():
     np.testing.assert_array_equal(next(learner.view.logits(PROBES, 0)), logits)
 
 
+@pytest.mark.slow
 def test_hat_learns_fewer_gates_under_more_pressure_and_keeps_a_bit_for_each():
     def open_gates(strength):
         trainer, _ = next(stages("hat", strength=strength, epochs=30, model="mlp"))
