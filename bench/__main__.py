@@ -22,6 +22,7 @@ from bench.methods import CLASS_SCENARIO, TASK_SCENARIO
 from bench.recipes import ABLATION, LADDER, QUALITY
 from bench.shares import SHARES
 from bench.speed import SPEED, STARTUP
+from bench.steady import STEADY
 from bench.targets import TARGETS
 from bench.thesis import TABLE_5_1, TABLE_5_2, TABLE_5_3, TABLE_5_4, TABLE_5_5
 
@@ -33,6 +34,7 @@ TABLES = {
     "pretrained-cifar": PRETRAINED_CIFAR,
     "teaching": TEACHING,
     "targets": TARGETS,
+    "steady": STEADY,
     "efficiency": EFFICIENCY,
     "curves": CURVES,
     "table-4": TABLE_4,

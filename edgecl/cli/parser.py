@@ -259,6 +259,11 @@ def make_parser() -> Parser:
             "--rehearse", action="store_true", help="after each task, train on the buffer; for few images"
         )
 
+    for scored in (run, simulate):
+        scored.add_argument(
+            "--score-every", type=whole(1, 10**9), metavar="N", help="also score after every N images"
+        )
+
     for seeded in (run, simulate, plan, learn, forgetting):
         seeded.add_argument(
             "--seed", type=whole(0, 2**32 - 1), metavar="N", help="fixes every random choice (default: 0)"

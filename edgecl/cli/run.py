@@ -7,6 +7,7 @@ from edgecl.cli import running
 from edgecl.cli.request import chosen_settings
 from edgecl.cli.starting import backbone_learner, read_and_request
 from edgecl.cli.text import Result
+from edgecl.evaluation.over_time import ScoresOverTime
 from edgecl.evaluation.report import make_report
 from edgecl.evaluation.run import run_tasks
 from edgecl.learner.engines import check_accelerator
@@ -27,14 +28,16 @@ def main(options: Namespace) -> Result:
         learner = Learner(
             data.shape, request.classes, seed, limits=request.limits, recipe=recipe, engine=options.engine
         )
+    over_time = options.score_every and ScoresOverTime(learner, scenario, options.score_every)
     stages = run_tasks(
         learner,
         scenario,
         progress=True,
         rehearse=options.rehearse,
+        over_time=over_time,
         resume=options.out / running.UNFINISHED,
         accelerator=options.accelerator,
     )
-    report = make_report(learner, scenario, stages, request.classes, stream)
+    report = make_report(learner, scenario, stages, request.classes, stream, over_time=over_time)
     running.write_results(options, learner, report)
     return running.summary(options, learner, report, scenario)

@@ -19,7 +19,7 @@ from edgecl.cli.text import Result, table
 from edgecl.data.dataset import Dataset
 from edgecl.data.streams import Scenario, make_scenario, parse_order
 from edgecl.errors import InputError
-from edgecl.evaluation.summary import composition_in_words, firmware_in_words, recipe_in_words
+from edgecl.evaluation.summary import composition_in_words, firmware_in_words, over_time_in_words, recipe_in_words
 from edgecl.learner.learner import Learner
 from edgecl.learner.network_view import NetworkView
 from edgecl.learner.request import Request
@@ -151,6 +151,7 @@ def summary(options: Namespace, learner: Learner, report: dict[str, Any], scenar
         ("recipe", recipe_in_words(view.recipe)),
         *((gauge.name, gauge.text) for gauge in report_gauges(report, learner)),
         *firmware_in_words(report),
+        *over_time_in_words(report),
         ("efficiency", ", ".join(f"{name} {metrics[name]:.3f}" for name in ("SSS", "CE", "MS"))),
         ("wrote", f"{options.out}: {', '.join(FILES[:-1] if no_onnx else FILES)}"),
     ]

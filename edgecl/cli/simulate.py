@@ -29,6 +29,7 @@ from edgecl.data.streams import Scenario
 from edgecl.engines import C
 from edgecl.engines.c.toolchain import Toolchain, host_toolchain
 from edgecl.errors import DoesNotFit, InputError
+from edgecl.evaluation.over_time import ScoresOverTime
 from edgecl.evaluation.report import make_report
 from edgecl.evaluation.run import run_tasks
 from edgecl.export.c_project import CProject, plan_project
@@ -58,7 +59,7 @@ def main(options: Namespace) -> Result:
     toolchain = _toolchain(options, request.device)
     images = scenario.images - len(scenario.tasks[0].train) * scenario.base
     if toolchain.core:
-        _warn_if_slow(learner, scenario, images)
+        _warn_if_slow(learner, scenario, images, options.score_every)
     rate = options.images_per_second or USUAL_IMAGES_PER_SECOND
     cuts = Counter(Random(options.seed or 0).choices(range(1, images + 1), k=options.power_cuts))
     before, trained = learner.usage(), learner.view.counters.images_trained
@@ -71,16 +72,17 @@ def main(options: Namespace) -> Result:
             learner = export(learner.view.state()).learner
         simulated = on_board(learner, Simulation(export, toolchain, interval, cuts))
     try:
+        over_time = options.score_every and ScoresOverTime(simulated, scenario, options.score_every)
         if not scenario.base:
             simulated.usage()  # builds it, so that a refusal comes before any progress bar
         how = {"resume": options.out / running.UNFINISHED, "accelerator": options.accelerator}
-        stages = run_tasks(simulated, scenario, progress=True, rehearse=options.rehearse, **how)
+        stages = run_tasks(simulated, scenario, progress=True, rehearse=options.rehearse, over_time=over_time, **how)
         figures = device_figures(board := _board_of(simulated), rate)
         on_host = board.learned() if isinstance(board, BoardEngine) else None
         learner = on_host or learner_from(simulated.view.state(), options.engine)
     finally:
         _board_of(simulated).close()
-    report = make_report(learner, scenario, stages, request.classes, stream, before) | figures
+    report = make_report(learner, scenario, stages, request.classes, stream, before, over_time) | figures
     report["config"]["engine"] = C
     report["used"]["images_trained"] -= trained
     running.write_results(options, learner, report)
@@ -165,9 +167,10 @@ def _toolchain(options: Namespace, device: Device | None) -> Toolchain:
     return arm_toolchain(CORES[core])
 
 
-def _warn_if_slow(learner: Learner, scenario: Scenario, images: int) -> None:
+def _warn_if_slow(learner: Learner, scenario: Scenario, images: int, score_every: int | None) -> None:
     view, tasks = learner.view, scenario.tasks
     scored = sum(len(task.test) * (len(tasks) - index) for index, task in enumerate(tasks))
+    scored += scored * (images // score_every) // len(tasks) if score_every else 0
     macs = images * view.macs_per_image + scored * view.pass_macs // 3
     if (minutes := macs / EMULATED_MACS_PER_SECOND / 60) >= 5:
         print(

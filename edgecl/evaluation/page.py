@@ -16,6 +16,7 @@ from edgecl.evaluation.summary import (
     composition_in_words,
     firmware_in_words,
     gauges,
+    over_time_in_words,
     program_gauges,
     recipe_in_words,
 )
@@ -53,6 +54,7 @@ def make_page(report: Report, learner: Learner) -> str:
         plan=str(view.costs.plan) if isinstance(view, NetworkView) else "",
         gauges=report_gauges(report, learner),
         firmware=firmware_in_words(report),
+        over_time=over_time_in_words(report),
         seen=list(accumulate(task["images"] for task in tasks)),
         overall=[
             pooled_accuracy(row[: i + 1], test_images) for i, row in enumerate(report["accuracy_matrix"])

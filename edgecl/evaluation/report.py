@@ -8,6 +8,7 @@ from typing import Any
 from edgecl.budget.usage import Usage
 from edgecl.data.streams import Scenario
 from edgecl.evaluation import metrics
+from edgecl.evaluation.over_time import ScoresOverTime
 from edgecl.evaluation.run import Stage
 from edgecl.evaluation.summary import limits_in_force
 from edgecl.learner.health import collapse
@@ -27,6 +28,7 @@ def make_report(
     max_classes: int,
     stream: dict[str, Any],
     before: Usage | None = None,
+    over_time: ScoresOverTime | None = None,
 ) -> Report:
     """Builds the report of a run. `before` is the usage of a learner that had learned already."""
     view, usage = learner.view, stages[-1].usage
@@ -74,6 +76,7 @@ def make_report(
         "dataset_bits": dataset_bits,
         "epsilon": EPSILON,
         "metrics": all_metrics(matrix, tasks, dataset_bits, EPSILON),
+        "over_time": over_time and over_time.as_dict(),
         "base": base if scenario.base else None,
         "composites": costs and costs.composition and asdict(costs.composition),
         "limits": limits_in_force(view.recipe, view.limits).as_dict(),

@@ -12,6 +12,7 @@ from edgecl.budget.usage import Usage
 from edgecl.data.dataset import Dataset, Split
 from edgecl.data.labels import Label
 from edgecl.data.streams import Scenario
+from edgecl.evaluation.over_time import ScoresOverTime
 from edgecl.learner.learner import Learner
 from edgecl.support.progress import progress_bar
 
@@ -50,13 +51,23 @@ NEVER = Deadline()
 
 
 def stream(
-    learner: Learner, data: Dataset, split: Split, bar: "tqdm[Any]", deadline: Deadline = NEVER
+    learner: Learner,
+    data: Dataset,
+    split: Split,
+    bar: "tqdm[Any]",
+    deadline: Deadline = NEVER,
+    over_time: ScoresOverTime | None = None,
 ) -> None:
-    for start in range(0, len(split), IMAGES_PER_CALL):
+    start = 0
+    while start < len(split):
         deadline.check()
-        labels = split.labels[start : start + IMAGES_PER_CALL]
-        learner.learn(split.images[start : start + IMAGES_PER_CALL], data.names(labels))
+        end = start + min(IMAGES_PER_CALL, over_time.images_until_next if over_time else IMAGES_PER_CALL)
+        labels = split.labels[start:end]
+        learner.learn(split.images[start:end], data.names(labels))
         bar.update(len(labels))
+        if over_time:
+            over_time.advance(len(labels))
+        start = end
 
 
 def run_tasks(
@@ -65,6 +76,7 @@ def run_tasks(
     progress: bool = False,
     rehearse: bool = False,
     deadline: Deadline = NEVER,
+    over_time: ScoresOverTime | None = None,
     **options: Any,
 ) -> list[Stage]:
     """Learns and scores each task. `options` go to `learn_task`.
@@ -76,16 +88,19 @@ def run_tasks(
     for index, task in enumerate(scenario.tasks):
         deadline.check()
         started, base = time.perf_counter(), scenario.base and not index
+        scoring_before = over_time.seconds if over_time else 0
         if by_task or base:
             labels = data.names(task.train.labels)
             learner.learn_task(task.train.images, labels, base=base, progress=progress, **options)
+            if over_time:
+                over_time.score()  # the first drop is from where the base phase ended
         else:
             with progress_bar(len(task.train), progress, f"task {index + 1}/{len(scenario.tasks)}") as bar:
-                stream(learner, data, task.train, bar, deadline)
+                stream(learner, data, task.train, bar, deadline, over_time)
                 learner.flush()
         if rehearse and not base:
             learner.rehearse()
-        seconds = time.perf_counter() - started
+        seconds = time.perf_counter() - started - (over_time.seconds - scoring_before if over_time else 0)
         stages.append(Stage(*_scores(learner, scenario, index), learner.usage(), seconds))
     return stages
 

@@ -160,3 +160,13 @@ def composition_in_words(sizes: Composition) -> str:
     )
     side = f"{sizes.component_shape[1]}x{sizes.component_shape[2]}"
     return f"{what} of {side} at {sizes.bits} bits, in {sizes.record_bytes:,} bytes a class"
+
+
+def over_time_in_words(report: dict[str, Any]) -> list[tuple[str, str]]:
+    """What `--score-every` found, as a name and a text; nothing if the run had no such scores."""
+    if not (found := report["over_time"]) or not found["scores"]:
+        return []
+    text = f"mean accuracy {found['mean_accuracy']:.1%}, scored every {found['every']:,} images"
+    if found["worst_drop"]:
+        text += f"; worst drop {100 * found['worst_drop']:.1f} points, at image {found['worst_drop_at']:,}"
+    return [("over time", text)]
