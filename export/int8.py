@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from edgecl.data.preprocessing import make_test_image
 from edgecl.errors import ExportMismatch, InputError
 from edgecl.export.graph import LOGITS
+from edgecl.export.mirror import add_mirror
 from edgecl.export.onnx_file import float_model, short
 from edgecl.export.rounding import round_weights
 from edgecl.export.runtime import feeds, open_session, run_onnx, runtime
@@ -71,8 +72,10 @@ def checked_int8(
     calibration, unseen = np.array_split(
         images[np.random.default_rng(0).permutation(_spread(len(images)))], 2
     )
-    content = _quantised(float_model(learner, batch, task, for_int8=True), calibration, batch or 1)
-    content = _with_own_test_logits(content, make_test_image(learner.input_shape), batch or 1)
+    model = _quantised(float_model(learner, batch, task, for_int8=True), calibration, batch or 1)
+    if learner.recipe.get("mirror"):
+        add_mirror(model.graph)
+    content = _with_own_test_logits(model.SerializeToString(), make_test_image(learner.input_shape), batch or 1)
     expected, logits = (run_onnx(file, unseen, batch or 1) for file in (plain, content))
     error, size = (float(np.sqrt(np.mean(np.square(values)))) for values in (logits - expected, expected))
     if not error <= TOLERANCE * size:
@@ -105,7 +108,7 @@ class _Batches:
         return next(self.feeds, None)
 
 
-def _quantised(model: onnx.ModelProto, calibration: NDArray[np.uint8], batch: int) -> bytes:
+def _quantised(model: onnx.ModelProto, calibration: NDArray[np.uint8], batch: int) -> onnx.ModelProto:
     runtime()
     from onnxruntime.quantization import QuantType, quantize_static
 
@@ -131,8 +134,7 @@ def _quantised(model: onnx.ModelProto, calibration: NDArray[np.uint8], batch: in
     for unwanted in (model.metadata_props, model.graph.value_info):
         del unwanted[:]
     model.MergeFrom(own)
-    content: bytes = model.SerializeToString()
-    return content
+    return model
 
 
 def _leave_logits_whole(graph: onnx.GraphProto) -> None:

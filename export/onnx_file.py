@@ -17,6 +17,7 @@ from edgecl.export.folding import fold_norms
 from edgecl.export.graph import INT8_VERSIONS, VERSIONS, build_model
 from edgecl.export.head_onnx import head_model
 from edgecl.export.joined import joined
+from edgecl.export.mirror import add_mirror
 from edgecl.export.probes import checked_difference, probe_images
 from edgecl.export.runtime import run_onnx
 from edgecl.learner.backbone_view import BackboneView
@@ -50,7 +51,10 @@ def checked_onnx(learner: Learner, batch: int | None = None, task: int | None = 
     images = probe_images(learner)
     task = task if task is None else learner.view.chosen_task(task)
     expected = np.concatenate(list(learner.view.logits(images, task)))
-    content: bytes = float_model(learner, batch, task).SerializeToString()
+    model = float_model(learner, batch, task)
+    if learner.recipe.get("mirror"):
+        add_mirror(model.graph)
+    content: bytes = model.SerializeToString()
     return content, checked_difference(
         "ONNX model", run_onnx(content, images, batch or len(images)), expected
     )
@@ -63,6 +67,7 @@ def short(logits: Iterable[float]) -> list[float]:
 def float_model(
     learner: Learner, batch: int | None, task: int | None, for_int8: bool = False
 ) -> onnx.ModelProto:
+    """The model of one pass through the network. `add_mirror` comes after any quantising."""
     view = learner.view
     metadata: dict[str, Any] = {"classes": view.classes_of(task)}
     if view.takes_images:

@@ -89,6 +89,14 @@ class Arena:
     def _longest(self) -> int:
         return self.costs.capacity.codec.longest if self.costs.capacity else 0
 
+    @property
+    def _between_steps(self) -> int:
+        """The bytes that borrow `pixels`: a fitting round's features or a prediction's logits, then an image."""
+        costs = self.costs
+        fitting = round_bytes(costs.layers[-1]) * bool(costs.fitting_period)
+        floats = max(fitting, FLOAT_BYTES * costs.outputs * costs.recipe.mirror)
+        return floats and floats + costs.image_bytes
+
     @cached_property
     def _lasting(self) -> dict[str, dict[str, int]]:
         """The sizes of the persistent arrays, by purpose and then by their names in `ecl_map`."""
@@ -110,9 +118,8 @@ class Arena:
             "waiting images": {"waiting": recipe.batch * costs.image_bytes},
             "the step's images": {
                 "payloads": recipe.batch * self._longest * (not recipe.store.endswith("raw")),
-                "pixels": images * costs.image_bytes * (not recipe.stores_latents),
+                "pixels": max(images * costs.image_bytes * (not recipe.stores_latents), self._between_steps),
                 "latents": images * FLOAT_BYTES * self.latent_values,
-                "features": round_bytes(costs.layers[-1]) * bool(costs.fitting_period),
             },
             "small arrays": {
                 "shares": FLOAT_BYTES * costs.outputs * recipe.prior,

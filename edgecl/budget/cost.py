@@ -249,7 +249,8 @@ class Costs:
 
     def _predicting_bytes(self, images: int) -> int:
         # For each image: its pixels, and the logits of the batch before, which the caller still holds.
-        beside = 2 * (self.image_bytes + self.layers[-1].output_bytes)
+        # Its mirror image adds pixels and logits once more.
+        beside = (2 + self.recipe.mirror) * (self.image_bytes + self.layers[-1].output_bytes)
         return self.prediction.peak(images).total() + images * beside
 
     @property

@@ -26,8 +26,8 @@ def _with_frozen_blocks(state: dict[str, dict[str, Any]]) -> None:
 
 
 def _with_steadiness(state: dict[str, dict[str, Any]]) -> None:
-    """Upgrades version 3, whose learners go on with the running prior and store every copy."""
-    state["recipe"]["steady"] = False
+    """Upgrades version 3, whose learners go on with the running prior, and predict in one pass."""
+    state["recipe"] |= {"steady": False, "mirror": False}
 
 
 UPGRADES: dict[int, Callable[[dict[str, dict[str, Any]]], None]] = {

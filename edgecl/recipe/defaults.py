@@ -109,9 +109,11 @@ def complete(settings: Settings, input_shape: Shape, rules: Rules) -> Recipe:
         "offline", bool(offline_fields(chosen, traits, selection.traits if selection else None))
     )
     usual_buffer = store in ("raw", "jpeg") and chosen["select"] in ("ess", "balanced")
+    usual = "method" not in settings and usual_buffer and not (offline or pretrained or chosen["frozen"])
     following = {
         "offline": offline,
-        "steady": "method" not in settings and usual_buffer and not (offline or pretrained or chosen["frozen"]),
+        "steady": usual,
+        "mirror": usual and chosen["flip"] and settings.get("model") == AUTO,
         # These three were measured on streams alone. Jitter slows a residual network, and grey images.
         "tables": "standard" if offline else "flat",
         "jitter": 0.3 if model.startswith("compact") and not offline and input_shape[0] == 3 else 0.0,

@@ -63,6 +63,7 @@ class Recipe:
     train_share: float = option("the share of batches that MACs are set aside for", within=(0.01, 1))
     crop: int = option("shift each image by up to this many pixels; 0 is off", within=(0, 128))
     flip: bool = option("mirror half of the images; switch it off for digits and text")
+    mirror: bool = option("predict from an image and its mirror image together, in twice the time")
     jitter: float = option("how far contrast, brightness and colour vary; 0 is off", within=(0, 1))
     whiten: bool = option("train the first convolution as if its pixels were uncorrelated")
     learning_rate: float = option("SGD's step size", within=(1e-6, 10))

@@ -152,7 +152,7 @@ class _Source:
 
     def _recipe(self) -> Fields:
         recipe = self.costs.recipe
-        same = ("batch", "replay", "steps", "crop", "flip", "prior", "average")
+        same = ("batch", "replay", "steps", "crop", "flip", "mirror", "prior", "average")
         return {
             **{name: getattr(recipe, name) for name in same},
             **{name: float(getattr(recipe, name)) for name in ("jitter", "learning_rate", "weight_decay")},

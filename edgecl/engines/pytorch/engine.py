@@ -143,7 +143,11 @@ class PyTorchEngine:
             self._images_received += size.images
 
     def logits(self, images: Pixels, task: int | None) -> NDArray[np.float32]:
-        return self.trainer.logits(images, task)
+        logits = self.trainer.logits(images, task)
+        if self.trainer.recipe.mirror:
+            logits += self.trainer.logits(images[:, :, ::-1].copy(), task)
+            logits /= 2
+        return logits
 
     def features(self, images: Pixels) -> NDArray[np.float32]:
         """What the last layer reads, (N, features)."""

@@ -29,6 +29,14 @@ void ecl_crop_and_flip(uint64_t *generator, const uint8_t *image, uint8_t *moved
     }
 }
 
+void ecl_mirror(const uint8_t *image, uint8_t *mirrored_image) {
+    const ecl_shape shape = ecl_model.image;
+    for (int row = 1; row <= shape.height; row++)
+        for (int column = 1; column <= shape.width; column++)
+            for (int c = 0; c < shape.channels; c++)
+                *mirrored_image++ = image[(row * shape.width - column) * shape.channels + c];
+}
+
 void ecl_jitter(uint64_t *generator, uint8_t *image) {
     const int channels = ecl_model.image.channels, count = ecl_values(ecl_model.image);
     uint64_t words[2];

@@ -92,15 +92,28 @@ edgecl_status edgecl_rehearse(edgecl_learner *learner, uint32_t steps, uint32_t 
     return learner->fault;
 }
 
+/* The logits of an image, or their mean with those of its mirror image. That borrows the step's pixels. */
+static float *logits_of(edgecl_learner *learner, const uint8_t *image) {
+    float *weights = ecl_model.recipe.average ? ECL_PART(float, learner, average) : ECL_PART(float, learner, weights);
+    ecl_pass pass = {1, 0, image, NULL, weights, 0, 0};
+    float *logits = ecl_run(learner, &ecl_model.prediction, &pass);
+    if (!ecl_model.recipe.mirror) return logits;
+    float *first = memcpy(ECL_PART(float, learner, pixels), logits, ecl_model.outputs * sizeof(float));
+    uint8_t *mirrored = (uint8_t *)(first + ecl_model.outputs);
+    ecl_mirror(image, mirrored);
+    pass.pixels = mirrored;
+    logits = ecl_run(learner, &ecl_model.prediction, &pass);
+    for (uint32_t output = 0; output < ecl_model.outputs; output++) logits[output] = (first[output] + logits[output]) / 2;
+    return logits;
+}
+
 edgecl_status edgecl_predict(
     edgecl_learner *learner, const uint8_t *image, uint32_t *label, float *confidence, float *logits) {
     if (!ready(learner) || !image || !label) return EDGECL_BAD_ARGUMENT;
     const uint32_t classes = learner->now.classes;
     const uint16_t *labels = ECL_PART(uint16_t, learner, labels);
     if (!classes) return EDGECL_NO_CLASSES;
-    float *weights = ecl_model.recipe.average ? ECL_PART(float, learner, average) : ECL_PART(float, learner, weights);
-    ecl_pass pass = {1, 0, image, NULL, weights, 0, 0};
-    float *scores = ecl_run(learner, &ecl_model.prediction, &pass);
+    float *scores = logits_of(learner, image);
     if (!all_finite(scores, classes)) return EDGECL_DIVERGED;
     uint32_t best = 0;
     for (uint32_t each = 0; logits && each < ecl_model.outputs; each++) logits[each] = -FLT_MAX;

@@ -71,6 +71,7 @@ uint32_t ecl_rehearse(edgecl_learner *learner, uint32_t steps);
 
 /* augment.c */
 void ecl_crop_and_flip(uint64_t *generator, const uint8_t *image, uint8_t *moved);
+void ecl_mirror(const uint8_t *image, uint8_t *mirrored_image);
 void ecl_jitter(uint64_t *generator, uint8_t *image);
 
 /* memory.c: composites have the first slots, and the stored examples the rest. */

@@ -36,7 +36,8 @@ static float dot(int count, const float *a, const float *b) {
 
 /* Predicts a drawn example of the class `drawn`, and gives how far `output` is above the best other one. */
 static float measure(edgecl_learner *learner, uint32_t drawn, uint32_t output, int width, float *features) {
-    uint8_t *decoded = ECL_PART(uint8_t, learner, decoded), *pixels = ECL_PART(uint8_t, learner, pixels);
+    uint8_t *decoded = ECL_PART(uint8_t, learner, decoded);
+    uint8_t *pixels = (uint8_t *)(ECL_PART(float, learner, pixels) + (EXAMPLES + 2) * width);
     ecl_decode_stored(learner, ecl_draw_of_class(learner, drawn), decoded);
     ecl_crop_and_flip(&learner->now.augment_generator, decoded, pixels);
     if (recipe->jitter > 0) ecl_jitter(&learner->now.augment_generator, pixels);
@@ -55,7 +56,8 @@ static float measure(edgecl_learner *learner, uint32_t drawn, uint32_t output, i
 static void fit_round(edgecl_learner *learner, uint32_t output, uint32_t rounds, uint32_t taught) {
     const ecl_layer *head = &ecl_model.layers[last_operation()->layer];
     const int width = head->input.channels;
-    float *features = ECL_PART(float, learner, features), *centre = features + EXAMPLES * width, *step = centre + width;
+    /* No step runs meanwhile, so these borrow its pixels. One image follows them there. */
+    float *features = ECL_PART(float, learner, pixels), *centre = features + EXAMPLES * width, *step = centre + width;
     float margins[EXAMPLES], moved[OTHERS], *after = margins + OWN;
     ecl_spend(learner, recipe->fitting_macs);
     for (int row = 0; row < EXAMPLES; row++) {

@@ -84,7 +84,7 @@ typedef struct {
 
 typedef struct {
     int batch, replay, steps, crop;
-    bool flip, prior, steady, dense, ace, replay_by_class, trains_on_all;
+    bool flip, mirror, prior, steady, dense, ace, replay_by_class, trains_on_all;
     uint32_t average, fitting_period;
     float jitter, learning_rate, weight_decay;
     uint64_t macs_planned, macs_limit; /* for each image; no limit is 0 */
@@ -95,7 +95,7 @@ typedef struct {
 typedef struct {
     uint32_t weights, average, shares, labels, waiting, waiting_outputs;
     uint32_t records, journal_page, addresses, stored_outputs, class_sizes, nearest, thumbnails;
-    uint32_t signatures, copy_counts, crowded, is_copy, features;
+    uint32_t signatures, copy_counts, crowded, is_copy;
     uint32_t payloads, payload_lengths, drawn, step_outputs, pixels, latents;
     uint32_t decoded, record, other_record, page, codec;
     uint32_t bytes;
