@@ -24,12 +24,12 @@ Opener = Callable[[], edgecl.Learner]
 class Trial:
     """One data set and seed, and the three things that may befall a learner that knows all classes but one."""
 
-    def __init__(self, path: Path, validation: bool, seed: int) -> None:
+    def __init__(self, path: Path, validation: bool, seed: int, base_images: int = BASE_IMAGES) -> None:
         data = dataset(path).hold_out(VALIDATION_SHARE, seed=0) if validation else dataset(path)
         self.shape, self.random = data.shape, np.random.default_rng(seed)
         self.images, self.labels = np.asarray(data.train.images), np.asarray(data.train.labels)
         self.test_images, self.test_labels = np.asarray(data.test.images), np.asarray(data.test.labels)
-        self.base, self.unseen = np.split(np.flatnonzero(self.labels != NEW_CLASS), [BASE_IMAGES])
+        self.base, self.unseen = np.split(np.flatnonzero(self.labels != NEW_CLASS), [base_images])
 
     def accuracy(self, learner: edgecl.Learner, among: NDArray[np.bool_]) -> float:
         return round(float(np.mean(learner.predict(self.test_images[among]) == self.test_labels[among])), 4)
@@ -39,6 +39,7 @@ class Trial:
 
     def new_class(self, opened: Opener) -> Figures:
         images = self.images[self.random.permutation(np.flatnonzero(self.labels == NEW_CLASS))]
+        images = images.take(range(max(map(max, LESSONS.values()))), axis=0, mode="wrap")
         old, new = [], []
         for size, scored in LESSONS.items():
             learner = opened()
@@ -71,9 +72,11 @@ class Trial:
 
 
 def disturb(path: Path, settings: dict[str, Any], seed: int) -> Figures:
-    trial, engine = Trial(path, settings.get("validation", False), seed), settings["engine"]
-    limits = edgecl.Limits(**settings["limits"])
-    learner = edgecl.Learner(trial.shape, MAX_CLASSES, seed, limits=limits, recipe=settings["recipe"], engine=engine)
+    trial = Trial(path, settings.get("validation", False), seed, settings.get("base_images", BASE_IMAGES))
+    limits, engine = edgecl.Limits(**settings["limits"]), settings["engine"]
+    learner = edgecl.Learner(
+        trial.shape, MAX_CLASSES, seed, limits=limits, recipe=settings["recipe"], engine=engine
+    )
     learner.learn(trial.images[trial.base], trial.labels[trial.base])
     learner.flush()
     with TemporaryDirectory() as folder:
@@ -87,7 +90,14 @@ def disturb(path: Path, settings: dict[str, Any], seed: int) -> Figures:
 
 
 def lay_out(measured: Measured) -> list[list[str]]:
-    header = ["old classes", "worst while teaching", "new class at 100", "mistyped", "removed", "parked camera"]
+    header = [
+        "old classes",
+        "worst while teaching",
+        "new class at 100",
+        "mistyped",
+        "removed",
+        "parked camera",
+    ]
     rows = [["", *header]]
     for case, runs in measured:
         if not runs:
@@ -107,7 +117,9 @@ def lay_out(measured: Measured) -> list[list[str]]:
 def _case(data: str, model: str, engine: str = "c", **fields: Any) -> Case:
     limits = {"buffer": "100KB"} | ({"ram": "1MiB", "macs": "20M"} if model == "auto" else {})
     row = f"{DATA_NAMES[data]}, `{model}`" + ", PyTorch" * (engine != "c") + ", `steady=false`" * bool(fields)
-    return Case(row, {"data": data, "recipe": {"model": model, **fields}, "limits": limits, "engine": engine}, 3)
+    return Case(
+        row, {"data": data, "recipe": {"model": model, **fields}, "limits": limits, "engine": engine}, 3
+    )
 
 
 STEADY = Table(

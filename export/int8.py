@@ -75,7 +75,9 @@ def checked_int8(
     model = _quantised(float_model(learner, batch, task, for_int8=True), calibration, batch or 1)
     if learner.recipe.get("mirror"):
         add_mirror(model.graph)
-    content = _with_own_test_logits(model.SerializeToString(), make_test_image(learner.input_shape), batch or 1)
+    content = _with_own_test_logits(
+        model.SerializeToString(), make_test_image(learner.input_shape), batch or 1
+    )
     expected, logits = (run_onnx(file, unseen, batch or 1) for file in (plain, content))
     error, size = (float(np.sqrt(np.mean(np.square(values)))) for values in (logits - expected, expected))
     if not error <= TOLERANCE * size:

@@ -24,7 +24,10 @@ def add_mirror(graph: onnx.GraphProto) -> None:
     for node in graph.node:
         node.output[:] = ["unmirrored" if name == LOGITS else name for name in node.output]
 
-    slicing = [numpy_helper.from_array(np.array([value], np.int64), f"mirror.{name}") for name, value in BACKWARDS.items()]
+    slicing = [
+        numpy_helper.from_array(np.array([value], np.int64), f"mirror.{name}")
+        for name, value in BACKWARDS.items()
+    ]
     graph.initializer.extend([*slicing, numpy_helper.from_array(np.array(0.5, np.float32), "mirror.half")])
     graph.node.extend(
         [

@@ -221,7 +221,9 @@ class Costs:
             needs.append(batch | {"latents": passed * latent} | self.prefix.peak(at_once))
         if recipe.is_steady:
             one_image = decoding + (3 + JITTER_COPIES) * self.image_bytes + self._predicting_bytes(1)
-            needs.append({"the step's images": payloads, "scratch": readout.round_bytes(self.layers[-1]) + one_image})
+            needs.append(
+                {"the step's images": payloads, "scratch": readout.round_bytes(self.layers[-1]) + one_image}
+            )
         if recipe.distils:
             needs.append(batch | self.prediction.peak(images))
         needs += [batch | {"the method's own passes": part.temporary_bytes()} for part in self.parts]

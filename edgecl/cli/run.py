@@ -39,5 +39,5 @@ def main(options: Namespace) -> Result:
         accelerator=options.accelerator,
     )
     report = make_report(learner, scenario, stages, request.classes, stream, over_time=over_time)
-    running.write_results(options, learner, report)
+    running.write_results(options, learner, report, scenario, stages[-1])
     return running.summary(options, learner, report, scenario)

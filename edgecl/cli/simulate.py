@@ -76,7 +76,9 @@ def main(options: Namespace) -> Result:
         if not scenario.base:
             simulated.usage()  # builds it, so that a refusal comes before any progress bar
         how = {"resume": options.out / running.UNFINISHED, "accelerator": options.accelerator}
-        stages = run_tasks(simulated, scenario, progress=True, rehearse=options.rehearse, over_time=over_time, **how)
+        stages = run_tasks(
+            simulated, scenario, progress=True, rehearse=options.rehearse, over_time=over_time, **how
+        )
         figures = device_figures(board := _board_of(simulated), rate)
         on_host = board.learned() if isinstance(board, BoardEngine) else None
         learner = on_host or learner_from(simulated.view.state(), options.engine)
@@ -85,7 +87,7 @@ def main(options: Namespace) -> Result:
     report = make_report(learner, scenario, stages, request.classes, stream, before, over_time) | figures
     report["config"]["engine"] = C
     report["used"]["images_trained"] -= trained
-    running.write_results(options, learner, report)
+    running.write_results(options, learner, report, scenario, stages[-1])
     result = running.summary(options, learner, report, scenario)
     return replace(result, warnings=[*result.warnings, *room_warnings(options, board.project)])
 

@@ -40,7 +40,9 @@ class ScoresOverTime:
         if tested:
             lost = self._right.total() - sum(right[name] for name in self._tested)
             drop = lost / self._tested.total() if self._tested else None
-            self.scores.append({"images": self.images, "accuracy": right.total() / tested.total(), "drop": drop})
+            self.scores.append(
+                {"images": self.images, "accuracy": right.total() / tested.total(), "drop": drop}
+            )
         self._right, self._tested = right, tested
         self.seconds += time.perf_counter() - started
 

@@ -89,11 +89,13 @@ def recipe_in_words(recipe: Recipe | BackboneRecipe) -> str:
         f"{recipe.store} store": recipe.rehearses and not recipe.traits.unlimited_buffer,
         recipe.select: recipe.rehearses and not recipe.traits.unlimited_buffer and recipe.select != "none",
         "prior": recipe.prior,
+        "steady": recipe.is_steady,
         "crop": recipe.crop and recipe.learns_pixels,
         "flip": recipe.flip and recipe.learns_pixels,
         "jitter": recipe.jitter and recipe.learns_pixels,
         "whitened": recipe.whiten and not recipe.frozen,
         "averaged weights": recipe.average,
+        "predicts with the mirror image too": recipe.mirror,
         f"trains on at least {recipe.train_share:.1%} of the stream": recipe.train_share < 1,
     }
     return ", ".join(text for text, used in parts.items() if used)

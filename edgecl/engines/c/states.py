@@ -50,7 +50,11 @@ def initial_state(costs: Costs, seed: int) -> State:
 
 def memory_in(state: State, costs: Costs) -> Memory:
     """The state's buffer, to be read only: it has none of a selection's caches."""
-    memory = Memory(costs.capacity and replace(costs.capacity, select="random", finds_copies=False), costs.composition, seed=0)
+    memory = Memory(
+        costs.capacity and replace(costs.capacity, select="random", finds_copies=False),
+        costs.composition,
+        seed=0,
+    )
     for name, part in (("buffer", memory.exemplars), ("composites", memory.composites)):
         if part is not None:
             part.load_state_dict(state[name])

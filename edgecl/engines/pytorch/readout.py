@@ -46,6 +46,8 @@ def fit_round(
 
     moved = features[other] @ step
     after = margins[other] + moved - moved.mean()
-    threshold = max(after.max() + clearance * after.std() - GAP_SHARE * gap, after.mean() + LEAST_GAP_SHARE * gap)
+    threshold = max(
+        after.max() + clearance * after.std() - GAP_SHARE * gap, after.mean() + LEAST_GAP_SHARE * gap
+    )
     excess = threshold + CAUTION / taught * after.std()
     return step, float(-(centre @ step + moved.mean()) - max(LEAST_BIAS_RATE, 1 / rounds) * excess)

@@ -69,7 +69,9 @@ class SteadyTrainer(Trainer):
         budget.spend(self.costs.fitting_macs)
         others = [other for other in self.memory.classes() if other != label]
         for row, is_own in enumerate([True] * OWN_EXAMPLES + [False] * OTHER_EXAMPLES):
-            features[row] = self._drawn_features(label if is_own else others[self.replay_generator.below(len(others))])
+            features[row] = self._drawn_features(
+                label if is_own else others[self.replay_generator.below(len(others))]
+            )
             logits = head.gain * (weights[: self.classes] @ features[row]) + bias[: self.classes]
             own, logits[label] = logits[label], -np.inf
             margins[row] = own - logits.max()

@@ -1,0 +1,80 @@
+"""The three cases of bench/steady.py, on the embedded sample."""
+
+import numpy as np
+import pytest
+from in_c import needs
+
+import edgecl
+
+NEW = 9
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def saved(fashion, tmp_path_factory):
+    """Learners that know every class but one, by whether they are steady."""
+    folder, known = tmp_path_factory.mktemp("steady"), fashion.train.labels != NEW
+    for steady in (True, False):
+        recipe = {"model": "compact", "width": 8, "select": "balanced", "steady": steady}
+        learner = edgecl.Learner(fashion.shape, 12, limits=edgecl.Limits(buffer="40KB"), recipe=recipe)
+        for _ in range(2):
+            learner.learn(fashion.train.images[known][:1800], fashion.train.labels[known][:1800])
+        learner.flush()
+        learner.save(folder / f"{steady}.ecl")
+    return folder
+
+
+@pytest.fixture(params=["pytorch", pytest.param("c", marks=needs("cc"))])
+def opened(request, saved):
+    return lambda steady=True: edgecl.load(saved / f"{steady}.ecl", request.param)
+
+
+def accuracy(learner, data, *labels):
+    among = np.isin(data.test.labels, labels or range(NEW))
+    return np.mean(learner.predict(data.test.images[among]) == data.test.labels[among])
+
+
+def worst_drop(learner, data, lesson):
+    before, scores, images = accuracy(learner, data), [], data.train.images[data.train.labels == NEW]
+    for taught in range(lesson, 101, lesson):
+        learner.learn(images[taught - lesson : taught], [NEW] * lesson)
+        learner.flush()
+        if taught in (1, 2, 5, 10, 20, 40, 100):
+            scores.append(accuracy(learner, data))
+    return before - min(scores)
+
+
+@pytest.mark.parametrize("lesson", [1, 20])
+def test_a_new_class_is_learned_and_the_old_ones_stay(opened, fashion, lesson):
+    learner = opened()
+    assert worst_drop(learner, fashion, lesson) <= 0.05
+    assert accuracy(learner, fashion, NEW) >= 0.7
+
+
+def test_without_steady_they_fall(opened, fashion):
+    assert worst_drop(opened(steady=False), fashion, 10) > 0.1
+
+
+def test_a_mistyped_label_costs_little_and_removing_it_gives_that_back(opened, fashion):
+    learner = opened()
+    before = accuracy(learner, fashion)
+    learner.learn(fashion.train.images[-1:], [99])
+    learner.flush()
+    assert accuracy(learner, fashion) >= before - 0.02
+    learner.remove_class(99)
+    assert accuracy(learner, fashion) == before
+
+
+def test_a_parked_camera_leaves_its_class_sound(opened, fashion):
+    label = 2
+    image = fashion.train.images[fashion.train.labels == label][-1]
+    frames = (
+        (image + np.random.default_rng(0).normal(0, 3, (1000, *image.shape))).clip(0, 255).astype(np.uint8)
+    )
+    lost = {}
+    for steady in (True, False):
+        learner = opened(steady)
+        before = accuracy(learner, fashion, label)
+        learner.learn(frames, [label] * len(frames))
+        lost[steady] = before - accuracy(learner, fashion, label)
+    assert lost[True] <= 0.05 < lost[False]
