@@ -22,7 +22,7 @@ Opener = Callable[[], edgecl.Learner]
 
 
 class Trial:
-    """One data set and seed, and the three things that may befall a learner that knows all classes but one."""
+    """The three cases on one data set and seed, for a learner that knows all classes but one."""
 
     def __init__(self, path: Path, validation: bool, seed: int, base_images: int = BASE_IMAGES) -> None:
         data = dataset(path).hold_out(VALIDATION_SHARE, seed=0) if validation else dataset(path)

@@ -91,7 +91,7 @@ class Arena:
 
     @property
     def _between_steps(self) -> int:
-        """The bytes that borrow `pixels`: a fitting round's features or a prediction's logits, then an image."""
+        """What borrows `pixels`: a fitting round's features or a prediction's logits, then an image."""
         costs = self.costs
         fitting = round_bytes(costs.layers[-1]) * bool(costs.fitting_period)
         floats = max(fitting, FLOAT_BYTES * costs.outputs * costs.recipe.mirror)

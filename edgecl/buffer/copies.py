@@ -12,7 +12,7 @@ from edgecl.buffer.store import PackedStore
 from edgecl.support.generator import Generator
 
 GRID_SIDE = 8
-# A bit for each cell of the grid, and half of them set: a set bit adds the cell, and a clear one subtracts it.
+# A bit for each cell, and half of them set: a set bit adds the cell, and a clear one subtracts it.
 SIGNS = (
     0x9036A43CF85DEF90,
     0xB456D4D8881B79F2,

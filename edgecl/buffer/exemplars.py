@@ -65,7 +65,7 @@ class Exemplars:
         return self.copies is not None and self.copies.is_copy(image, label)
 
     def takes_copy(self, label: int, length: int) -> bool:
-        """Whether a near-copy with a record of this length can be stored. It never evicts a varied example."""
+        """Whether a near-copy's record of this length can be stored. It never evicts a varied example."""
         assert self.copies is not None
         has_place = self.store.has_room(length) or self.copies.may_displace(label)
         return has_place and self.copies.crowded[label] < MOST_COPIES

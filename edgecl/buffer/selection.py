@@ -42,7 +42,7 @@ class Random:
         return self.generator.below(len(self.store))
 
     def release(self, slot: int, newcomer: int, budget: Spendable) -> bool:
-        """Mends any caches before `slot` leaves for an image of class `newcomer`. False if MACs are lacking."""
+        """Mends any caches before `slot` leaves for one of class `newcomer`. False if MACs are lacking."""
         return True
 
     def note(self, slot: int, image: Pixels, budget: Spendable) -> None:

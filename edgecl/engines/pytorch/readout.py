@@ -16,7 +16,7 @@ RATE, RATE_ROUNDS = 9, 4  # over the features' variance; it has halved after thi
 LEAST_BIAS_RATE = 0.07
 # Where the output starts to win, above the best margin of the other classes' examples, in deviations of those
 # margins. A convolutional network knows its stored examples better than it knows new images.
-CLEARANCE, DENSE_CLEARANCE = 0.65, 0.25
+CLEARANCE, DENSE_CLEARANCE = 0.42, 0.25
 CAUTION = 6  # more deviations, over the images taught so far
 GAP_SHARE = 0.28  # of the gap between the class and the others, which lowers that threshold
 LEAST_GAP_SHARE = 0.4  # a class that stands far apart keeps this much of the gap clear

@@ -9,7 +9,7 @@ enum { OWN = 5, OTHERS = 15, EXAMPLES = OWN + OTHERS };
 #define RATE 9.f
 #define RATE_ROUNDS 4.f
 #define LEAST_BIAS_RATE 0.07f
-#define CLEARANCE 0.65f
+#define CLEARANCE 0.42f
 #define DENSE_CLEARANCE 0.25f
 #define CAUTION 6.f
 #define GAP_SHARE 0.28f
