@@ -18,10 +18,12 @@ from edgecl.firmware_sim.build import arm_toolchain
 from edgecl.firmware_sim.firmware import Simulation, board_of, on_board
 
 NEVER = 10**9
+PLAIN = "--set steady=off --set mirror=off"
 SIMULATIONS = {
     "--model auto --ram 512KiB --buffer 300KB --macs 30M --power-cuts 200": 3,
-    "--model auto --device nrf52840 --reserve 64KiB --buffer 100KB --macs 10M --power-cuts 200": 1,
-    "--ram 8MiB --buffer 300KB --macs 330M": 1,
+    f"--model auto --ram 512KiB --buffer 300KB --macs 30M --power-cuts 200 {PLAIN}": 3,
+    f"--model auto --device nrf52840 --reserve 64KiB --buffer 100KB --macs 10M --power-cuts 200 {PLAIN}": 1,
+    "--ram 8MiB --buffer 300KB --macs 330M --set steady=off": 1,
 }
 
 
