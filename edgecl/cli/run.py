@@ -11,7 +11,7 @@ from edgecl.evaluation.over_time import ScoresOverTime
 from edgecl.evaluation.report import make_report
 from edgecl.evaluation.run import run_tasks
 from edgecl.learner.engines import check_accelerator
-from edgecl.learner.learner import Learner
+from edgecl.learner.learner import Learner, adopt_levels
 
 
 def main(options: Namespace) -> Result:
@@ -28,6 +28,7 @@ def main(options: Namespace) -> Result:
         learner = Learner(
             data.shape, request.classes, seed, limits=request.limits, recipe=recipe, engine=options.engine
         )
+    adopt_levels(learner, data.levels)
     over_time = options.score_every and ScoresOverTime(learner, scenario, options.score_every)
     stages = run_tasks(
         learner,

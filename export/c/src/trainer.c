@@ -50,15 +50,6 @@ static int replay_count(const edgecl_learner *learner, int fresh) {
     return ECL_LESSER(stored, wanted / recipe->batch);
 }
 
-/* Whether BatchNorm has a variance. One image that has shrunk to one pixel has none. */
-static bool has_statistics(int images) {
-    for (int index = 0; index < ecl_model.training.count && images == 1; index++) {
-        const ecl_layer *layer = &ecl_model.layers[ecl_model.training.operations[index].layer];
-        if (layer->kind == ECL_NORM && !layer->frozen && layer->output.height * layer->output.width == 1) return false;
-    }
-    return true;
-}
-
 /* Marks the pending images that are near-copies of stored examples, and gives how many are not. A stored example
  * stands in for a copy, which would outweigh the rest of its class. A settled learner passes over a copy that it cannot
  * store, or a still camera would overfit it to the buffer. */
@@ -143,7 +134,7 @@ void ecl_learn_waiting(edgecl_learner *learner) {
     /* A flushed batch is short, and its effect shrinks with it. */
     const float fullness = (float)counted / (float)recipe->batch;
     const int replayed = replay_count(learner, counted);
-    if (counted && affords(learner, counted, replayed) && has_statistics(counted + replayed)) {
+    if (counted && affords(learner, counted, replayed)) {
         /* The first batches replace BatchNorm's made-up starting statistics. */
         float first_share = (float)counted / ((float)learner->now.images_trained + (float)counted);
         float norm_momentum = ECL_GREATER(NORM_MOMENTUM * fullness, first_share);
