@@ -15,7 +15,7 @@ from bench.table import Case, Figures, Measured, Table
 
 NEW_CLASS, MISTYPED, MAX_CLASSES, BASE_IMAGES = 9, 99, 12, 8000
 # By the images in a lesson, each followed by a flush: the images taught when it is scored.
-LESSONS = {1: (1, 2, 5, 10, 20, 50, 100, 120, 200), 20: (20, 40, 100, 120, 160, 200, 300, 500)}
+LESSONS = {1: (1, 10, 20, 50, 100), 20: (20, 40, 100, 200)}
 FRAMES, NOISE = (100, 1000, 3000), 3  # of the parked camera, when it is scored; in grey levels
 
 Opener = Callable[[], edgecl.Learner]
@@ -114,12 +114,10 @@ def lay_out(measured: Measured) -> list[list[str]]:
     return rows
 
 
-def _case(data: str, model: str, engine: str = "c", **fields: Any) -> Case:
+def _case(data: str, model: str, **fields: Any) -> Case:
     limits = {"buffer": "100KB"} | ({"ram": "1MiB", "macs": "20M"} if model == "auto" else {})
-    row = f"{DATA_NAMES[data]}, `{model}`" + ", PyTorch" * (engine != "c") + ", `steady=false`" * bool(fields)
-    return Case(
-        row, {"data": data, "recipe": {"model": model, **fields}, "limits": limits, "engine": engine}, 3
-    )
+    row = f"{DATA_NAMES[data]}, `{model}`" + " without `steady`" * bool(fields)
+    return Case(row, {"data": data, "recipe": {"model": model, **fields}, "limits": limits, "engine": "c"}, 3)
 
 
 STEADY = Table(
@@ -128,7 +126,6 @@ STEADY = Table(
         case
         for data in ("cifar10", "mnist")
         for case in (
-            _case(data, "auto", "pytorch"),
             *(_case(data, model) for model in ("auto", "compact", "mlp", "reduced-resnet18")),
             _case(data, "compact", steady=False),
         )

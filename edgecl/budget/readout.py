@@ -11,7 +11,8 @@ LONGEST_PERIOD = 25  # images between rounds; with fewer MACs than that, too few
 
 def round_macs(head: Layer, example_macs: int) -> int:
     """The MACs of a round, if decoding an example and predicting it takes `example_macs`."""
-    return ROUND_EXAMPLES * (example_macs + 3 * prod(head.input_shape))
+    products = 2 * ROUND_EXAMPLES + OTHER_EXAMPLES + 1  # the variance, the step, and what it moves
+    return ROUND_EXAMPLES * example_macs + products * prod(head.input_shape)
 
 
 def round_bytes(head: Layer) -> int:

@@ -66,7 +66,7 @@ def test_a_table_resumes_and_runs_again_what_has_changed(tmp_path):
             {"recipe": {"preset": "dpncl", "model": "mlp", "epochs": 1}, "stream": {"order_seed": 1993}},
         ),
         ("int8", {"recipe": {"model": "mlp"}, "per_class": 10}),
-        ("steady", {"recipe": {"model": "mlp", "width": 4}, "limits": {}, "base_images": 300}),
+        ("steady", {"recipe": {"model": "mlp", "width": 4}, "engine": "pytorch", "base_images": 300}),
         ("efficiency", {"options": "--model mlp"}),
         ("c-speed", {"preset": "ess-mnist", "examples": 20, "images_a_round": 10, "rounds": 2}),
         ("speed", {"preset": "ess-mnist", "examples": 20, "images_a_round": 10, "rounds": 2}),

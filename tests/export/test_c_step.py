@@ -62,9 +62,9 @@ def test_a_new_class_is_fitted_alike_and_only_its_output_moves(name):
         lambda supply: teach(supply, images, labels),
         lambda oracle: oracle.learn(images, labels),
     )
-    found["weights"] = {name: array.copy() for name, array in found["weights"].items()}
-    found["weights"]["head.weight"][3] = found["weights"]["head.bias"][3] = 0
-    np.testing.assert_equal(found["weights"], before)
+    for name, array in found["weights"].items():
+        others = [0, 1, 2, 4] if name.startswith("head.") else slice(None)
+        np.testing.assert_equal(array[others], before[name][others])
 
 
 @pytest.mark.parametrize("select", ["ess", "balanced"])

@@ -40,14 +40,14 @@ def fit_round(
 
     centre = (features[own].mean(axis=0) + features[other].mean(axis=0)) / 2
     features -= centre
-    variance = float(np.vdot(features, features)) / len(features)
-    step = errors @ features
+    variance = float(np.vecdot(features, features).sum()) / len(features)
+    step = np.vecdot(features.T, errors)
     step *= RATE * RATE_ROUNDS / (RATE_ROUNDS + rounds) / variance if variance > 1e-12 else 0
 
-    moved = features[other] @ step
+    moved = np.vecdot(features[other], step)
     after = margins[other] + moved - moved.mean()
     threshold = max(
         after.max() + clearance * after.std() - GAP_SHARE * gap, after.mean() + LEAST_GAP_SHARE * gap
     )
     excess = threshold + CAUTION / taught * after.std()
-    return step, float(-(centre @ step + moved.mean()) - max(LEAST_BIAS_RATE, 1 / rounds) * excess)
+    return step, float(-(np.vecdot(centre, step) + moved.mean()) - max(LEAST_BIAS_RATE, 1 / rounds) * excess)

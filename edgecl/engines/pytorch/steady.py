@@ -72,7 +72,7 @@ class SteadyTrainer(Trainer):
             features[row] = self._drawn_features(
                 label if is_own else others[self.replay_generator.below(len(others))]
             )
-            logits = head.gain * (weights[: self.classes] @ features[row]) + bias[: self.classes]
+            logits = (head.gain * np.vecdot(weights, features[row]) + bias)[: self.classes]
             own, logits[label] = logits[label], -np.inf
             margins[row] = own - logits.max()
         clearance = DENSE_CLEARANCE if self.recipe.model == "mlp" else CLEARANCE
