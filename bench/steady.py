@@ -26,6 +26,7 @@ class Trial:
 
     def __init__(self, path: Path, validation: bool, seed: int, base_images: int = BASE_IMAGES) -> None:
         data = dataset(path).hold_out(VALIDATION_SHARE, seed=0) if validation else dataset(path)
+        assert data.test is not None
         self.shape, self.random = data.shape, np.random.default_rng(seed)
         self.images, self.labels = np.asarray(data.train.images), np.asarray(data.train.labels)
         self.test_images, self.test_labels = np.asarray(data.test.images), np.asarray(data.test.labels)

@@ -90,7 +90,7 @@ class Copies:
         others = self.signatures.take(members, axis=0)
         others -= own  # it wraps round, as the signatures do
         np.abs(others.view(np.int8), out=others.view(np.int8))
-        return members[np.add.reduce(others, axis=1, dtype=np.uint16) <= NEAR]
+        return members.compress(np.add.reduce(others, axis=1, dtype=np.uint16) <= NEAR)
 
 
 def signature(image: Pixels) -> NDArray[np.uint8]:

@@ -168,7 +168,7 @@ def test_fitting_a_new_class_and_finding_copies_keep_the_limits():
     recipe, limits = {"model": "compact", "select": "balanced"}, edgecl.Limits(buffer="20KB")
     learner, _ = check_stream_under_meter(shape, 3, limits, recipe, images, labels)
     assert learner.view.costs.fitting_period
-    assert learner.view.memory.exemplars.copies.crowded[0]
+    assert learner.view.memory.exemplars.is_copy(images[-1], 0)
 
 
 @pytest.mark.slow

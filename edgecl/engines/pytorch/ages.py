@@ -57,7 +57,7 @@ class Ages:
 def evidence(memory: Memory, classes: int) -> NDArray[np.float32]:
     """For each class, from near 0 without examples to 1 with a few, or with as many as any class has."""
     sizes = [min(memory.class_size(label), FEW_EXAMPLES) + 1 for label in range(classes)]
-    return np.array(sizes, np.float32) / max(sizes)
+    return np.array(sizes, np.float32) / np.float32(max(sizes))
 
 
 def add_batch_prior(logits: Tensor, targets: Targets, memory: Memory) -> None:
