@@ -16,6 +16,7 @@ from edgecl.version import __version__
 
 RECIPE_FLAGS = ("backbone", "model", "width", "pretrained", "method", "select", "store", "scenario", "epochs")
 FIELDS = METHODS.fields()
+SDK_NAMES = ("cmake", "pico", "esp-idf", "zephyr", "arduino", "platformio")
 DATA_HELP = "a folder or zip of class folders, a list of paths and labels, an .npz, or a public data set"
 STATE_HELP = "a learner's .ecl file"
 ENGINE_HELP = {
@@ -112,7 +113,7 @@ def add_caps(add: Callable[..., object]) -> None:
 def add_simulation(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("firmware").add_argument
     add("--state", type=Path, metavar="STATE", help=f"start from {STATE_HELP}, which is not changed")
-    add("--qemu", action="store_true", help="run on an emulated Cortex-M and count instructions; slow")
+    add("--qemu", action="store_true", help="run on an emulated core and count instructions; slow")
     add("--core", type=str.lower, choices=CORES, help="for --qemu (default: the device's, or m7)")
     add("--power-cuts", type=whole(0, 10**6), default=0, metavar="N", help="cut the power at N seeded points")
     add(
@@ -139,6 +140,7 @@ def add_export(parser: argparse.ArgumentParser) -> None:
     add("--batch", type=whole(1), metavar="N", help="fix the batch size, as some converters need")
     add("--task", type=whole(0), metavar="N", help=TASK_HELP)
     add = parser.add_argument_group("C (by default, the learner's own RAM limit and outputs)").add_argument
+    add("--sdk", type=str.lower, choices=SDK_NAMES, help="whose manifest and layout (default: cmake)")
     add("--device", metavar="NAME", help="fit its RAM and flash, and keep the buffer where it does")
     add("--ram", metavar="SIZE", help="the arena and the stack, without the buffer")
     add("--reserve", metavar="SIZE", help=RESERVE_HELP)
