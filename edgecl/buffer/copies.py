@@ -86,11 +86,11 @@ class Copies:
 
     def _near(self, own: NDArray[np.uint8], label: int, end: int) -> NDArray[np.intp]:
         """The slots below `end` that hold near-copies, of this class."""
-        members = (self.store.labels[:end] == label).nonzero()[0]
+        members: NDArray[np.intp] = (self.store.labels[:end] == label).nonzero()[0]
         others = self.signatures.take(members, axis=0)
         others -= own  # it wraps round, as the signatures do
         np.abs(others.view(np.int8), out=others.view(np.int8))
-        return members.compress(np.add.reduce(others, axis=1, dtype=np.uint16) <= NEAR)
+        return members[np.flatnonzero(np.add.reduce(others, axis=1, dtype=np.uint16) <= NEAR)]
 
 
 def signature(image: Pixels) -> NDArray[np.uint8]:

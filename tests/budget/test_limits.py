@@ -164,7 +164,7 @@ def test_the_meter_sees_tensors_arrays_and_products():
 def test_fitting_a_new_class_and_finding_copies_keep_the_limits():
     shape, labels = (3, 16, 16), [0, 1] * 250 + [2] * 20 + [0] * 20
     images = np.random.default_rng(0).integers(0, 256, (len(labels), 16, 16, 3), np.uint8)
-    images[-20:] = images[-21]
+    images[-20:] = 100  # flat, so that JPEG leaves it as it is
     recipe, limits = {"model": "compact", "select": "balanced"}, edgecl.Limits(buffer="20KB")
     learner, _ = check_stream_under_meter(shape, 3, limits, recipe, images, labels)
     assert learner.view.costs.fitting_period
