@@ -58,6 +58,25 @@ def fit(
         check_runs_in_c(complete(settings, shape, methods))
     if settings.get("model") == AUTO:
         return _chosen(settings, shape, classes, limits, methods, suits, in_c, explain)
+    try:
+        return _lowered(settings, shape, classes, limits, methods, in_c, explain)
+    except DoesNotFit:
+        if "steady" in settings or not complete(settings, shape, methods).is_steady:
+            raise
+    # Steadiness takes RAM for each slot of the buffer, and is the last thing to be given up.
+    return _lowered({**settings, "steady": False}, shape, classes, limits, methods, in_c, explain)
+
+
+def _lowered(
+    settings: Settings,
+    shape: Shape,
+    classes: int,
+    limits: Limits,
+    methods: Methods,
+    in_c: bool,
+    explain: bool,
+) -> Costs:
+    """The first fallback and step plan that fit, for a model that is named."""
     options = list(candidates(settings, shape, classes, limits, methods, in_c))
     least_share = settings.get("train_share", 1 if options[0].recipe.costs_by_the_task else LEAST_SHARE)
     # Working out the RAM is slow, so it is asked only of those that could be chosen.

@@ -25,7 +25,7 @@ def remove_output(state: State, view: NetworkView, output: int) -> None:
 
     per_class = (*HEAD, "shares", *view.recipe.traits.per_class)
     for entries in state.values():
-        for name in [name for name in entries if name.endswith(per_class)]:
+        for name in [name for name in entries if name == "ages" or name.endswith(per_class)]:
             if isinstance(rows := entries[name], np.ndarray) and output < len(rows):
                 entries[name] = np.concatenate([np.delete(rows, output, axis=0), np.zeros_like(rows[:1])])
     for part, kind in (("buffer", view.memory.exemplars), ("composites", view.memory.composites)):

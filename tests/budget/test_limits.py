@@ -158,3 +158,25 @@ def test_the_meter_sees_tensors_arrays_and_products():
     assert meter.peak_bytes == pytest.approx(500_000, rel=0.02)
     with pytest.raises(AssertionError, match="does not know"), Meter():
         torch.cdist(kept, kept, p=1)
+
+
+@pytest.mark.slow
+def test_fitting_a_new_class_and_finding_copies_keep_the_limits():
+    shape, labels = (3, 16, 16), [0, 1] * 250 + [2] * 20 + [0] * 20
+    images = np.random.default_rng(0).integers(0, 256, (len(labels), 16, 16, 3), np.uint8)
+    images[-20:] = 100  # flat, so that JPEG leaves it as it is
+    recipe, limits = {"model": "compact", "select": "balanced"}, edgecl.Limits(buffer="20KB")
+    learner, _ = check_stream_under_meter(shape, 3, limits, recipe, images, labels)
+    assert learner.view.costs.fitting_period
+    assert learner.view.memory.exemplars.is_copy(images[-1], 0)
+
+
+@pytest.mark.slow
+def test_steadiness_is_given_up_only_where_nothing_else_fits():
+    def fitted(ram, **fields):
+        return fit({"model": "mlp", **fields}, (1, 28, 28), 10, edgecl.Limits(ram=ram), METHODS).recipe
+
+    with pytest.raises(edgecl.DoesNotFit) as refusal:
+        fitted(0, steady=True)
+    least = refusal.value.needed["ram"]
+    assert (fitted(least).steady, fitted(least - 1).steady) == (True, False)

@@ -47,7 +47,7 @@ def test_ace_hides_absent_classes_from_new_images_only():
 
 
 def test_the_prior_is_a_running_mean_of_the_label_shares():
-    loss, first = loss_for(), torch.tensor([1, 1, 2, 2]) / 6
+    loss, first = loss_for(steady=False), torch.tensor([1, 1, 2, 2]) / 6
     check_gradient(loss, lambda logits, labels: cross_entropy(logits + first.log(), labels))
     second = 0.95 * first + torch.tensor([1, 0, 0, 0])
     check_gradient(

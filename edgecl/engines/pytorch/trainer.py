@@ -1,6 +1,6 @@
 """The training step on PyTorch, which every method subclasses."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from math import ceil
@@ -138,24 +138,29 @@ class Trainer:
 
     def learn(self, images: Example, labels: list[int]) -> None:
         """Trains on one batch of a stream, (N, H, W, C), if the MAC budget covers it."""
-        budget, new = self.budget, len(images)
+        self._learn_rows(images, labels, range(len(images)), len(images))
+
+    def _learn_rows(self, images: Example, labels: list[int], rows: Sequence[int], new: int) -> None:
+        """Trains on these rows as a batch of `new` images. Stored examples make up the difference."""
+        budget = self.budget
         # A flushed batch is short, and its effect shrinks with it: two images must not undo what
         # thousands taught.
         fullness, replayed = new / self.recipe.batch, self._replay_count(new)
-        if self._affords(new, replayed):
+        if new and self._affords(new, replayed):
             imbalance = self._stream_imbalance(labels) if self.recipe.distils else Imbalance()
             # The first batches replace BatchNorm's made-up starting statistics, or a few photos would not do.
             norm_momentum = max(step.NORM_MOMENTUM * fullness, new / (self.images_trained + new))
-            self.train(
-                images,
-                labels,
-                replayed,
-                self.recipe.learning_rate * fullness,
-                imbalance,
-                budget,
-                norm_momentum,
-            )
+            rate = self.recipe.learning_rate * fullness
+            if len(rows) == len(images):
+                self.train(images, labels, replayed, rate, imbalance, budget, norm_momentum)
+            else:
+                replayed += new - len(rows)
+                self._take_steps(images, labels, rows, replayed, rate, imbalance, budget, norm_momentum)
+                self._follow(new)
             self.images_trained += new
+
+    def after_storing(self, images: int) -> None:
+        """Does any work that needs a stream's batch, of this many images, to be in the buffer."""
 
     def learn_task(self, task: Task) -> None:
         """Learns a whole task offline.
@@ -201,10 +206,26 @@ class Trainer:
         norm_momentum: float,
     ) -> None:
         """Takes the recipe's steps on a batch of new `images` (N, H, W, C), each with a fresh replay."""
-        recipe, new = self.recipe, len(images)
+        self._take_steps(images, labels, range(len(images)), replayed, rate, imbalance, budget, norm_momentum)
+        self._follow(len(images) or replayed)
+
+    def _take_steps(
+        self,
+        images: Example,
+        labels: list[int],
+        rows: Sequence[int],
+        replayed: int,
+        rate: float,
+        imbalance: Imbalance,
+        budget: MacBudget,
+        norm_momentum: float,
+    ) -> None:
+        recipe, new, labels = self.recipe, len(rows), [labels[row] for row in rows]
         pixels = np.empty((new + replayed, *images.shape[1:]), images.dtype)
         for _ in range(recipe.steps):
-            pixels[:new], labels = images, labels[:new]
+            del labels[new:]
+            for place, row in enumerate(rows):
+                pixels[place] = images[row]
             for row, slot in enumerate(self.sample_replay(images, labels, replayed, budget), start=new):
                 pixels[row], label = self.memory.example(slot, budget)
                 labels.append(label)
@@ -214,8 +235,10 @@ class Trainer:
             self.train_step(inputs, targets, self.optimizer(rate), norm_momentum, budget)
             del teacher
             del targets, inputs
+
+    def _follow(self, images: int) -> None:
         if self.average:
-            self.average.follow(self.weights, new or replayed)
+            self.average.follow(self.weights, images)
 
     def sample_replay(self, images: Example, labels: list[int], count: int, budget: MacBudget) -> list[int]:
         """Chooses the slots of `count` stored examples to replay beside these new images (N, H, W, C)."""

@@ -90,9 +90,10 @@ class Average:
         self.window = window
         self.images_since_new_class = 0
 
-    def follow(self, weights: Weights, images: int) -> None:
-        self.images_since_new_class += images
-        rate = min(1.0, images / min(self.window, self.GROWTH * self.images_since_new_class))
+    def follow(self, weights: Weights, images: int, grown_on: float = 0) -> None:
+        """Follows a step on this many images. `grown_on` replaces the images since the last new class."""
+        self.images_since_new_class += 0 if grown_on else images
+        rate = min(1.0, images / min(self.window, self.GROWTH * (grown_on or self.images_since_new_class)))
         torch._foreach_lerp_(list(self.weights.values()), [weights[name] for name in self.weights], rate)
 
     def state_dict(self) -> dict[str, Any]:
