@@ -42,6 +42,8 @@ def read_text(path: Path, what: str, largest: int) -> str:
 def as_text(content: bytes) -> str:
     from bs4 import UnicodeDammit
 
+    if not content:  # which older releases of the library turn into "b''"
+        return ""
     logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # what it would warn of is refused here
     # By a byte order mark, or else by the first that decodes. A statistical guess misreads short UTF-8.
     text = UnicodeDammit(content, user_encodings=ENCODINGS[:2])

@@ -14,6 +14,7 @@ import pytest
 from in_c import needs, needs_qemu
 from network_files import onnx_classifier, tflite_classifier
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 from photos import photo_folder
 from with_backbone import PHOTOS, SMALL_OPTIONS, groceries
 
@@ -173,6 +174,13 @@ def test_a_saved_learner_goes_on_under_qemu(cam, cli):
     assert len(report["classes"]) == 10
 
 
+class Div(OpRun):
+    """As the standard has it. Older releases of the reference divide integers as floats, and lose bits."""
+
+    def _run(self, a, b):
+        return (np.sign(a) * np.sign(b) * (abs(a) // abs(b)) if a.dtype.kind == "i" else a / b,)
+
+
 @pytest.mark.parametrize("enlarge", [1, 3])
 def test_the_onnx_file_stands_alone_and_answers_as_the_learner(enlarge, tmp_path):
     recipe = {"backbone": "mobilenetv3-small", "backbone_cut": "1.1+", "enlarge": enlarge}
@@ -183,7 +191,7 @@ def test_the_onnx_file_stands_alone_and_answers_as_the_learner(enlarge, tmp_path
     assert json.loads({each.key: each.value for each in model.metadata_props}["classes"]) == learner.classes
     expected = np.concatenate(list(learner.view.logits(images[30:40])))
     np.testing.assert_allclose(run_onnx(model.SerializeToString(), images[30:40], 5), expected, atol=1e-2)
-    (found,) = ReferenceEvaluator(model).run(None, {"images": as_input(images[30:31])})
+    (found,) = ReferenceEvaluator(model, new_ops=[Div]).run(None, {"images": as_input(images[30:31])})
     np.testing.assert_allclose(found, expected[:1], atol=1e-2)
 
 

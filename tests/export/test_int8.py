@@ -40,7 +40,8 @@ def taught(fashion, model, **recipe):
 @pytest.mark.slow
 @pytest.mark.parametrize("model", WIDTHS)
 def test_int8_answers_as_the_float_file_does_in_both_runtimes(fashion, cli, tmp_path, caplog, model):
-    learner, (images, labels) = taught(fashion, model), shrunk(fashion.test)
+    learner, parts = taught(fashion, model), zip(shrunk(fashion.test), shrunk(fashion.train), strict=True)
+    images, labels = (np.concatenate([test, train[320:]]) for test, train in parts)  # all that is untaught
     learner.save(tmp_path / "cam.ecl")
     found = json.loads(
         cli("export", tmp_path / "cam.ecl", "--to", "onnx-int8", "--out", tmp_path / "8.onnx", "--json")

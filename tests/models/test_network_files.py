@@ -4,12 +4,14 @@ import copy
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto
+from packaging.version import Version
 
 from edgecl.errors import InputError
 from edgecl.models.backbones import network_file
@@ -134,9 +136,11 @@ def test_a_float_file_is_cut_at_its_pooled_features_and_quantised(path, opened, 
     assert network.macs == 8 * 8 * (27 * 8 + 9 * 8 + 8 * 8 + 8 * FEATURES)
 
 
-@pytest.mark.parametrize("middle", IN_C.values(), ids=IN_C)
-def test_operators_that_the_c_has(path, opened, middle):
-    check(opened(onnx_classifier(path, middle)), pooled(path))
+@pytest.mark.parametrize("name", IN_C)
+def test_operators_that_the_c_has(path, opened, name):
+    # Before 1.29, ONNX Runtime counts the last window's overhang. The C would differ, so it is not used.
+    differs = name == "average past the edge" and Version(version("onnxruntime")) < Version("1.29")
+    check(opened(onnx_classifier(path, IN_C[name])), pooled(path), in_c=not differs)
 
 
 @pytest.mark.parametrize("named", NOT_IN_C)
