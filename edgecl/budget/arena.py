@@ -10,8 +10,10 @@ from edgecl.budget.devices import PAGE_BYTES as PAGE_BYTES
 from edgecl.budget.limits import Limits
 from edgecl.budget.placement import Program, aligned, place
 from edgecl.budget.plans import c_plans
+from edgecl.budget.readout import round_bytes
 from edgecl.budget.schedule import prediction_schedule
 from edgecl.budget.units import BINARY, show
+from edgecl.buffer.copies import SIGNS
 from edgecl.errors import DoesNotFit, InputError
 from edgecl.models.layers import FLOAT_BYTES, Layer, frozen_prefix, with_pools_joined
 from edgecl.recipe.fields import Recipe
@@ -88,12 +90,21 @@ class Arena:
     def _longest(self) -> int:
         return self.costs.capacity.codec.longest if self.costs.capacity else 0
 
+    @property
+    def _between_steps(self) -> int:
+        """What borrows `pixels`: a fitting round's features or a prediction's logits, then an image."""
+        costs = self.costs
+        fitting = round_bytes(costs.layers[-1]) * bool(costs.fitting_period)
+        floats = max(fitting, FLOAT_BYTES * costs.outputs * costs.recipe.mirror)
+        return floats and floats + costs.image_bytes
+
     @cached_property
     def _lasting(self) -> dict[str, dict[str, int]]:
         """The sizes of the persistent arrays, by purpose and then by their names in `ecl_map`."""
         costs, recipe, capacity = self.costs, self.costs.recipe, self.costs.capacity
         images, slots = recipe.batch + recipe.replay, capacity.slots if capacity else 0
         ess = capacity.geometry if capacity else None
+        copies = recipe.is_steady
         return {
             "weights": {"weights": self.weight_bytes},
             "averaged weights": {"average": self.weight_bytes * bool(recipe.average)},
@@ -102,17 +113,21 @@ class Arena:
                 "stored_outputs": 2 * slots,
                 "nearest": 8 * slots * bool(ess),
                 "thumbnails": slots * ess.length if ess and ess.thumbnails else 0,
+                "signatures": len(SIGNS) * slots * copies,
+                "copy_counts": 2 * slots * copies,
             },
             "waiting images": {"waiting": recipe.batch * costs.image_bytes},
             "the step's images": {
                 "payloads": recipe.batch * self._longest * (not recipe.store.endswith("raw")),
-                "pixels": images * costs.image_bytes * (not recipe.stores_latents),
+                "pixels": max(images * costs.image_bytes * (not recipe.stores_latents), self._between_steps),
                 "latents": images * FLOAT_BYTES * self.latent_values,
             },
             "small arrays": {
                 "shares": FLOAT_BYTES * costs.outputs * recipe.prior,
                 "labels": 2 * costs.outputs,
                 "class_sizes": 4 * costs.outputs,
+                "crowded": 4 * costs.outputs * copies,
+                "is_copy": recipe.batch,
                 "waiting_outputs": 2 * recipe.batch,
                 "payload_lengths": 4 * recipe.batch,
                 "drawn": 4 * images,

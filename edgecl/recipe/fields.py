@@ -49,6 +49,7 @@ class Recipe:
     width: int = option("channels of the first layer, or the MLP's hidden units", within=(1, 1024))
     method: str = option("how new and stored images are learned")
     prior: bool = option("correct the loss for the label shares of recent batches")
+    steady: bool = option("keep the old classes sound through a new class, a wrong label or a still camera")
     store: str = option("how the buffer keeps an image", among=STORES)
     quality: int = option("JPEG quality", within=(1, 100))
     tables: str = option(
@@ -62,6 +63,7 @@ class Recipe:
     train_share: float = option("the share of batches that MACs are set aside for", within=(0.01, 1))
     crop: int = option("shift each image by up to this many pixels; 0 is off", within=(0, 128))
     flip: bool = option("mirror half of the images; switch it off for digits and text")
+    mirror: bool = option("predict from an image and its mirror image together, in twice the time")
     jitter: float = option("how far contrast, brightness and colour vary; 0 is off", within=(0, 1))
     whiten: bool = option("train the first convolution as if its pixels were uncorrelated")
     learning_rate: float = option("SGD's step size", within=(1e-6, 10))
@@ -131,6 +133,13 @@ class Recipe:
     def learns_pixels(self) -> bool:
         """Whether steps start from pixels. If not, an image goes through the frozen blocks only once."""
         return not self.traits.closed_form and not self.stores_latents
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether `steady` applies: to plain replay of real images on a stream, balanced, with the prior."""
+        plain = self.traits.runs_in_c and self.rehearses and self.prior and not self.needs_tasks
+        balanced = self.select in ("ess", "balanced") and self.replay_by == "class"
+        return self.steady and plain and balanced and self.store in ("raw", "jpeg")
 
     @property
     def distils(self) -> bool:

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 
+import numpy as np
 import pytest
 from c_steps import RECIPES, SHAPE, assert_same_batch, assert_same_step, noise, taught
 from in_c import BUFFER_IN_FLASH, checkpoint_of, needs, project_of, read_back, sanitised, teach
@@ -49,6 +50,35 @@ def test_a_flush_and_a_rehearsal_are_the_same_too(shape):
     assert_same_step(
         project_of(learner), lambda supply: supply.call(rehearse), lambda oracle: oracle.rehearse(1)
     )
+
+
+@pytest.mark.parametrize("name", ["compact-max", "MLP"])
+def test_a_new_class_is_fitted_alike_and_only_its_output_moves(name):
+    learner = taught(RECIPES[name])
+    learner.learn(noise(518, seed=2), [0, 1] * 259)
+    before, (images, labels) = learner.view.state()["weights"], (noise(20), [3] * 20)
+    found, _ = assert_same_step(
+        project_of(learner),
+        lambda supply: teach(supply, images, labels),
+        lambda oracle: oracle.learn(images, labels),
+    )
+    for name, array in found["weights"].items():
+        others = [0, 1, 2, 4] if name.startswith("head.") else slice(None)
+        np.testing.assert_equal(array[others], before[name][others])
+
+
+@pytest.mark.parametrize("select", ["ess", "balanced"])
+def test_near_copies_are_stored_and_replayed_alike(select):
+    scenes = np.random.default_rng(0).integers(0, 1 + np.arange(60) // 5)
+    images, labels = noise(12)[scenes], (scenes % 3).tolist()
+    project = project_of(taught({"select": select, "learning_rate": 1e-3}, buffer="20KB"))
+    found, expected = assert_same_step(
+        project,
+        lambda supply: teach(supply, images, labels),
+        lambda oracle: oracle.learn(images, labels),
+        0.05,
+    )
+    np.testing.assert_equal(found["buffer"], expected["buffer"])
 
 
 def test_a_step_on_stored_jpegs_is_close_though_the_coders_round_differently():

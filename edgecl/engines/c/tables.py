@@ -152,10 +152,14 @@ class _Source:
 
     def _recipe(self) -> Fields:
         recipe = self.costs.recipe
-        same = ("batch", "replay", "steps", "crop", "flip", "prior", "average")
+        same = ("batch", "replay", "steps", "crop", "flip", "mirror", "prior", "average")
         return {
             **{name: getattr(recipe, name) for name in same},
             **{name: float(getattr(recipe, name)) for name in ("jitter", "learning_rate", "weight_decay")},
+            "steady": recipe.is_steady,
+            "dense": recipe.model == "mlp",
+            "fitting_period": self.costs.fitting_period,
+            "fitting_macs": self.costs.fitting_macs,
             "ace": recipe.traits.asymmetric_loss,
             "replay_by_class": recipe.replay_by == "class",
             "trains_on_all": recipe.train_share >= 1,
@@ -172,6 +176,7 @@ class _Source:
             "codec": Name(f"ECL_{recipe.store.removeprefix('composite+').upper()}"),
             "select": Name(f"ECL_{capacity.select.upper()}"),
             "in_flash": self.arena.buffer_in_flash,
+            "finds_copies": capacity.finds_copies,
             "room": self.arena.record_room,
             "slots": capacity.slots,
             "other_bytes": len(codec.header) + (self.composites.store.used_bytes if self.composites else 0),

@@ -90,6 +90,7 @@ class PyTorchEngine:
         payloads = [] if exemplars is None else exemplars.recode(images, budget)
         trainer.learn(images, outputs)
         self.selector.offer(payloads, images, outputs, budget, trainer.recipe.keep_per_class)
+        trainer.after_storing(len(outputs))
 
     def rehearse(self, steps: int) -> int:
         trainer, recipe, limit = self.trainer, self.trainer.recipe, self.limits.macs_per_image
@@ -142,7 +143,11 @@ class PyTorchEngine:
             self._images_received += size.images
 
     def logits(self, images: Pixels, task: int | None) -> NDArray[np.float32]:
-        return self.trainer.logits(images, task)
+        logits = self.trainer.logits(images, task)
+        if self.trainer.recipe.mirror:
+            logits += self.trainer.logits(images[:, :, ::-1].copy(), task)
+            logits /= 2
+        return logits
 
     def features(self, images: Pixels) -> NDArray[np.float32]:
         """What the last layer reads, (N, features)."""

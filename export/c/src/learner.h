@@ -89,17 +89,32 @@ uint64_t ecl_program_macs(const ecl_program *program, int images);
 void ecl_softmax(int count, float *values);
 void ecl_loss_gradient(edgecl_learner *learner, const ecl_pass *pass, const float *logits, float *gradient);
 
+/* ages.c */
+void ecl_grow_older(edgecl_learner *learner, int images);
+bool ecl_is_new(edgecl_learner *learner, uint32_t output);
+bool ecl_has_few_examples(edgecl_learner *learner, uint32_t output);
+bool ecl_is_settled(edgecl_learner *learner);
+float ecl_images_averaged(edgecl_learner *learner);
+void ecl_add_batch_prior(edgecl_learner *learner, const ecl_pass *pass, float *logits);
+
+/* readout.c */
+uint32_t ecl_new_classes(edgecl_learner *learner, int images);
+void ecl_fit_new_classes(edgecl_learner *learner, int images, uint32_t new_classes);
+
 /* trainer.c */
 void ecl_learn_waiting(edgecl_learner *learner);
 uint32_t ecl_rehearse(edgecl_learner *learner, uint32_t steps);
 
 /* augment.c */
 void ecl_crop_and_flip(uint64_t *generator, const uint8_t *image, uint8_t *moved);
+void ecl_mirror(const uint8_t *image, uint8_t *mirrored_image);
 void ecl_jitter(uint64_t *generator, uint8_t *image);
 
 /* memory.c: composites have the first slots, and the stored examples the rest. */
 uint32_t ecl_memory_size(const edgecl_learner *learner);
 uint32_t ecl_class_size(edgecl_learner *learner, uint32_t output);
+uint32_t ecl_draw_class(edgecl_learner *learner, uint32_t except);
+uint32_t ecl_draw_of_class(edgecl_learner *learner, uint32_t output); /* gives a slot */
 void ecl_draw_replay(edgecl_learner *learner, int count, uint32_t *slots);
 uint16_t ecl_example(edgecl_learner *learner, uint32_t slot, void *into); /* gives its output */
 void ecl_decode_stored(edgecl_learner *learner, uint32_t stored_slot, void *into);
@@ -124,7 +139,16 @@ void ecl_remove(edgecl_learner *learner, uint32_t slot, uint32_t size);
 uint32_t ecl_member(edgecl_learner *learner, uint32_t output, uint32_t index);
 
 /* selection.c */
+bool ecl_has_room(const edgecl_learner *learner, uint32_t size);
 void ecl_offer(edgecl_learner *learner, uint32_t output, const uint8_t *payload, uint32_t length, const uint8_t *image);
+
+/* copies.c */
+bool ecl_is_copy(edgecl_learner *learner, uint32_t output, const uint8_t *image);
+bool ecl_takes_copy(edgecl_learner *learner, uint32_t output, uint32_t size);
+bool ecl_copy_victim(edgecl_learner *learner, uint32_t *victim);
+uint32_t ecl_draw_among_copies(edgecl_learner *learner, uint32_t output);
+void ecl_copies_note(edgecl_learner *learner, uint32_t slot, const uint8_t *image);
+void ecl_copies_release(edgecl_learner *learner, uint32_t slot);
 
 /* ess.c */
 uint64_t ecl_ess_entry_macs(edgecl_learner *learner, uint32_t output);

@@ -40,7 +40,8 @@ static void mask_absent(edgecl_learner *learner, int fresh, float *logits) {
 void ecl_loss_gradient(edgecl_learner *learner, const ecl_pass *pass, const float *logits, float *gradient) {
     const int outputs = (int)ecl_model.outputs, classes = (int)learner->now.classes;
     memcpy(gradient, logits, (size_t)(pass->images * outputs) * sizeof(float));
-    if (ecl_model.recipe.prior) add_prior(learner, pass->images, gradient);
+    if (ecl_model.recipe.steady) ecl_add_batch_prior(learner, pass, gradient);
+    else if (ecl_model.recipe.prior) add_prior(learner, pass->images, gradient);
     if (ecl_model.recipe.ace) mask_absent(learner, pass->fresh, gradient);
     for (int image = 0; image < pass->images; image++, gradient += outputs) {
         ecl_softmax(classes, gradient);

@@ -183,10 +183,11 @@ bool ecl_load(edgecl_learner *learner, const ecl_place *place, bool skip_damaged
     if (!read_model(&r, &counters) || !read_records(&r, &counters, skip_damaged) || learner->fault) return false;
     learner->now = counters, learner->exported = !place->ring_bytes;
     uint8_t *decoded = ECL_PART(uint8_t, learner, decoded);
-    for (uint32_t slot = 0; slot < learner->now.examples && buffer->select == ECL_ESS; slot++) {
+    for (uint32_t slot = 0; slot < learner->now.examples && (buffer->select == ECL_ESS || buffer->finds_copies); slot++) {
         ecl_decode_stored(learner, slot, decoded);
         if (learner->fault == EDGECL_BAD_EXAMPLE) learner->fault = EDGECL_OK; /* it is reported when it is replayed */
-        ecl_ess_note(learner, slot, decoded);
+        if (buffer->select == ECL_ESS) ecl_ess_note(learner, slot, decoded);
+        if (buffer->finds_copies) ecl_copies_note(learner, slot, decoded);
     }
     return !learner->fault;
 }
