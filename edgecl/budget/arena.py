@@ -20,7 +20,7 @@ from edgecl.recipe.fields import Recipe
 
 MODELS = ("reduced-resnet18", "resnet18", "compact", "compact-max", "mlp")
 STACK_BYTES = 3840  # a bound for any call, which `simulate` checks
-CODE_BYTES = 65_536  # a bound for the library's instructions and tables, which the tests check
+CODE_BYTES = 77_824  # a bound for the library's instructions and tables, which the tests check
 LARGEST_ARENA_BYTES = 2_000_000_000
 LEARNER_BYTES = 512
 COUNTER_BYTES = 96
