@@ -11,7 +11,7 @@ from edgecl.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 RUN = ("run", str(ROOT / "examples/photos"), "--backbone", "auto", "--device", "nrf52840", "--tasks", "4")
-WINDOW = 1000, 760
+WINDOW = 1000, 776
 # With the last, it can look up no host.
 OFFLINE = (
     "--disable-background-networking",

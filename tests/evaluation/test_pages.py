@@ -111,7 +111,7 @@ def test_no_page_cuts_a_line_off_on_a_phone_or_a_desktop(cli, misfiled, tmp_path
     for part in ("train", "test"):
         (misfiled / part / "stork").rename(misfiled / part / LONG_NAME)
     out = ("--out", tmp_path)
-    cli("simulate", misfiled, *SMALL, "--width", 16, "--device", "nrf52840", *out)
+    cli("simulate", misfiled, *SMALL, "--width", 16, "--device", "nrf52840", "--score-every", 10, *out)
     cli("evaluate", tmp_path / "learner.ecl", misfiled, *out)
     cli("plan", misfiled, *SMALL, "--width", 16, "--set", "steps=1", "--set", "quality=35", *out)
     cli("forgetting", misfiled, *SMALL, "--width", 16, "--first-steps", 2, "--second-steps", 2, *out)
