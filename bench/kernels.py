@@ -2,7 +2,6 @@
 
 import ctypes
 import re
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable
@@ -16,7 +15,7 @@ from bench.network_in_c import DRIVERS, Kernels, run_program
 from bench.table import Case, Figures, Measured, Table
 from edgecl.budget.cores import CORTEX_M
 from edgecl.budget.int8_placement import scratch_bytes
-from edgecl.engines.c.toolchain import Toolchain, host_toolchain
+from edgecl.engines.c.toolchain import host_toolchain
 from edgecl.firmware_sim.build import arm_toolchain
 from edgecl.models.backbones.files.opaque import TfliteNetwork, litert
 from edgecl.models.backbones.files.reading import Request, read_apart
@@ -31,12 +30,15 @@ ROUNDS, CALLS_A_ROUND = 101, 10
 
 
 def beside_cmsis_nn(checkout: Path, settings: dict[str, Any], seed: int) -> Figures:
+    library = checkout / "build" / settings["core"] / "libcmsis-nn.a"
+    if not library.is_file():
+        raise SystemExit(f"{library} is missing: build CMSIS-NN for that core, as its own manual says")
     network = Choice(settings["cut"], settings["side"]).network()
     with Kernels(arm_toolchain(CORTEX_M[settings["core"]])) as kernels:
         toolchain = kernels.toolchain.with_flags(f"-I{checkout / 'Include'}", *settings["options"])
         parts: list[str | Path] = [
             *(DRIVERS / "beside_cmsis_nn.c", kernels.model_object(network), *kernels.objects),
-            checkout / "build" / settings["core"] / "libcmsis-nn.a",
+            library,
             "-Wl,--wrap=ecl_int8_conv,--wrap=ecl_int8_depthwise",
         ]
         counts = np.frombuffer(run_program(toolchain, kernels.folder, parts, b""), np.uint32).tolist()
@@ -71,7 +73,7 @@ def lay_out_instructions(measured: Measured) -> list[list[str]]:
 
 
 CMSIS_NN = Table(
-    "instructions a MAC of the int8 network under QEMU, beside CMSIS-NN; cmsis-nn=PATH is a checkout of it",
+    "instructions a MAC of the int8 network under QEMU, beside CMSIS-NN; cmsis-nn=PATH is a built checkout",
     [
         Case(core.title, {"core": name, "cut": "4.0+", "side": 128, "options": FASTEST})
         for name, core in CORTEX_M.items()
