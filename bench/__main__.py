@@ -22,6 +22,7 @@ from bench.known import BASE, FEW, SIZES
 from bench.methods import CLASS_SCENARIO, TASK_SCENARIO
 from bench.recipes import ABLATION, LADDER, QUALITY
 from bench.shares import SHARES
+from bench.slices import SLICES
 from bench.speed import SPEED, STARTUP
 from bench.steady import STEADY
 from bench.targets import TARGETS
@@ -67,6 +68,7 @@ TABLES = {
     "litert": LITERT,
     "firmware": FIRMWARE,
     "wear": WEAR,
+    "slices": SLICES,
     "c-speed": C_SPEED,
     "instructions": INSTRUCTIONS,
     "camera": CAMERA,

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from edgecl.budget.int8_placement import scratch_bytes
 from edgecl.engines.c.network_tables import network_source
-from edgecl.engines.c.toolchain import LIBRARY, Toolchain
+from edgecl.engines.c.toolchain import INCLUDES, LIBRARY, Toolchain
 from edgecl.firmware_sim.build import SOURCES, bare_metal, emulator_command
 from edgecl.models.backbones.int8 import Int8Network
 
@@ -34,7 +34,7 @@ class Kernels:
     def __init__(self, toolchain: Toolchain, emulator: Sequence[str] = ()) -> None:
         """`emulator` is the command that runs another processor's Linux programs."""
         self.emulator = emulator
-        self.toolchain = toolchain.with_flags(f"-I{BACKBONE}")
+        self.toolchain = toolchain.with_flags(*INCLUDES)
         self._folder = tempfile.TemporaryDirectory()
         self.folder = Path(self._folder.name)
         self.objects = [self.folder / f"{source.stem}.o" for source in KERNEL_SOURCES]

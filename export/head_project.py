@@ -22,7 +22,7 @@ from edgecl.errors import InputError
 from edgecl.learner.backbone_view import BackboneView
 from edgecl.learner.learner import Learner, learner_from
 
-NETWORK_FILES = ("src/int8_", "src/network.", "src/enlarge.")
+NETWORK_FILES = ("src/int8_", "src/network.c", "src/enlarge.")
 
 
 @dataclass(frozen=True)

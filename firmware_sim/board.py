@@ -3,22 +3,25 @@
 import os
 import struct
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from pathlib import Path
 from typing import NoReturn
 
+from edgecl.engines.c.engine import Status
 from edgecl.errors import FirmwareFault
 
 Command = IntEnum(  # as in c/driver.c, which says what each is sent and answers
     "Command",
     "START LEARN FLUSH REHEARSE PREDICT CHECKPOINT DUMP CUT CUT_WITH_READS INIT EMBED PREDICT_KNOWN "
-    "LEARN_FEATURES PREDICT_FEATURES PREDICT_KNOWN_FEATURES UNDO REMOVE_CLASS NAME_CLASS NAME_OF SPARE_FLASH",
+    "LEARN_FEATURES PREDICT_FEATURES PREDICT_KNOWN_FEATURES UNDO REMOVE_CLASS NAME_CLASS NAME_OF SPARE_FLASH "
+    "SOLVE COPY_PREDICTOR WORK CAN_PREDICT",
     start=0,
 )
 REPLY = struct.Struct("<2Q4IQ3I4x")
+BEGIN, ON_PREDICTOR = 0x100, 0x200
 POWER_CUT = 3
 ENDINGS = {4: "it broke a rule of the flash", 5: "the processor faulted", 6: "it cannot open its flash file"}
 
@@ -34,6 +37,7 @@ class Call:
     command: Command
     argument: int = 0
     image: bytes = b""
+    manner: int = 0  # BEGIN, ON_PREDICTOR or both
 
 
 @dataclass(frozen=True)
@@ -74,12 +78,20 @@ class Board:
 
     def call(self, call: Call) -> Reply:
         with suppress(BrokenPipeError):  # the reading says why
-            self._requests.write(struct.pack("<2I", call.command, call.argument) + call.image)
+            self._requests.write(struct.pack("<2I", call.command | call.manner, call.argument) + call.image)
             self._requests.flush()
         pieces = []
         while length := int.from_bytes(self._read(4), "little"):
             pieces.append(self._read(length))
         return Reply(b"".join(pieces), *REPLY.unpack(self._read(REPLY.size)))
+
+    def cooperate(self, call: Call, macs: int = 0) -> Iterator[Reply]:
+        """Makes a call in its cooperative form. Yields the replies to its beginning and to each slice."""
+        yield (reply := self.call(replace(call, manner=call.manner | BEGIN)))
+        working = not reply.status
+        while working:
+            yield (reply := self.call(Call(Command.WORK, macs, manner=call.manner)))
+            working = reply.status == Status.WORKING
 
     def switch_off(self) -> None:
         self._process.kill()

@@ -10,6 +10,7 @@ from edgecl.budget.devices import find_device
 from edgecl.budget.flash import arena_on
 from edgecl.budget.plans import c_plans
 from edgecl.engines.c.checkpoint import encode_checkpoint, fingerprint, newest_checkpoint
+from edgecl.engines.c.engine import Status
 from edgecl.engines.c.labels import device_labels
 from edgecl.engines.c.toolchain import host_toolchain
 from edgecl.export.c_project import CProject
@@ -62,3 +63,15 @@ def read_back(supply, project):
 def checkpoint_of(learner):
     state = learner.view.state()
     return encode_checkpoint(learner.view.costs, state, device_labels(state), fingerprint(state))
+
+
+def sliced(board, flash, call, macs, meanwhile=None):
+    """The replies to a job's slices, of which none may erase twice. Where it can, it predicts `meanwhile`."""
+    replies, erases = [], flash.erases().sum()
+    for reply in board.cooperate(call, macs):
+        replies.append(reply)
+        before, erases = erases, flash.erases().sum()
+        assert erases <= before + 1
+        if meanwhile and reply.status == Status.WORKING and reply.value:
+            assert board.call(meanwhile).status == Status.OK
+    return replies

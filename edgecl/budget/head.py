@@ -22,7 +22,7 @@ MOST_RANK, RANK_STEP = 128, 16
 BLOCKS = (16, 8, 4)
 
 STACK_BYTES = 2048  # a bound for any call, the network's included, which the tests check
-CODE_BYTES = 23_552  # a bound for the instructions without the network's kernels, which the tests check
+CODE_BYTES = 27_648  # a bound for the instructions without the network's kernels, which the tests check
 LEARNER_BYTES = PAGE_BYTES = 256
 SECTOR_BYTES = 4096
 NAME_BYTES = 64  # the longest name that a device can give, with its terminating zero
@@ -129,9 +129,10 @@ class HeadCosts:
         padded, block, window = self.padded, self.block, ess_window(self.features)
         reading = {"stored": RECORD_HEAD_BYTES + padded, "values": 2 * padded}  # the same place in every kind
         solving = reading | {"columns": 4 * block * padded, "probes": 2 * block * padded}
+        after_overlaps = {"across": 2 * MOST_RANK, "units": 8 * BLOCKS[0]}
         return [
             solving | {"batch": 4 * block * padded, "projections": 4 * block * block},
-            solving | {"overlaps": 4 * block * self.rank, "amounts": 2 * block * self.rank, "across": 512},
+            solving | {"overlaps": 4 * block * self.rank, "amounts": 2 * block * self.rank, **after_overlaps},
             reading | {"sums": 8 * padded, "distances": 4 * self.slots},
             reading | {"whitened": 4 * padded, "scores": 4 * self.max_classes},
             reading | {"window": 2 * window * padded, "nearest": 8 * window, "norms": 8 * window},
@@ -154,9 +155,14 @@ class HeadCosts:
 
     @cached_property
     def offsets(self) -> dict[str, int]:
-        """The arena's map. The records come last, so nothing else moves if they are in flash."""
-        persistent = {name: size for arrays in self._persistent.values() for name, size in arrays.items()}
-        offsets = _end_to_end(persistent | {"scratch": self.shared_bytes, "records": 0}, LEARNER_BYTES)
+        """The arena's map.
+
+        What a prediction needs comes first, so a copy of that part can predict. The records come last, so
+        nothing else moves if they are in flash.
+        """
+        parts = self._persistent
+        sizes = parts["head"] | parts["small arrays"] | {"scratch": self.shared_bytes} | parts["buffer index"]
+        offsets = _end_to_end(sizes | {"records": 0}, LEARNER_BYTES)
         for arrays in self._temporary:
             offsets |= _end_to_end(arrays, offsets["scratch"])
         return offsets
@@ -168,6 +174,12 @@ class HeadCosts:
     @property
     def arena_bytes(self) -> int:
         return self.offsets["records"] + self.buffer_ram
+
+    @property
+    def predictor_bytes(self) -> int:
+        """The RAM that an application lends, beside the arena, to predict from a copy of the last head."""
+        scoring = self.offsets["scores"] + 4 * self.max_classes
+        return round_up(max(scoring, self.offsets["scratch"] + self.backbone_scratch_bytes), 8)
 
     @cached_property
     def ram(self) -> dict[str, int]:

@@ -14,8 +14,14 @@ enum {
     UNDO, REMOVE_CLASS,
     NAME_CLASS, /* is sent NAME_BYTES, padded with zeros */
     NAME_OF,    /* answers with the name, or nothing */
-    SPARE_FLASH /* of either learner */
+    SPARE_FLASH, /* of either learner */
+    SOLVE, /* only with BEGIN */
+    COPY_PREDICTOR, /* on a host */
+    /* Either learner takes these. WORK answers with edgecl_can_predict, and at the job's end as its command would. */
+    WORK, CAN_PREDICT
 };
+/* Added to a command: it only begins a job, or it goes to the predictor. */
+enum { BEGIN = 0x100, ON_PREDICTOR = 0x200, COMMAND_BITS = 0xFF };
 enum { NAME_BYTES = 128 };
 
 typedef struct {
@@ -33,7 +39,8 @@ __attribute__((section(SIM_ARENA_SECTION)))
 #endif
 static uint8_t arena[EDGECL_ARENA_BYTES] __attribute__((aligned(64)));
 
-static edgecl_learner *learner;
+static edgecl_learner *learner, *predictor;
+static uint32_t job, job_value; /* the command that was begun, and its answer */
 #ifdef EDGECL_IMAGE_BYTES
 static uint8_t image[EDGECL_IMAGE_BYTES];
 #else
@@ -68,6 +75,27 @@ static void receive_for_backbone(uint32_t command) {
     if (command == NAME_CLASS) sim_receive(name, NAME_BYTES);
 }
 
+static edgecl_status copy_predictor(void) {
+#ifdef SIM_ARENA_SECTION
+    return EDGECL_BAD_ARENA;
+#else
+    static uint64_t memory[EDGECL_PREDICTOR_BYTES / 8];
+    return edgecl_copy_predictor(learner, &predictor, memory, sizeof memory);
+#endif
+}
+
+static edgecl_status begin_with_backbone(request asked) {
+    switch (asked.command) {
+    case EMBED: return edgecl_begin_embed(learner, image, features);
+    case LEARN_FEATURES: return edgecl_begin_learn_features(learner, features, asked.argument);
+    case UNDO: return edgecl_begin_undo(learner, asked.argument);
+    case REMOVE_CLASS: return edgecl_begin_remove_class(learner, asked.argument);
+    case NAME_CLASS: return edgecl_begin_name_class(learner, asked.argument, name);
+    case SOLVE: return edgecl_begin_solve(learner);
+    default: return EDGECL_BAD_ARGUMENT;
+    }
+}
+
 static edgecl_status call_with_backbone(request asked, uint32_t *value) {
     switch (asked.command) {
     case EMBED: return edgecl_embed(learner, image, features);
@@ -78,6 +106,7 @@ static edgecl_status call_with_backbone(request asked, uint32_t *value) {
     case UNDO: return edgecl_undo(learner, asked.argument);
     case REMOVE_CLASS: return edgecl_remove_class(learner, asked.argument);
     case NAME_CLASS: return edgecl_name_class(learner, asked.argument, name);
+    case COPY_PREDICTOR: return copy_predictor();
     default: return EDGECL_OK;
     }
 }
@@ -89,9 +118,21 @@ static void send_for_backbone(request asked) {
 }
 #else
 #define receive_for_backbone(command)
+#define begin_with_backbone(asked) EDGECL_BAD_ARGUMENT
 #define call_with_backbone(asked, value) EDGECL_BAD_ARGUMENT
 #define send_for_backbone(asked)
 #endif
+
+static edgecl_status begin(request asked) {
+    switch (asked.command) {
+    case LEARN: return edgecl_begin_learn(learner, image, asked.argument);
+    case FLUSH: return edgecl_begin_flush(learner);
+    case REHEARSE: return edgecl_begin_rehearse(learner, asked.argument, &job_value);
+    case PREDICT: return edgecl_begin_predict(learner, image, &job_value, NULL, logits);
+    case CHECKPOINT: return edgecl_begin_checkpoint(learner);
+    default: return begin_with_backbone(asked);
+    }
+}
 
 static edgecl_status call(request asked, uint32_t *value) {
     switch (asked.command) {
@@ -106,8 +147,15 @@ static edgecl_status call(request asked, uint32_t *value) {
     case CUT_WITH_READS: return sim_plan_cut(asked.argument, asked.command == CUT_WITH_READS), EDGECL_OK;
     case SPARE_FLASH: return *value = edgecl_spare_flash(learner), EDGECL_OK;
     case INIT: return init(asked.argument);
+    case WORK: return edgecl_work(learner, asked.argument);
+    case CAN_PREDICT: return *value = (uint32_t)edgecl_can_predict(learner), EDGECL_OK;
     default: return call_with_backbone(asked, value);
     }
+}
+
+static void swap_learners(void) {
+    edgecl_learner *const other = predictor;
+    predictor = learner, learner = other;
 }
 
 void sim_serve(void) {
@@ -115,15 +163,27 @@ void sim_serve(void) {
     static reply answer;
     for (request asked;;) {
         sim_receive(&asked, sizeof asked);
+        const uint32_t manner = asked.command;
+        asked.command &= COMMAND_BITS;
+        if (manner & ON_PREDICTOR) swap_learners();
         if (asked.command == LEARN || asked.command == PREDICT) sim_receive(image, sizeof image);
         receive_for_backbone(asked.command);
         const uint64_t before = sim_instructions();
-        answer.status = call(asked, &answer.value);
+        answer.status = manner & BEGIN ? begin(asked) : call(asked, &answer.value);
         answer.instructions = sim_instructions() - before;
+        if (manner & BEGIN) {
+            if (!answer.status) job = asked.command;
+            asked.command = START; /* which sends nothing */
+        } else if (asked.command == WORK && answer.status == EDGECL_WORKING) {
+            answer.value = (uint32_t)edgecl_can_predict(learner);
+        } else if (asked.command == WORK) {
+            asked.command = job, answer.value = job_value;
+        }
         answer.used = edgecl_used(learner);
         answer.stack_bytes = sim_stack_bytes();
         if (asked.command == PREDICT || asked.command == PREDICT_FEATURES) send_piece(NULL, logits, sizeof logits);
         send_for_backbone(asked);
+        if (manner & ON_PREDICTOR) swap_learners();
         sim_send(&no_piece, sizeof no_piece);
         sim_send(&answer, sizeof answer);
     }

@@ -33,17 +33,7 @@ static int erase_chip(void *context, uint32_t address) {
 
 static const edgecl_flash flash = {chip, BYTES, SECTOR, read_chip, program_chip, erase_chip};
 
-static int digest_piece(void *context, const void *bytes, uint32_t length) {
-    if (length != PAGE || memcmp(bytes, "ECLK", 4)) *(uint32_t *)context = ecl_crc(*(uint32_t *)context, bytes, length);
-    return 0;
-}
-
-/* Of the state, without the head, which has the checkpoint's number. */
-static uint32_t digest(void) {
-    uint32_t crc = 0;
-    CHECK(!edgecl_dump(learner, digest_piece, &crc));
-    return crc;
-}
+static uint32_t digest(void) { return digest_of(learner); }
 
 static edgecl_status restart(void) {
     edgecl_status status = edgecl_init(&learner, arena, sizeof arena, &flash);

@@ -56,16 +56,7 @@ static edgecl_status restart(void) {
     return status ? status : edgecl_restore(learner);
 }
 
-static int digest_piece(void *context, const void *bytes, uint32_t length) {
-    if (length != PAGE || memcmp(bytes, "ECLK", 4)) *(uint32_t *)context = ecl_crc(*(uint32_t *)context, bytes, length);
-    return 0;
-}
-
-static uint32_t digest(void) {
-    uint32_t crc = 0;
-    CHECK(!edgecl_dump(learner, digest_piece, &crc));
-    return crc;
-}
+static uint32_t digest(void) { return digest_of(learner); }
 
 /* An image depends only on its number, so a state does too, however it was reached. */
 static edgecl_status learn_one(void) {
@@ -226,7 +217,8 @@ static void wear(void) {
 static void steps(void) {
     for (uint32_t round = 0, label; round < 150; round++) {
         for (uint32_t more = 1 + below(7); more--;) {
-            if (ecl_journal_is_full(learner)) CHECK(!ecl_checkpoint(learner, true));
+            if (ecl_journal_is_full(learner))
+                for (ecl_checkpoint_begin(learner, true); ecl_checkpoint_step(learner);) continue;
             uint32_t before = erases();
             while (ecl_journal_erase_step(learner)) CHECK(erases() == ++before);
             learn(1);

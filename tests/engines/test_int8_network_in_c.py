@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench.network_in_c import BACKBONE, KERNEL_SOURCES, Kernels
+from bench.network_in_c import KERNEL_SOURCES, Kernels
 from edgecl.budget.cores import CORES, CORTEX_M
 from edgecl.budget.head import STACK_BYTES
 from edgecl.budget.int8_placement import KERNEL_CODE_BYTES, place_network
-from edgecl.engines.c.toolchain import FLAGS, Toolchain, host_toolchain, predefined_macros
+from edgecl.engines.c.toolchain import FLAGS, INCLUDES, Toolchain, host_toolchain, predefined_macros
 from edgecl.firmware_sim.build import ARM_COMPILER, arm_toolchain, toolchain_for
 from edgecl.models.backbones.int8_layers import KINDS
 from edgecl.models.backbones.shipped import CUTS, shipped
@@ -128,7 +128,7 @@ def test_neon_gives_the_bits_of_numpy(architecture):
 def test_the_code_is_within_its_bound_and_has_no_warning_or_static_state(cpu, level, tmp_path):
     """With what it calls of the C library, such as division on a core that has none."""
     flags = (*CORES[cpu].flags, "-mfloat-abi=hard") if cpu in CORES else (f"-mcpu=cortex-{cpu}",)
-    toolchain = Toolchain((ARM_COMPILER, *FLAGS, *STRICT, *flags, "-mthumb", level, f"-I{BACKBONE}"))
+    toolchain = Toolchain((ARM_COMPILER, *FLAGS, *STRICT, *flags, "-mthumb", level, *INCLUDES))
     toolchain.run(*KERNEL_SOURCES, "-nostartfiles", "-Wl,-e,ecl_network_embed", "-o", tmp_path / "code")
     code, data, zeroed = section_sizes(tmp_path / "code")
     assert 2000 < code <= KERNEL_CODE_BYTES

@@ -90,7 +90,9 @@ def test_cmake_builds_the_example_which_learns_and_restores(folder):
 def test_it_builds_without_warnings_and_calls_no_allocator(compiler, folder):
     run(*compiler, *STRICT, "-DEDGECL_QUIET", "-Iinclude", "-c", *folder.glob("src/*.c"), cwd=folder)
     symbols = [line.split()[-2:] for line in run("nm", *folder.glob("*.o")).splitlines() if " " in line]
-    outside = {name for kind, name in symbols if kind == "U" and not name.startswith(("ecl_", "__", "_G"))}
+    outside = {
+        name for kind, name in symbols if kind == "U" and not name.startswith(("ecl_", "edgecl_", "__", "_G"))
+    }
     assert outside <= {"memcpy", "memmove", "memset", "sqrtf"}
     assert not [name for kind, name in symbols if kind in "bB"]
     run(*compiler, *STRICT, "-Iinclude", "-c", "example/main.c", cwd=folder)

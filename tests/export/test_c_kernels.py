@@ -23,6 +23,7 @@ FILES = (
     "pooling",
     "elementwise",
     "packing",
+    "slice",
     "numbers",
 )
 VARIANTS = {
@@ -57,7 +58,7 @@ class Idle(ctypes.Structure):
 
 @pytest.fixture(scope="module", params=VARIANTS)
 def call(request, tmp_path_factory):
-    """Calls `ecl_<name>` with tensors, numbers and structures."""
+    """Calls `ecl_<name>` with tensors, numbers and structures, and then a null slice."""
     toolchain = host_toolchain()
     if request.param == "at most eight" and "__AVX512F__" not in predefined_macros(toolchain):
         pytest.skip("the widest has no more")
@@ -79,7 +80,7 @@ def call(request, tmp_path_factory):
             if request.param in ("plain", "scalar"):
                 pytest.skip("it needs vectors")
             getattr(library, f"ecl_{name}").restype = ctypes.c_bool
-        return getattr(library, f"ecl_{name}")(*map(as_c, arguments))
+        return getattr(library, f"ecl_{name}")(*map(as_c, arguments), None)
 
     return call
 

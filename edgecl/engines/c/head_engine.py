@@ -26,10 +26,16 @@ ENLARGE_AND_EMBED = """\
 #include "enlarge.h"
 #include "network.h"
 
-static void embed(const uint8_t *image, uint8_t *scratch, float *features) {{
+static bool embed(
+    const uint8_t *image, uint8_t *scratch, float *features, ecl_network_progress *progress,
+    ecl_allowance *allowance) {{
     uint8_t *enlarged = scratch + {at}u;
-    ecl_enlarge(image, {shape[0]}u, {shape[1]}u, {shape[2]}u, {factor}u, enlarged);
-    ecl_network_embed(&ecl_backbone, enlarged, scratch, features);
+    if (!progress->has_input) {{
+        if (!ecl_take(allowance, ECL_WHOLE_CALL)) return false;
+        ecl_enlarge(image, {shape[0]}u, {shape[1]}u, {shape[2]}u, {factor}u, enlarged);
+        progress->has_input = true;
+    }}
+    return ecl_network_advance(&ecl_backbone, enlarged, scratch, features, progress, allowance);
 }}
 """
 

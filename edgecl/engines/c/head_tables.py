@@ -23,6 +23,7 @@ HEADER = """\
 #include "edgecl_sections.h"
 
 #define EDGECL_ARENA_BYTES {arena}u
+#define EDGECL_PREDICTOR_BYTES {predictor}u /* only for edgecl_copy_predictor, beside the arena */
 #define EDGECL_STACK_BYTES {stack}u /* the most for a call, with optimisation; callbacks add theirs */
 
 #define EDGECL_FEATURES {features}u
@@ -65,8 +66,10 @@ IMAGES = """
 EMBED = """\
 #include "network.h"
 
-static void embed(const uint8_t *image, uint8_t *scratch, float *features) {
-    ecl_network_embed(&ecl_backbone, image, scratch, features);
+static bool embed(
+    const uint8_t *image, uint8_t *scratch, float *features, ecl_network_progress *progress,
+    ecl_allowance *allowance) {
+    return ecl_network_advance(&ecl_backbone, image, scratch, features, progress, allowance);
 }
 """
 
@@ -95,6 +98,7 @@ def head_header(
     return HEADER.format(
         sections=sections,
         arena=costs.arena_bytes,
+        predictor=costs.predictor_bytes,
         stack=STACK_BYTES,
         features=costs.features,
         slots=costs.slots,
@@ -117,6 +121,7 @@ def head_source(export: HeadExport, with_network: bool, embed: str = EMBED) -> s
     tables = {
         "map": costs.offsets,
         **{name: getattr(costs, name) for name in (*sizes, "least_segment_bytes", "most_segments")},
+        "predictor_bytes": costs.predictor_bytes,
         "spare_segments": SPARE_SEGMENTS,
         "window": ess_window(costs.features),
         "ess": costs.select == "ess",

@@ -20,7 +20,7 @@ from edgecl.support.files import blamed_on, cache_folder
 LIBRARY = Path(str(resources.files("edgecl.export") / "c"))
 INCLUDES = tuple(f"-I{LIBRARY / folder}" for folder in ("include", "src", "backbone"))
 MODEL_HEADER, MODEL_SOURCE = "include/edgecl_model.h", "src/model.c"
-SHARED_FILES = ("LICENSE", "include/", "src/numbers.", "src/camera.", "src/slow_build.")
+SHARED_FILES = ("LICENSE", "include/", "src/allowance.", "src/numbers.", "src/camera.", "src/slow_build.")
 FLAGS = ("-std=c99", "-O2", "-fno-math-errno")
 INSTALL = "on Debian or Ubuntu: sudo apt install"
 

@@ -10,6 +10,7 @@
 
 #include "edgecl.h"
 #include "edgecl_sections.h"
+#include "network.h"
 #include "numbers.h"
 
 /* A fused multiply-add rounds once where NumPy rounds twice. GCC fuses none under -std=c99. */
@@ -27,16 +28,17 @@ enum { ECL_NOWHERE, ECL_EXPORTED, ECL_IN_RAM }; /* a slot's place, unless that i
 /* Offsets in the arena, from edgecl/budget/head.py. Vectors are padded with zeros. */
 typedef struct {
     uint32_t directions, strengths, centre, means, mean_shifts, biases; /* the head */
+    uint32_t class_sizes, names, vector, record;
     uint32_t places, labels, order; /* by slot, by slot, and the slots from the oldest photo on */
-    uint32_t class_sizes, names, vector, record, records;
-    uint32_t scratch; /* the backbone's; all the rest lie on it, and hold nothing between calls */
-    uint32_t stored, values, columns, probes, batch, projections, overlaps, amounts, across, sums, distances;
+    uint32_t records;
+    uint32_t scratch; /* the backbone's; all the rest lie on it, and hold nothing once a job is done */
+    uint32_t stored, values, columns, probes, batch, projections, overlaps, amounts, across, units, sums, distances;
     uint32_t whitened, scores, window, nearest, norms, page, entry, tallies, serials;
 } ecl_head_map;
 
 typedef struct {
     ecl_head_map map;
-    uint32_t arena_bytes, features, padded, max_classes, slots, rank, block, window, name_bytes;
+    uint32_t arena_bytes, predictor_bytes, features, padded, max_classes, slots, rank, block, window, name_bytes;
     uint32_t least_segment_bytes, most_segments, spare_segments;
     bool ess, in_flash;
     uint64_t earned_macs, backbone_macs; /* for each photo; it earns none if there is no limit */
@@ -44,7 +46,10 @@ typedef struct {
     uint32_t group_count, name_count;
     const char *const *names;
     const uint8_t *exported; /* a dump */
-    void (*embed)(const uint8_t *image, uint8_t *scratch, float *features); /* null if the caller embeds */
+    /* As ecl_network_advance, or null if the caller embeds. */
+    bool (*embed)(
+        const uint8_t *image, uint8_t *scratch, float *features, ecl_network_progress *progress,
+        ecl_allowance *allowance);
 } ecl_head_tables;
 
 extern const ecl_head_tables ecl_head_model;
@@ -68,12 +73,59 @@ typedef struct {
     uint32_t bytes, features, max_classes, name_bytes, rank, block;
 } ecl_dump_head;
 
+/* A call's work is a job, which goes through some of these stages. */
+enum { ECL_IDLE, ECL_LEARN, ECL_PREDICT, ECL_EMBED, ECL_SOLVE, ECL_CHECKPOINT, ECL_UNDO, ECL_REMOVE, ECL_NAME };
+enum { ECL_EMBEDDING, ECL_CHOOSING, ECL_MAKING_ROOM, ECL_COMMITTING, ECL_UPDATING, ECL_SOLVING, ECL_ANSWERING };
+
+/* How far a change of the log has come. */
+typedef struct {
+    uint32_t macs, rounds, erased; /* the last: the bytes of the segment that is being opened */
+    uint16_t position, slot;
+    uint16_t emptied; /* the segment, if the search for room has `paused` */
+    uint8_t failures;
+    bool paused, retrying, solves;
+} ecl_changing;
+
+/* How far a solve, or an update of the means, has come. */
+typedef struct {
+    uint64_t longest;
+    float ridge;
+    uint16_t at, inner, label, count;
+    uint8_t pass, shift;
+    int8_t highest; /* exponent */
+} ecl_solving;
+
+typedef struct {
+    ecl_allowance allowance; /* it allows everything outside edgecl_work */
+    uint8_t job, stage;
+    uint16_t argument; /* a label, or a number of photos */
+    uint16_t evicted;  /* the class that lost a photo to the new one, or else that one's own */
+    bool had_head;     /* when the solve began */
+    union {
+        const char *name;
+        float *features;
+        struct {
+            uint32_t *label;
+            float *confidence, *logits;
+        } answer;
+    } given;
+    union { /* each stage starts with zeros */
+        struct {
+            const uint8_t *image;
+            ecl_network_progress progress;
+        } embedding;
+        ecl_changing changing;
+        ecl_solving solving;
+    } of;
+} ecl_work;
+
 /* It lies at the start of the arena. */
 struct edgecl_learner {
     ecl_head_counters now;
     ecl_metric metric;
     uint32_t classes, name_bytes;
     bool has_head;
+    bool is_predictor; /* a copy, which has only the first `predictor_bytes` of the arena */
     edgecl_status fault; /* the first of this call, from code too deep to return one */
     edgecl_flash flash;
     uint32_t segments, segment_bytes; /* no segments if there is no flash */
@@ -85,11 +137,25 @@ struct edgecl_learner {
     uint16_t worn[ECL_MOST_WORN];      /* 1 more than each of the last segments that failed, or 0 */
     uint32_t snapshot_at, snapshot_bytes;
     enum { ECL_UNRESTORED, ECL_STORED, ECL_UNREAD } storage; /* the last: the flash has more than the RAM */
+    ecl_work work;
 };
 
 #define MODEL ecl_head_model
 #define PART(type, name) ((type *)(void *)((uint8_t *)learner + MODEL.map.name))
 #define RECORD_BYTES (ECL_RECORD_HEAD + MODEL.features)
+
+#define CHANGING (&learner->work.of.changing)
+#define SOLVING (&learner->work.of.solving)
+
+/* Whether the next piece of the job may be done in this call. */
+#define MAY(macs) ecl_take(&learner->work.allowance, macs)
+
+/* Runs the next statement for each `index` from `cursor` up to `count`, as a piece of this many MACs. When no more
+ * are allowed, the function returns false, and goes on from there when it is called again. */
+#define IN_PIECES(index, cursor, count, macs) \
+    for (uint32_t index = (cursor); index < (count) || ((cursor) = 0, false); index++) \
+        if (!MAY(macs)) return (cursor) = (uint16_t)index, false; \
+        else
 
 static inline float ecl_power_of_two(int exponent) { return ecl_float_of((uint32_t)(exponent + 127) << 23); }
 
@@ -128,17 +194,31 @@ int ecl_highest_exponent(edgecl_learner *learner, const uint16_t *slots, uint32_
 void ecl_count_classes(edgecl_learner *learner);
 uint32_t ecl_victim(edgecl_learner *learner, uint32_t newcomer, uint64_t *macs); /* gives its position */
 
-/* head_scores.c */
+/* head_scores.c. The means are taken in pieces, and those calls give whether they are finished. */
 enum { ECL_EVERY_LABEL = 0x10000 };
-void ecl_rounded_mean(edgecl_learner *learner, uint32_t label, int16_t *mean);
-void ecl_update_mean(edgecl_learner *learner, uint32_t label);
+bool ecl_rounded_mean(edgecl_learner *learner, uint32_t label, int16_t *mean);
+bool ecl_update_mean(edgecl_learner *learner, uint32_t label);
 void ecl_update_bias(edgecl_learner *learner, uint32_t label);
+#define ECL_BIAS_MACS (3 * (learner->metric.rank + 1) * MODEL.features)
 float *ecl_scores(edgecl_learner *learner); /* of the map's vector, by label; it leaves that centred */
 bool ecl_is_known(edgecl_learner *learner); /* after ecl_scores */
 
 /* head_solver.c */
 uint64_t ecl_solve_macs(const edgecl_learner *learner);
-void ecl_solve(edgecl_learner *learner);
+bool ecl_solve(edgecl_learner *learner); /* in pieces; gives whether it is finished */
+/* Whether a solve has stopped where it needs nothing in the scratch, and lacks only the biases for a head. */
+bool ecl_is_between_blocks(const edgecl_learner *learner);
+
+/* head_work.c */
+edgecl_status ecl_ready(edgecl_learner *learner); /* starts a call that needs a whole learner, and no other job */
+edgecl_status ecl_begin(edgecl_learner *learner, int job, int stage, uint32_t argument);
+edgecl_status ecl_finished(edgecl_learner *learner, edgecl_status begun); /* does all of a job, if it was begun */
+bool ecl_pay_for_solving(edgecl_learner *learner);
+edgecl_status ecl_answer(edgecl_learner *learner, uint32_t *label, float *confidence, float *logits);
+edgecl_status ecl_take_features(edgecl_learner *learner, const float *features);
+
+/* head_names.c */
+void ecl_store_name(edgecl_learner *learner, uint32_t label, const char *name);
 
 /* head_dump.c */
 ecl_dump_head ecl_exported_head(void);
@@ -150,7 +230,8 @@ void ecl_take_exported(edgecl_learner *learner);
 edgecl_status ecl_load_dump(edgecl_learner *learner, const void *dump, uint32_t bytes);
 
 /* head_flash.c; head_flash.h has the bytes. A change is ecl_open_log, ecl_make_room, the change in RAM, and
- * a commit. Without flash they do nothing. After a failure, ecl_recover makes the RAM match the flash again. */
+ * a commit. Without flash they do nothing. After a failure, ecl_recover makes the RAM match the flash again.
+ * If making room or a commit gives false and the change has `paused`, that is no failure: it is to be called again. */
 edgecl_status ecl_attach_flash(edgecl_learner *learner, const edgecl_flash *flash);
 void ecl_read_photo(edgecl_learner *learner, uint32_t place, uint8_t *record);
 bool ecl_make_room(edgecl_learner *learner, bool for_photo);

@@ -122,8 +122,8 @@ static void put(writer *w, const void *bytes, uint32_t length) {
 
 edgecl_status edgecl_dump(
     edgecl_learner *learner, int (*write)(void *context, const void *bytes, uint32_t length), void *context) {
-    if (!learner || !write) return EDGECL_BAD_ARGUMENT;
-    learner->fault = EDGECL_OK;
+    const edgecl_status status = write ? ecl_ready(learner) : EDGECL_BAD_ARGUMENT;
+    if (status) return status;
     /* With no MAC limit, a head that only a prediction has solved is no part of the state. */
     const bool with_metric = learner->has_head && (MODEL.earned_macs || !learner->now.unsolved);
     const uint32_t rank = learner->metric.rank;

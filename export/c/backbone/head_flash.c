@@ -116,12 +116,21 @@ static bool append_entry(edgecl_learner *learner, uint8_t *entry, uint32_t seria
     return append(learner, entry, ECL_ENTRY_BYTES + length);
 }
 
+/* Gives whether this call may do a piece. If not, the change has paused. */
+static bool may(edgecl_learner *learner, uint32_t macs) { return !(CHANGING->paused = !MAY(macs)); }
+
 static bool open_segment(edgecl_learner *learner, uint32_t segment) {
     if (segment == NONE || learner->fault || !finish_page(learner)) return false;
     learner->cursor = segment;
-    learner->at = segment * learner->segment_bytes, learner->end = learner->at + learner->segment_bytes;
-    for (uint32_t address = learner->at; address < learner->end; address += learner->flash.sector_bytes)
-        if (learner->flash.erase(learner->flash.context, address)) return give_up_segment(learner);
+    learner->at = learner->end = 0;
+    const uint32_t start = segment * learner->segment_bytes;
+    uint32_t *erased = &CHANGING->erased;
+    for (; *erased < learner->segment_bytes; *erased += learner->flash.sector_bytes) {
+        if (!may(learner, ECL_WHOLE_CALL)) return false;
+        if (learner->flash.erase(learner->flash.context, start + *erased)) return *erased = 0, give_up_segment(learner);
+    }
+    *erased = 0;
+    learner->at = start, learner->end = start + learner->segment_bytes;
     uint8_t entry[ECL_SEGMENT_HEAD_BYTES];
     const ecl_segment_head head = {
         ECL_SEGMENT_MAGIC, ecl_exported_head().origin, learner->first_sequence, ECL_SEGMENT_VERSION,
@@ -165,6 +174,7 @@ static bool move_entry(edgecl_learner *learner, uint32_t *place, uint32_t spare)
     /* Only the newest entry's counters are needed. */
     const uint32_t length = is_snapshot || head.serial == learner->serial ? head.length : RECORD_BYTES;
     if (learner->end - learner->at < ECL_ENTRY_BYTES + length && !open_segment(learner, spare)) return false;
+    if (!may(learner, (length / PAGE + 1) * ECL_PAGE_MACS)) return false;
     *place = learner->at;
     return append_entry(learner, PART(uint8_t, entry), head.serial, head.key, length);
 }
@@ -173,8 +183,8 @@ static bool empty_segment(edgecl_learner *learner, uint32_t segment, uint32_t sp
     for (uint32_t slot = 0; slot <= MODEL.slots; slot++) {
         uint32_t *place = slot < MODEL.slots ? PART(uint32_t, places) + slot : &learner->snapshot_at;
         if (*place <= ECL_IN_RAM || *place / learner->segment_bytes != segment) continue;
-        if (!move_entry(learner, place, spare)) return false;
         if (learner->cursor == spare && learner->end) spare = NONE;
+        if (!move_entry(learner, place, spare)) return false;
     }
     return true;
 }
@@ -192,12 +202,17 @@ static uint32_t due_for_levelling(edgecl_learner *learner) {
 
 /* Nothing new is written unless segments are free. So if a cut leaves none, the newest holds only copies. */
 static bool find_room(edgecl_learner *learner, uint32_t bytes) {
-    for (uint32_t round = 0; round < 3 * learner->segments; round++) {
-        uint32_t emptied;
-        const uint32_t count = ecl_free_segments(learner, &learner->spare, &emptied), due = due_for_levelling(learner);
-        if (count >= KEPT_FREE && (learner->end - learner->at) / PAGE * PAGE >= bytes) return finish_page(learner);
-        if (count >= KEPT_FREE && due != NONE) emptied = due;
-        else if (count > KEPT_FREE) emptied = NONE;
+    ecl_changing *change = CHANGING;
+    for (; change->rounds < 3 * learner->segments; change->rounds++) {
+        uint32_t emptied = change->emptied;
+        if (!change->paused) {
+            const uint32_t count = ecl_free_segments(learner, &learner->spare, &emptied);
+            const uint32_t due = due_for_levelling(learner);
+            if (count >= KEPT_FREE && (learner->end - learner->at) / PAGE * PAGE >= bytes) return finish_page(learner);
+            if (count >= KEPT_FREE && due != NONE) emptied = due;
+            else if (count > KEPT_FREE) emptied = NONE;
+        }
+        change->paused = false, change->emptied = (uint16_t)emptied;
         const uint32_t spare = learner->spare;
         if (!(emptied == NONE ? open_segment(learner, spare) : empty_segment(learner, emptied, spare))) break;
     }
@@ -207,8 +222,12 @@ static bool find_room(edgecl_learner *learner, uint32_t bytes) {
 bool ecl_make_room(edgecl_learner *learner, bool for_photo) {
     const uint32_t names = ECL_LESSER(learner->name_bytes + ECL_NAME_BYTES, MODEL.name_bytes);
     const uint32_t length = for_photo ? RECORD_BYTES + (uint32_t)sizeof(ecl_stored_counters) : snapshot_length(names);
-    for (int failures = 0; learner->segments && !find_room(learner, ECL_ENTRY_BYTES + length); failures++)
-        if (failures == ECL_MOST_WORN || learner->fault || !ecl_find_places_again(learner)) return false;
+    ecl_changing *change = CHANGING;
+    for (; learner->segments && !find_room(learner, ECL_ENTRY_BYTES + length); change->failures++) {
+        if (change->paused || change->failures == ECL_MOST_WORN || learner->fault) return false;
+        if (!ecl_find_places_again(learner)) return false;
+        change->rounds = change->erased = 0;
+    }
     return true;
 }
 
@@ -242,7 +261,8 @@ static bool write_change(edgecl_learner *learner, uint32_t key, uint32_t length,
 /* The spare segment was free before the change, so a cut in the second try still leaves all that went before. */
 static bool commit(edgecl_learner *learner, uint32_t key, uint32_t length, uint32_t *place) {
     if (learner->fault) return false;
-    if (!write_change(learner, key, length, place)) {
+    if (CHANGING->retrying || !write_change(learner, key, length, place)) {
+        CHANGING->retrying = true, CHANGING->paused = false;
         if (!open_segment(learner, learner->spare) || !finish_page(learner)) return false;
         if (!write_change(learner, key, length, place)) return false;
     }
@@ -253,14 +273,15 @@ static bool commit(edgecl_learner *learner, uint32_t key, uint32_t length, uint3
 bool ecl_commit_photo(edgecl_learner *learner, uint32_t slot) {
     PART(uint32_t, places)[slot] = ECL_IN_RAM;
     if (!learner->segments) return true;
-    const ecl_stored_counters counters = start_change(learner);
-    memcpy(ECL_PAYLOAD, PART(uint8_t, record), RECORD_BYTES);
-    memcpy(ECL_PAYLOAD + RECORD_BYTES, &counters, sizeof counters);
-    return commit(learner, slot, RECORD_BYTES + (uint32_t)sizeof counters, PART(uint32_t, places) + slot);
+    if (!CHANGING->retrying) {
+        const ecl_stored_counters counters = start_change(learner);
+        memcpy(ECL_PAYLOAD, PART(uint8_t, record), RECORD_BYTES);
+        memcpy(ECL_PAYLOAD + RECORD_BYTES, &counters, sizeof counters);
+    }
+    return commit(learner, slot, RECORD_BYTES + (uint32_t)sizeof(ecl_stored_counters), PART(uint32_t, places) + slot);
 }
 
-bool ecl_commit_snapshot(edgecl_learner *learner) {
-    if (!learner->segments) return true;
+static void draft_snapshot(edgecl_learner *learner) {
     if (learner->snapshot_at) learner->check = (uint16_t)(learner->check - share_at(learner, learner->snapshot_at));
     learner->snapshot_bytes = ECL_ENTRY_BYTES + snapshot_length(learner->name_bytes);
     const ecl_snapshot_head head = {start_change(learner), MODEL.slots, MODEL.max_classes};
@@ -269,5 +290,10 @@ bool ecl_commit_snapshot(edgecl_learner *learner) {
     for (uint32_t slot = 0; slot < MODEL.slots; slot++)
         if (PART(uint32_t, places)[slot]) bitmap[slot / 8] |= (uint8_t)(1u << slot % 8);
     memcpy(bitmap + ECL_BITMAP_BYTES(MODEL.slots), PART(char, names), learner->name_bytes);
+}
+
+bool ecl_commit_snapshot(edgecl_learner *learner) {
+    if (!learner->segments) return true;
+    if (!CHANGING->retrying) draft_snapshot(learner);
     return commit(learner, ECL_SNAPSHOT_KEY, snapshot_length(learner->name_bytes), &learner->snapshot_at);
 }

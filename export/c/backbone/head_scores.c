@@ -7,33 +7,41 @@
 
 static int8_t *mean_of(edgecl_learner *learner, uint32_t label) { return PART(int8_t, means) + label * MODEL.padded; }
 
-void ecl_rounded_mean(edgecl_learner *learner, uint32_t label, int16_t *mean) {
+bool ecl_rounded_mean(edgecl_learner *learner, uint32_t label, int16_t *mean) {
     enum { RAISED = 4096 }; /* above any value, so that the division rounds down */
     const uint32_t features = MODEL.features;
-    int32_t *sums = memset(PART(int32_t, sums), 0, features * sizeof(int32_t)), count = 0;
-    for (uint32_t position = 0; position < learner->now.examples; position++) {
+    int32_t *sums = PART(int32_t, sums);
+    if (!SOLVING->at) memset(sums, 0, features * sizeof(int32_t));
+    for (uint32_t position = SOLVING->at; position < learner->now.examples; position++) {
         const uint32_t slot = PART(uint16_t, order)[position];
         if (label != ECL_EVERY_LABEL && PART(uint16_t, labels)[slot] != label) continue;
+        if (!MAY(4 * features)) return SOLVING->at = (uint16_t)position, false;
         const uint8_t *record = ecl_record(learner, slot);
         const int8_t *codes = (const int8_t *)record + ECL_RECORD_HEAD;
         const int down = ecl_shift_down(record, learner->metric.exponent);
         for (uint32_t at = 0; at < features; at++) sums[at] += codes[at] * 16 >> down;
-        count++;
     }
+    SOLVING->at = (uint16_t)learner->now.examples;
+    if (!MAY((2 * features + learner->now.examples) * ECL_VALUE_MACS)) return false;
+    SOLVING->at = 0;
+    const int32_t count =
+        (int32_t)(label == ECL_EVERY_LABEL ? learner->now.examples : PART(uint16_t, class_sizes)[label]);
     for (uint32_t at = 0; count && at < features; at++)
         mean[at] = (int16_t)((sums[at] + RAISED * count + count / 2) / count - RAISED);
+    return true;
 }
 
-void ecl_update_mean(edgecl_learner *learner, uint32_t label) {
+bool ecl_update_mean(edgecl_learner *learner, uint32_t label) {
     const int16_t *centre = PART(int16_t, centre);
     int16_t *values = PART(int16_t, values);
     int shift = 0;
-    ecl_rounded_mean(learner, label, values);
+    if (!ecl_rounded_mean(learner, label, values)) return false;
     for (uint32_t at = 0; at < MODEL.features; at++)
         while (ECL_GREATER(values[at] - centre[at], centre[at] - values[at]) > 127 << shift) shift++;
     for (uint32_t at = 0; at < MODEL.features; at++)
         mean_of(learner, label)[at] = (int8_t)((values[at] - centre[at] + (1 << shift >> 1)) >> shift);
     PART(uint8_t, mean_shifts)[label] = (uint8_t)shift;
+    return true;
 }
 
 static float unit_of(edgecl_learner *learner, uint32_t label) {

@@ -5,12 +5,12 @@
 
 #include "int8_layers.h"
 
-enum { LONGEST_CHAIN = 8 }; /* of layers that run by rows together; int8_placement.py knows it too */
-
 typedef struct {
     const ecl_network *network;
     const uint8_t *image;
     int8_t *scratch;
+    uint16_t *made;
+    ecl_allowance *allowance;
 } context;
 
 static ecl_int8_tensor find_tensor(const context *run, int number) {
@@ -53,20 +53,48 @@ static void run_rows(const context *run, int index, int first, int end) {
              layer->high);
 }
 
+/* What `rows` of a layer cost. Rescaling an output is a pass over it. */
+static uint32_t macs_of(const context *run, const ecl_int8_layer *layer, int rows) {
+    const ecl_int8_tensor source = find_tensor(run, layer->source);
+    int each = layer->kernel_height * layer->kernel_width;
+    if (layer->kind == ECL_INT8_MEAN) each = source.height * source.width;
+    each *= layer->kind == ECL_INT8_CONV ? source.channels : 2;
+    return (uint32_t)(rows * layer->width * layer->channels) * (uint32_t)(each + ECL_VALUE_MACS);
+}
+
+static bool may_run(const context *run, const ecl_int8_layer *layer, int rows) {
+    return !run->allowance->limited || ecl_take(run->allowance, macs_of(run, layer, rows));
+}
+
+/* Runs a layer whose whole output is held, on as many rows at once as are allowed. */
+static bool run_layer(const context *run, int index) {
+    const ecl_int8_layer *layer = &run->network->layers[index];
+    const bool by_rows =
+        layer->kind <= ECL_INT8_DEPTHWISE || layer->kind == ECL_INT8_MAX || layer->kind == ECL_INT8_AVERAGE;
+    const int first = *run->made, step = by_rows && run->allowance->limited ? 1 : layer->height - first;
+    int end = first;
+    while (end < layer->height && may_run(run, layer, step)) end += step;
+    if (end > first) run_rows(run, index, first, end);
+    *run->made = (uint16_t)end;
+    return end == layer->height;
+}
+
 /* Each layer from `first` to `last` makes a row as soon as the layer before it has made that row's window. */
-static void run_chain(const context *run, int first, int last) {
+static bool run_chain(const context *run, int first, int last) {
     const ecl_int8_layer *layers = run->network->layers + first;
-    int made[LONGEST_CHAIN] = {0}, end = last - first, at = end;
-    while (made[end] < layers[end].height) {
+    uint16_t *made = run->made;
+    for (int end = last - first, at = end; made[end] < layers[end].height;) {
         int needed = made[at] * layers[at].stride_y - layers[at].pad_top + layers[at].kernel_height;
         if (at && made[at - 1] < needed && made[at - 1] < layers[at - 1].height) {
             at--;
         } else {
+            if (!may_run(run, layers + at, 1)) return false;
             run_rows(run, first + at, made[at], made[at] + 1);
             made[at]++;
             at += at < end;
         }
     }
+    return true;
 }
 
 static void write_features(const context *run, const ecl_int8_tap *tap, float *features) {
@@ -79,15 +107,32 @@ static void write_features(const context *run, const ecl_int8_tap *tap, float *f
     }
 }
 
-void ecl_network_embed(const ecl_network *network, const uint8_t *image, uint8_t *scratch, float *features) {
-    const context run = {network, image, (int8_t *)scratch};
-    for (int first = 0, last = 0; first < network->layer_count; first = ++last) {
-        while (network->layers[last].rows < network->layers[last].height) last++;
-        if (first < last)
-            run_chain(&run, first, last);
-        else
-            run_rows(&run, last, 0, network->layers[last].height);
-        for (int tap = 0; tap < network->tap_count; tap++)
-            if (network->taps[tap].source == last + 1) write_features(&run, &network->taps[tap], features);
+/* Writes the features that a finished layer gives. */
+static bool run_taps(const context *run, int index, float *features) {
+    const ecl_network *network = run->network;
+    const ecl_int8_layer *layer = &network->layers[index];
+    for (int tap = 0, taken = 0; tap < network->tap_count; tap++) {
+        if (network->taps[tap].source != index + 1) continue;
+        if (!taken++ && !ecl_take(run->allowance, 2u * layer->height * layer->width * layer->channels)) return false;
+        write_features(run, &network->taps[tap], features);
     }
+    return true;
+}
+
+bool ecl_network_advance(
+    const ecl_network *network, const uint8_t *image, uint8_t *scratch, float *features, ecl_network_progress *progress,
+    ecl_allowance *allowance) {
+    const context run = {network, image, (int8_t *)scratch, progress->made, allowance};
+    while (progress->layer < network->layer_count) {
+        int first = progress->layer, last = first;
+        while (network->layers[last].rows < network->layers[last].height) last++;
+        if (!(first < last ? run_chain(&run, first, last) : run_layer(&run, last))) return false;
+        if (!run_taps(&run, last, features)) return false;
+        *progress = (ecl_network_progress){.layer = (uint16_t)(last + 1), .has_input = true};
+    }
+    return true;
+}
+
+void ecl_network_embed(const ecl_network *network, const uint8_t *image, uint8_t *scratch, float *features) {
+    ecl_network_advance(network, image, scratch, features, &(ecl_network_progress){0}, &(ecl_allowance){0});
 }

@@ -6,11 +6,12 @@
 #ifndef ECL_NETWORK_H
 #define ECL_NETWORK_H
 
-#include <stdint.h>
+#include "allowance.h"
 
 #include "../include/edgecl_sections.h"
 
 enum { ECL_BLOCK = 8 };
+enum { ECL_LONGEST_CHAIN = 8 }; /* of layers that run by rows together; int8_placement.py knows it too */
 
 enum {
     ECL_INT8_CONV,
@@ -68,5 +69,18 @@ extern const ecl_network ecl_backbone;
  * `image` is in rows (H, W, C), and is only read. `scratch` has `network->scratch_bytes` bytes, aligned to 8,
  * and holds nothing between calls. Neither `image` nor `features` may lie in it. */
 void ecl_network_embed(const ecl_network *network, const uint8_t *image, uint8_t *scratch, float *features);
+
+/* How far an image has come. It starts as zeros. */
+typedef struct {
+    uint16_t layer;                   /* the first that is not finished */
+    uint16_t made[ECL_LONGEST_CHAIN]; /* the rows of that layer, and of those that run with it */
+    bool has_input;                   /* for a caller that enlarges the image first */
+} ecl_network_progress;
+
+/* Does as much of that as is allowed, a row of a layer at the least, and gives whether it is done. Until then, the
+ * image, the scratch and the features must stay as they are. */
+bool ecl_network_advance(
+    const ecl_network *network, const uint8_t *image, uint8_t *scratch, float *features, ecl_network_progress *progress,
+    ecl_allowance *allowance);
 
 #endif

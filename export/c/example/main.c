@@ -1,4 +1,5 @@
-/* Learns, checkpoints, starts again and predicts. An array stands in for the flash, and stripes for the camera. */
+/* Learns and checkpoints under a watchdog, starts again and predicts. An array stands in for the flash, and stripes for
+ * the camera. */
 #include <stdio.h>
 #include <string.h>
 
@@ -53,15 +54,30 @@ static int answers_as_exported(edgecl_learner *learner) {
     return 1;
 }
 
+static void feed_watchdog(void) {} /* your board's own call goes here */
+
+/* Does a job in slices, and looks at the scene between its steps. edgecl_learn and edgecl_checkpoint do the same job in
+ * one go. */
+static edgecl_status work(edgecl_learner *learner, edgecl_status begun) {
+    edgecl_status status = begun ? begun : EDGECL_WORKING;
+    for (int looked = 0; status == EDGECL_WORKING;) {
+        status = edgecl_work(learner, EDGECL_WORK_MACS);
+        feed_watchdog();
+        uint32_t seen;
+        if (!looked && edgecl_can_predict(learner)) looked = !edgecl_predict(learner, image, &seen, NULL, NULL);
+    }
+    return status;
+}
+
 static edgecl_status run(void) {
     edgecl_learner *learner;
     edgecl_status status = start(&learner);
     if (!status) printf("the test image gives %s logits\n", answers_as_exported(learner) ? "its" : "OTHER");
     for (uint32_t number = 0; !status && number < 4 * EDGECL_BATCH; number++) {
         take_picture(number);
-        status = edgecl_learn(learner, image, EDGECL_MAX_CLASSES - 1);
+        status = work(learner, edgecl_begin_learn(learner, image, EDGECL_MAX_CLASSES - 1));
     }
-    if (!status) status = edgecl_checkpoint(learner);
+    if (!status) status = work(learner, edgecl_begin_checkpoint(learner));
 
     if (!status) status = start(&learner); /* as after a power cut */
     uint32_t label;

@@ -33,7 +33,10 @@ typedef enum {
     /* Only a learner with a backbone returns these, and then it has changed nothing. */
     EDGECL_BAD_FEATURES = 13,  /* one is a NaN or an infinity */
     EDGECL_CANNOT_UNDO = 14,   /* there are fewer images since the last eviction or removal */
-    EDGECL_BAD_NAME = 15       /* see edgecl_name_class */
+    EDGECL_BAD_NAME = 15,      /* see edgecl_name_class */
+    /* Only a program that calls an edgecl_begin_ function meets these. */
+    EDGECL_WORKING = 16,       /* no error: call edgecl_work again */
+    EDGECL_BUSY = 17           /* a job is unfinished, so this call has changed nothing */
 } edgecl_status;
 
 /* A region of flash that is the library's alone. Addresses count from its start, and callbacks return 0 for
@@ -111,6 +114,31 @@ edgecl_usage edgecl_used(const edgecl_learner *learner);
 /* The UTF-8 name of a label that was known at export, or null. */
 const char *edgecl_class_name(uint32_t label);
 
+/* The cooperative form. Each edgecl_begin_ call checks its input and begins a job; if it returns EDGECL_OK, call
+ * edgecl_work while that returns EDGECL_WORKING. The job then ends with the status and the bits of the blocking call.
+ * - The job's results are written through the pointers given here, so keep those good until it ends.
+ * - An image is read in place until then, so leave it as it is. Only edgecl_begin_learn without a backbone copies it.
+ * - Meanwhile, other calls that return a status give EDGECL_BUSY, except as edgecl_can_predict says.
+ * - A power cut, or edgecl_init, drops the job. The flash then has all of its change or none.
+ * edgecl_init, edgecl_restore and edgecl_dump have no such form. Feed a watchdog in their callbacks. */
+edgecl_status edgecl_begin_learn(edgecl_learner *learner, const uint8_t *image, uint32_t label);
+edgecl_status edgecl_begin_flush(edgecl_learner *learner);
+edgecl_status edgecl_begin_rehearse(edgecl_learner *learner, uint32_t steps, uint32_t *taken);
+edgecl_status edgecl_begin_checkpoint(edgecl_learner *learner);
+edgecl_status edgecl_begin_predict(
+    edgecl_learner *learner, const uint8_t *image, uint32_t *label, float *confidence, float *logits);
+
+#define EDGECL_WORK_MACS 1000000u
+
+/* Does at most `macs` multiply-accumulates of the job, or as much other work, or one erase. 0 stands for
+ * EDGECL_WORK_MACS, and UINT32_MAX finishes the job. However few are asked for, it does one piece, such as a tile of a
+ * convolution or the coding of one image. A call that meets a worn page may do more. With no job it gives EDGECL_OK. */
+edgecl_status edgecl_work(edgecl_learner *learner, uint32_t macs);
+
+/* Whether edgecl_predict would answer now, without solving a head first. During a job it does so between two steps of
+ * training, or with a backbone between two blocks of a solve. edgecl_work returns at each of those moments. */
+int edgecl_can_predict(const edgecl_learner *learner);
+
 /* The calls below exist where the learner has a backbone, and edgecl_model.h then defines EDGECL_FEATURES.
  * Such a learner differs in these ways:
  * - No image waits. Each counts in the next prediction, and edgecl_flush solves the exact head if the MACs allow.
@@ -150,6 +178,23 @@ edgecl_status edgecl_name_class(edgecl_learner *learner, uint32_t label, const c
 
 /* The name given at export or since, or null. It is good until the next call that changes the learner. */
 const char *edgecl_name_of(const edgecl_learner *learner, uint32_t label);
+
+/* The cooperative forms of those calls. `features` are copied at once, and `name` only when the job ends. */
+edgecl_status edgecl_begin_embed(edgecl_learner *learner, const uint8_t *image, float *features);
+edgecl_status edgecl_begin_learn_features(edgecl_learner *learner, const float *features, uint32_t label);
+edgecl_status edgecl_begin_undo(edgecl_learner *learner, uint32_t images);
+edgecl_status edgecl_begin_remove_class(edgecl_learner *learner, uint32_t label);
+edgecl_status edgecl_begin_name_class(edgecl_learner *learner, uint32_t label, const char *name);
+
+/* Begins the solve that the next prediction would make first, if there is one: after edgecl_restore, and after each
+ * image where there is no MAC limit. */
+edgecl_status edgecl_begin_solve(edgecl_learner *learner);
+
+/* Copies the head into EDGECL_PREDICTOR_BYTES of other memory, aligned to 8 bytes, after that solve if one is due. The
+ * copy answers as the learner does now, whatever the learner does meanwhile, also from another thread. It takes the
+ * calls that predict, embed or give names, and edgecl_work; the rest return EDGECL_BAD_ARGUMENT. Between the blocks of
+ * a solve the learner itself answers from the new head so far, which needs no memory but is less accurate. */
+edgecl_status edgecl_copy_predictor(edgecl_learner *learner, edgecl_learner **predictor, void *memory, size_t bytes);
 
 #ifdef __cplusplus
 }

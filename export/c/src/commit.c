@@ -260,12 +260,6 @@ void ecl_checkpoint_abandon(edgecl_learner *learner) {
     if (learner->writer.phase != IDLE) finish(learner);
 }
 
-edgecl_status ecl_checkpoint(edgecl_learner *learner, bool for_journal) {
-    ecl_checkpoint_begin(learner, for_journal);
-    while (ecl_checkpoint_step(learner)) continue;
-    return learner->fault;
-}
-
 uint32_t ecl_batch_record_bytes(void) {
     return (uint32_t)ecl_model.recipe.batch * (ECL_RECORD_HEAD_BYTES + buffer->longest);
 }

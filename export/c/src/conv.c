@@ -3,13 +3,14 @@
  * Nothing is padded, copied or transposed. A kernel row's (column, channel) pairs lie together in the weights
  * and in the input alike, so they are one run of k x C values: 60 of 64 lanes for 20 channels, where a vector
  * of channels would fill 20 of 32. At the image's edges the run is just shorter.
+ *
+ * For a slice, a tile is a piece, and a row is a section.
  */
 #include "kernels.h"
 
 #ifndef EDGECL_PLAIN
 
-#include "numbers.h"
-#include "vector.h"
+#include "conv_strips.h"
 
 enum { DOT_COLUMNS = 4, BLOCK_PIXELS = 256 /* whose gradient and input stay in the cache */ };
 
@@ -21,37 +22,6 @@ enum { SPAN = 2 * OUTER_VECTORS * LANES, DOT_SPAN = 8 };
 #define SPAN_OF(left, most) (left)
 #endif
 
-/* The kernel's rows or columns that fall inside the image, for one output row or column. */
-static ecl_range taps(const ecl_layer *layer, int place, int side) {
-    int start = place * layer->stride - layer->kernel / 2;
-    return (ecl_range){ECL_GREATER(0, -start), ECL_LESSER(layer->kernel, side - start)};
-}
-
-/* Output columns that share their taps: those inside, or one at an edge. */
-typedef struct {
-    ecl_range columns;
-    int length;       /* taps times channels */
-    int input, weight; /* where the first column's run starts, in an input row and in a kernel row */
-} strip;
-
-static strip strip_at(const ecl_layer *layer, int column) {
-    ecl_range own = taps(layer, column, layer->input.width);
-    int end = column + 1, channels = layer->input.channels;
-    for (; end < layer->output.width; end++) {
-        ecl_range next = taps(layer, end, layer->input.width);
-        if (next.from != own.from || next.to != own.to) break;
-    }
-    int start = column * layer->stride - layer->kernel / 2 + own.from;
-    return (strip){{column, end}, (own.to - own.from) * channels, start * channels, own.from * channels};
-}
-
-/* Goes through a strip's pixels image by image, so that a tile's runs seldom overlap. */
-typedef struct {
-    int column, image, left;
-} walk;
-
-static walk walk_of(strip run, int n) { return (walk){0, 0, n * (run.columns.to - run.columns.from)}; }
-
 /* The arguments of one of the three kernels. Each uses some, and adds to `result` or writes it. */
 typedef struct {
     const ecl_layer *layer;
@@ -59,24 +29,14 @@ typedef struct {
     ecl_range rows; /* of the output */
     const float *x, *weights, *dy;
     float *result, scale;
+    ecl_slice *slice;
 } operands;
 
 static int shares_for(const operands *of, int pieces) {
     const ecl_layer *layer = of->layer;
+    if (of->slice) return 1;
     const int64_t pixels = (int64_t)(of->rows.to - of->rows.from) * of->n * layer->output.width;
     return ecl_shares(pixels * layer->output.channels * layer->kernel * layer->kernel * layer->input.channels, pieces);
-}
-
-/* The next tile's pixels, as offsets in an input row and in an output row. Gives their number. */
-INLINE int next_pixels(const ecl_layer *layer, int n, const strip *run, walk *at, int most, int *input, int *output) {
-    int count = even_share(at->left, most);
-    for (int i = 0; i < count; i++) {
-        input[i] = (at->image * layer->input.width + at->column * layer->stride) * layer->input.channels + run->input;
-        output[i] = (at->image * layer->output.width + run->columns.from + at->column) * layer->output.channels;
-        if (++at->image == n) at->image = 0, at->column++;
-    }
-    at->left -= count;
-    return count;
 }
 
 /* y[row][column] is the sum over `runs` of the dot product of x[row] and weights[column]. */
@@ -137,13 +97,15 @@ NOINLINE void dot_rows(int rows, const dots *d) {
 }
 
 static void dot_outputs(
-    const ecl_layer *layer, int n, ecl_range rows, ecl_range outputs, const float *x, const float *weights, float *y) {
+    const ecl_layer *layer, int n, ecl_range rows, ecl_range outputs, const float *x, const float *weights, float *y,
+    ecl_slice *slice) {
     dots d;
     d.columns = outputs.to - outputs.from;
     d.x_step = n * layer->input.width * layer->input.channels;
     d.weight_step = layer->kernel * layer->input.channels;
     d.column_step = layer->kernel * d.weight_step;
     for (int row = rows.from; row < rows.to; row++) {
+        if (!ECL_OPENS(slice, ECL_SECTION)) continue;
         ecl_range down = taps(layer, row, layer->input.height);
         d.x = x + (row * layer->stride - layer->kernel / 2 + down.from) * d.x_step;
         d.y = y + (row - rows.from) * n * layer->output.width * layer->output.channels + outputs.from;
@@ -152,8 +114,10 @@ static void dot_outputs(
             strip run = strip_at(layer, column);
             d.weights = weights + outputs.from * d.column_step + down.from * d.weight_step + run.weight;
             d.length = run.length;
-            for (walk at = walk_of(run, n); at.left;)
-                dot_rows(next_pixels(layer, n, &run, &at, DOT_ROWS, d.x_at, d.y_at), &d);
+            for (walk at = walk_of(run, n); at.left;) {
+                const int count = next_pixels(layer, n, &run, &at, DOT_ROWS, d.x_at, d.y_at);
+                if (ECL_DUE(slice, count * d.columns * d.runs * d.length)) dot_rows(count, &d);
+            }
             column = run.columns.to;
         }
     }
@@ -163,7 +127,8 @@ static void conv_by_dots(const void *job, ecl_range outputs) {
     const operands *of = job;
     for (int from = outputs.from, span; from < outputs.to; from += span) {
         span = SPAN_OF(outputs.to - from, DOT_SPAN);
-        dot_outputs(of->layer, of->n, of->rows, (ecl_range){from, from + span}, of->x, of->weights, of->result);
+        const ecl_range own = {from, from + span};
+        dot_outputs(of->layer, of->n, of->rows, own, of->x, of->weights, of->result, of->slice);
     }
 }
 
@@ -237,19 +202,24 @@ NOINLINE void weight_rows(int rows, const products *p, int length) {
 #undef TILE
 }
 
+#define TILE_MACS(rows, p, length) ((rows) * (p).outer.count * (p).inner.count * (length))
+
 static int spare_row(const ecl_layer *layer) { return (layer->output.channels + 15) / 16 * 16; }
 
 /* Adding up a wide vector's lanes takes longer than a short dot product. With the outputs in the lanes there is
  * nothing to add up, and that pays if enough pixels share the work of transposing. */
-const float *ecl_transposed(const ecl_layer *layer, int n, const float *weights, float *spare) {
+const float *ecl_transposed(const ecl_layer *layer, int n, const float *weights, float *spare, ecl_slice *slice) {
     const int patch = layer->kernel * layer->kernel * layer->input.channels, step = spare_row(layer);
     if (LANES == 1 || !spare || n * layer->output.height * layer->output.width < 4 * layer->input.channels) return NULL;
 #ifdef LARGE_CORE
-    ecl_transpose(layer->output.channels, patch, weights, patch, spare, step);
+    if (ECL_DUE(slice, patch * step)) ecl_transpose(layer->output.channels, patch, weights, patch, spare, step);
 #else
-    for (int at = 0; at < patch; at++)
+    if (!ECL_OPENS(slice, ECL_SECTION)) return spare;
+    for (int at = 0; at < patch; at++) {
+        if (!ECL_DUE(slice, step * ECL_VALUE_MACS)) continue;
         for (int output = 0; output < layer->output.channels; output++)
             spare[at * step + output] = weights[output * patch + at];
+    }
 #endif
     return spare;
 }
@@ -261,11 +231,14 @@ static void conv_by_products(const void *job, ecl_range own) {
     const int n = of->n, start = of->rows.from;
     const int x_row = n * layer->input.width * layer->input.channels, step = spare_row(layer);
     const int outputs = layer->output.channels, weight_row = layer->kernel * layer->input.channels;
+    ecl_slice *const slice = of->slice;
     products p;
     p.scale = 1;
     for (int row = start + own.from; row < start + own.to; row++) {
         const int y_row = n * layer->output.width * outputs;
-        float *sums = memset(of->result + (row - start) * y_row, 0, (size_t)y_row * sizeof(float));
+        float *sums = of->result + (row - start) * y_row;
+        if (!ECL_OPENS(slice, ECL_SECTION)) continue;
+        if (ECL_DUE(slice, y_row)) memset(sums, 0, (size_t)y_row * sizeof(float));
         ecl_range down = taps(layer, row, layer->input.height);
         p.outer = (loop){down.to - down.from, x_row, weight_row * step};
         p.dy = of->x + (row * layer->stride - layer->kernel / 2 + down.from) * x_row;
@@ -276,8 +249,10 @@ static void conv_by_products(const void *job, ecl_range own) {
                 span = SPAN_OF(outputs - from, SPAN);
                 p.values = of->weights + (down.from * weight_row + run.weight) * step + from;
                 p.sum = sums + from;
-                for (walk at = walk_of(run, n); at.left;)
-                    input_rows(next_pixels(layer, n, &run, &at, OUTER_ROWS, p.dy_at, p.sum_at), &p, span);
+                for (walk at = walk_of(run, n); at.left;) {
+                    const int count = next_pixels(layer, n, &run, &at, OUTER_ROWS, p.dy_at, p.sum_at);
+                    if (ECL_DUE(slice, TILE_MACS(count, p, span))) input_rows(count, &p, span);
+                }
             }
             column = run.columns.to;
         }
@@ -286,9 +261,9 @@ static void conv_by_products(const void *job, ecl_range own) {
 
 void ecl_conv(
     const ecl_layer *layer, int n, ecl_range rows, const float *x, const float *weights, const float *transposed,
-    float *y) {
+    float *y, ecl_slice *slice) {
     const bool by_products = LANES > 1 && transposed;
-    const operands of = {layer, n, rows, x, by_products ? transposed : weights, NULL, y, 1};
+    const operands of = {layer, n, rows, x, by_products ? transposed : weights, NULL, y, 1, slice};
     const int count = rows.to - rows.from, outputs = layer->output.channels;
     if (by_products) ecl_split(conv_by_products, &of, count, 1, shares_for(&of, count));
     else ecl_split(conv_by_dots, &of, outputs, DOT_COLUMNS, shares_for(&of, outputs / DOT_COLUMNS));
@@ -309,13 +284,14 @@ static void add_input_rows(const void *job, ecl_range own) {
     const int n = of->n, start = rows_read(layer, rows).from;
     int kernel = layer->kernel, stride = layer->stride, weight_row = kernel * layer->input.channels;
     int dy_row = n * layer->output.width * layer->output.channels;
+    ecl_slice *const slice = of->slice;
     products p;
     p.scale = layer->gain;
     p.inner = (loop){layer->output.channels, 1, kernel * weight_row};
     for (int row = start + own.from; row < start + own.to; row++) {
         /* The last output row that read this one did so with its highest tap. */
         int last = ECL_LESSER(rows.to - 1, (row + kernel / 2) / stride), tap = row + kernel / 2 - last * stride;
-        if (tap >= kernel) continue;
+        if (tap >= kernel || !ECL_OPENS(slice, ECL_SECTION)) continue;
         int readers = ECL_LESSER(last - rows.from, (kernel - 1 - tap) / stride) + 1;
         p.outer = (loop){readers, -dy_row, stride * weight_row};
         p.dy = of->dy + (last - rows.from) * dy_row;
@@ -325,8 +301,10 @@ static void add_input_rows(const void *job, ecl_range own) {
                 span = SPAN_OF(run.length - from, SPAN);
                 p.values = of->weights + tap * weight_row + run.weight + from;
                 p.sum = of->result + row * n * layer->input.width * layer->input.channels + from;
-                for (walk at = walk_of(run, n); at.left;)
-                    input_rows(next_pixels(layer, n, &run, &at, OUTER_ROWS, p.sum_at, p.dy_at), &p, span);
+                for (walk at = walk_of(run, n); at.left;) {
+                    const int count = next_pixels(layer, n, &run, &at, OUTER_ROWS, p.sum_at, p.dy_at);
+                    if (ECL_DUE(slice, TILE_MACS(count, p, span))) input_rows(count, &p, span);
+                }
             }
             column = run.columns.to;
         }
@@ -334,15 +312,17 @@ static void add_input_rows(const void *job, ecl_range own) {
 }
 
 void ecl_conv_add_input_gradient(
-    const ecl_layer *layer, int n, ecl_range rows, const float *dy, const float *weights, float *dx) {
-    const operands of = {layer, n, rows, NULL, weights, dy, dx, 1};
+    const ecl_layer *layer, int n, ecl_range rows, const float *dy, const float *weights, float *dx,
+    ecl_slice *slice) {
+    const operands of = {layer, n, rows, NULL, weights, dy, dx, 1, slice};
     const ecl_range read = rows_read(layer, rows);
     ecl_split(add_input_rows, &of, read.to - read.from, 1, shares_for(&of, read.to - read.from));
 }
 
 /* For one kernel row, over `lines`: rows of single images, which follow one another in dy and in x. */
 static void add_tap_gradient(
-    const ecl_layer *layer, int lines, ecl_range own, const float *dy, const float *x, float scale, float *sum) {
+    const ecl_layer *layer, int lines, ecl_range own, const float *dy, const float *x, float scale, float *sum,
+    ecl_slice *slice) {
     int inputs = layer->input.channels, outputs = layer->output.channels;
     loop down = {lines, layer->output.width * outputs, layer->input.width * inputs};
     products p;
@@ -358,6 +338,7 @@ static void add_tap_gradient(
             p.sum = sum + run.weight + from;
             for (int output = own.from, count; output < own.to; output += count) {
                 count = even_share(own.to - output, OUTER_ROWS);
+                if (!ECL_DUE(slice, TILE_MACS(count, p, span))) continue;
                 for (int r = 0; r < count; r++) p.sum_at[r] = (output + r) * layer->kernel * layer->kernel * inputs;
                 p.dy = dy + column * outputs + output;
                 weight_rows(count, &p, span);
@@ -379,17 +360,18 @@ static void add_outputs_gradient(const void *job, ecl_range own) {
             int from = start, to = ECL_LESSER(rows.to, start + block), shift = tap - layer->kernel / 2;
             while (from < to && from * stride + shift < 0) from++;
             while (from < to && (to - 1) * stride + shift >= layer->input.height) to--;
-            if (from == to) continue;
+            if (from == to || !ECL_OPENS(of->slice, ECL_SECTION)) continue;
             add_tap_gradient(
                 layer, (to - from) * n, own, of->dy + (from - rows.from) * row_pixels * layer->output.channels,
                 of->x + (from * stride + shift) * x_row, of->scale,
-                of->result + tap * layer->kernel * layer->input.channels);
+                of->result + tap * layer->kernel * layer->input.channels, of->slice);
         }
 }
 
 void ecl_conv_add_weight_gradient(
-    const ecl_layer *layer, int n, ecl_range rows, const float *dy, const float *x, float scale, float *sum) {
-    const operands of = {layer, n, rows, x, NULL, dy, sum, scale};
+    const ecl_layer *layer, int n, ecl_range rows, const float *dy, const float *x, float scale, float *sum,
+    ecl_slice *slice) {
+    const operands of = {layer, n, rows, x, NULL, dy, sum, scale, slice};
     const int outputs = layer->output.channels;
     ecl_split(add_outputs_gradient, &of, outputs, OUTER_ROWS, shares_for(&of, outputs / OUTER_ROWS));
 }

@@ -31,20 +31,21 @@ static void clear(const void *job, ecl_range own) {
     memset(((const operands *)job)->y + own.from, 0, (size_t)(own.to - own.from) * sizeof(float));
 }
 
-INLINE void map(ecl_task *task, int count, operands of) {
-    ecl_split(task, &of, count, LANES, ecl_shares((int64_t)count * ECL_VALUE_MACS, count / LANES));
+INLINE void map(ecl_task *task, int count, operands of, ecl_slice *slice) {
+    if (slice) ecl_in_pieces(slice, task, &of, count, LANES, 1);
+    else ecl_split(task, &of, count, LANES, ecl_shares((int64_t)count * ECL_VALUE_MACS, count / LANES));
 }
 
-void ecl_clear(int count, float *y) { map(clear, count, (operands){NULL, NULL, y, 0, 0}); }
+void ecl_clear(int count, float *y, ecl_slice *slice) { map(clear, count, (operands){NULL, NULL, y, 0, 0}, slice); }
 
-void ecl_gate(int count, const float *test, const float *x, float *y) {
-    map(gate, count, (operands){test, x, y, 0, 0});
+void ecl_gate(int count, const float *test, const float *x, float *y, ecl_slice *slice) {
+    map(gate, count, (operands){test, x, y, 0, 0}, slice);
 }
 
-void ecl_blend(int count, float a_factor, const float *a, float b_factor, const float *b, float *y) {
-    map(blend, count, (operands){a, b, y, a_factor, b_factor});
+void ecl_blend(int count, float a_factor, const float *a, float b_factor, const float *b, float *y, ecl_slice *slice) {
+    map(blend, count, (operands){a, b, y, a_factor, b_factor}, slice);
 }
 
-void ecl_approach(int count, float rate, const float *goal, float *y) {
-    map(approach, count, (operands){goal, y, y, rate, 0});
+void ecl_approach(int count, float rate, const float *goal, float *y, ecl_slice *slice) {
+    map(approach, count, (operands){goal, y, y, rate, 0}, slice);
 }

@@ -11,6 +11,7 @@
 
 static const ecl_buffer *const buffer = &ecl_model.buffer;
 
+#define DISTANCE_MACS (4 * buffer->vector_length + 64) /* what one costs a slice, with its reading */
 #define NEAREST ECL_PART(uint64_t, learner, nearest)
 #define OUTPUTS ECL_PART(uint16_t, learner, stored_outputs)
 /* Runs the next statement for each slot `other` below `end` that holds the class `output`. */
@@ -93,49 +94,65 @@ uint32_t ecl_ess_victim(edgecl_learner *learner, uint32_t output) {
     }
 }
 
-/* Mends the caches for the removal of `slot`. False if the MACs for that and for the newcomer are lacking. */
-bool ecl_ess_release(edgecl_learner *learner, uint32_t slot, uint32_t newcomer) {
-    const uint32_t output = OUTPUTS[slot], stored = learner->now.examples;
+/* Pays for `macs`, unless that would leave too little for the newcomer's entry. */
+static bool pays(edgecl_learner *learner, uint64_t macs, uint32_t newcomer) {
+    if (learner->now.credit < macs + ecl_ess_entry_macs(learner, newcomer)) return false;
+    ecl_spend(learner, macs);
+    return true;
+}
+
+/* Mends the caches for the removal of the offering's slot. It is `refused` if the MACs for that and for the newcomer
+ * are lacking. */
+void ecl_ess_release(edgecl_learner *learner, ecl_offering *offering, uint32_t newcomer, ecl_slice *slice) {
+    const uint32_t slot = offering->slot, output = OUTPUTS[slot], stored = learner->now.examples;
     const uint64_t others = ECL_PART(uint32_t, learner, class_sizes)[output] - 1u;
-    const uint64_t reserve = ecl_ess_entry_macs(learner, newcomer);
-    if (learner->now.credit < others * buffer->distance_macs + reserve) return false;
-    ecl_spend(learner, others * buffer->distance_macs);
+    if (ECL_DUE(slice, ECL_INDEX_MACS)) {
+        offering->refused = !pays(learner, others * buffer->distance_macs, newcomer);
+        offering->copies = offering->repairs = 0;
+    }
+    if (offering->refused) return;
 
     uint8_t *bereft = ECL_PART(uint8_t, learner, codec);
-    const uint8_t *query = query_of(learner, slot);
-    uint32_t copies = 0, repairs = 0;
-    FOR_EACH_MEMBER(other, output, stored) {
-        uint64_t squared = other == slot ? ALONE : distance(learner, query, other, NEAREST[other]);
-        copies += !squared;
-        repairs += bereft[other] = other != slot && squared == NEAREST[other];
-    }
-    /* A still camera fills a class with copies. While two of them stay, no nearest distance changes. */
-    if (copies >= 2) repairs = 0;
-    uint64_t repair_macs = repairs * (others - 1) * buffer->distance_macs;
-    if (learner->now.credit < repair_macs + reserve) return false;
-    ecl_spend(learner, repair_macs);
-    FOR_EACH_MEMBER(member, output, repairs ? stored : 0) {
-        if (!bereft[member]) continue;
-        query = query_of(learner, member);
-        NEAREST[member] = ALONE;
+    if (ECL_OPENS(slice, ECL_SECTION)) {
+        const uint8_t *query = query_of(learner, slot);
         FOR_EACH_MEMBER(other, output, stored) {
-            if (other == slot || other == member) continue;
+            if (!ECL_DUE(slice, DISTANCE_MACS)) continue;
+            uint64_t squared = other == slot ? ALONE : distance(learner, query, other, NEAREST[other]);
+            offering->copies += !squared;
+            offering->repairs += bereft[other] = other != slot && squared == NEAREST[other];
+        }
+    }
+    if (ECL_DUE(slice, 0)) {
+        /* A still camera fills a class with copies. While two of them stay, no nearest distance changes. */
+        if (offering->copies >= 2) offering->repairs = 0;
+        offering->refused = !pays(learner, offering->repairs * (others - 1) * buffer->distance_macs, newcomer);
+    }
+    if (offering->refused || ECL_STOPPED(slice)) return;
+    FOR_EACH_MEMBER(member, output, offering->repairs ? stored : 0) {
+        if (!bereft[member] || !ECL_OPENS(slice, ECL_SECTION)) continue;
+        const uint8_t *query = query_of(learner, member);
+        if (ECL_DUE(slice, ECL_INDEX_MACS)) NEAREST[member] = ALONE;
+        FOR_EACH_MEMBER(other, output, stored) {
+            if (other == slot || other == member || !ECL_DUE(slice, DISTANCE_MACS)) continue;
             uint64_t squared = distance(learner, query, other, NEAREST[member]);
             NEAREST[member] = ECL_LESSER(squared, NEAREST[member]);
         }
     }
+    if (!ECL_DUE(slice, 0)) return;
     NEAREST[slot] = NEAREST[stored - 1];
     if (buffer->codec == ECL_JPEG)
         memmove(thumbnail_of(learner, slot), thumbnail_of(learner, stored - 1), buffer->vector_length);
-    return true;
 }
 
 /* Learns of the image in `slot`. Later slots are not looked at. */
-void ecl_ess_note(edgecl_learner *learner, uint32_t slot, const uint8_t *image) {
-    if (buffer->codec == ECL_JPEG) shrink(image, thumbnail_of(learner, slot));
+void ecl_ess_note(edgecl_learner *learner, uint32_t slot, const uint8_t *image, ecl_slice *slice) {
+    if (ECL_DUE(slice, ECL_IMAGE_MACS + ECL_INDEX_MACS)) {
+        if (buffer->codec == ECL_JPEG) shrink(image, thumbnail_of(learner, slot));
+        NEAREST[slot] = ALONE;
+    }
     const uint8_t *query = query_of(learner, slot);
-    NEAREST[slot] = ALONE;
     FOR_EACH_MEMBER(other, OUTPUTS[slot], slot) {
+        if (!ECL_DUE(slice, DISTANCE_MACS)) continue;
         uint64_t squared = distance(learner, query, other, ECL_GREATER(NEAREST[slot], NEAREST[other]));
         NEAREST[slot] = ECL_LESSER(squared, NEAREST[slot]);
         NEAREST[other] = ECL_LESSER(squared, NEAREST[other]);

@@ -4,6 +4,7 @@
 
 #include "edgecl.h"
 #include "numbers.h"
+#include "slice.h"
 #include "tables.h"
 
 /* The counters that start a checkpoint's body, in this order. */
@@ -47,6 +48,47 @@ typedef struct {
     ecl_place draft;
 } ecl_writer;
 
+/* A call's work is a job, which goes through some of these stages. Each stage's function runs under a slice, and gives
+ * the stage that follows, which counts only if the slice has not stopped. */
+enum { ECL_IDLE, ECL_LEARN, ECL_FLUSH, ECL_REHEARSE, ECL_CHECKPOINT, ECL_PREDICT };
+enum {
+    ECL_CHECKING, ECL_WRITING, ECL_TAKING, ECL_ERASING, ECL_CACHING, ECL_PREDICTING, ECL_ENDED, /* in work.c */
+    ECL_RECODING, ECL_PLANNING, ECL_NEXT_BATCH, ECL_GATHERING, ECL_STEPPING, ECL_AVERAGING, ECL_TRAINED, ECL_OFFERING,
+    ECL_NEXT_ROUND, ECL_FITTING
+};
+enum { ECL_FITTED_EXAMPLES = 20 };
+
+/* How far the offer of one image to the buffer has come. */
+typedef struct {
+    uint8_t stage;
+    bool is_copy, refused;
+    uint32_t slot, freed;     /* of the example that leaves */
+    uint32_t copies, repairs; /* its classmates that equal it, and those whose nearest it is */
+} ecl_offering;
+
+typedef struct {
+    uint64_t resume; /* the stage's first piece that is not done */
+    uint8_t job, stage;
+    uint16_t label;
+    int pending;                  /* the images that have waited */
+    int counted, fresh, replayed; /* the images that a step counts as, and those that it has */
+    uint32_t new_classes;
+    uint32_t row, step; /* or, while new classes are fitted, the output and its round */
+    union {
+        struct {
+            const uint8_t *image;
+            uint32_t *label;
+            float *confidence, *logits;
+        } prediction;
+        struct {
+            uint64_t credit;
+            uint32_t *taken, batches, done;
+        } rehearsal;
+        ecl_offering offering;
+        float margins[ECL_FITTED_EXAMPLES];
+    } of;
+} ecl_work;
+
 /* The learner. It lies at the start of the arena, and `ecl_model.map` locates the rest. */
 struct edgecl_learner {
     ecl_counters now;
@@ -55,10 +97,12 @@ struct edgecl_learner {
     edgecl_flash flash;
     uint32_t region_bytes; /* 0 without flash */
     bool exported;         /* the records are still the exported ones */
+    bool has_caches;       /* those of the selection, which a load does not build */
     bool superseded;       /* the flash has a damaged checkpoint that is newer than the kept one */
     ecl_place kept;        /* the newest whole checkpoint, which no write may harm */
     ecl_pending log;
     ecl_writer writer;
+    ecl_work work;
 };
 
 #define ECL_AT(type, learner, offset) ((type *)(void *)((uint8_t *)(learner) + (offset)))
@@ -80,6 +124,7 @@ typedef struct {
     const float *latents;  /* ...what the frozen blocks gave */
     float *weights;
     float rate, norm_momentum;
+    ecl_slice *slice;
 } ecl_pass;
 
 float *ecl_run(edgecl_learner *learner, const ecl_program *program, const ecl_pass *pass); /* gives its result */
@@ -99,11 +144,24 @@ void ecl_add_batch_prior(edgecl_learner *learner, const ecl_pass *pass, float *l
 
 /* readout.c */
 uint32_t ecl_new_classes(edgecl_learner *learner, int images);
-void ecl_fit_new_classes(edgecl_learner *learner, int images, uint32_t new_classes);
+int ecl_next_round(edgecl_learner *learner);
+int ecl_fit_round(edgecl_learner *learner, ecl_slice *slice);
+
+/* work.c */
+int ecl_stage_after_caching(const edgecl_learner *learner, int job);
+bool ecl_is_at_rest(const edgecl_learner *learner); /* whether a prediction may come now */
+edgecl_status ecl_predict(
+    edgecl_learner *learner, const uint8_t *image, uint32_t *label, float *confidence, float *logits, ecl_slice *slice);
 
 /* trainer.c */
-void ecl_learn_waiting(edgecl_learner *learner);
-uint32_t ecl_rehearse(edgecl_learner *learner, uint32_t steps);
+int ecl_take_waiting(edgecl_learner *learner); /* gives the first stage */
+void ecl_plan_rehearsal(edgecl_learner *learner, uint32_t steps);
+int ecl_train(edgecl_learner *learner, ecl_slice *slice); /* runs any stage from ECL_RECODING on */
+
+/* What decoding, encoding or augmenting one image costs a slice. */
+#define ECL_IMAGE_MACS (2 * ECL_VALUE_MACS * (uint32_t)ecl_values(ecl_model.image))
+#define ECL_CODEC_MACS (ECL_IMAGE_MACS + 3 * ECL_GREATER(ecl_model.buffer.codec_macs, ecl_model.composites.macs))
+#define ECL_INDEX_MACS (ECL_VALUE_MACS * learner->now.examples) /* a pass over the stored examples' index */
 
 /* augment.c */
 void ecl_crop_and_flip(uint64_t *generator, const uint8_t *image, uint8_t *moved);
@@ -139,8 +197,11 @@ void ecl_remove(edgecl_learner *learner, uint32_t slot, uint32_t size);
 uint32_t ecl_member(edgecl_learner *learner, uint32_t output, uint32_t index);
 
 /* selection.c */
+void ecl_cache(edgecl_learner *learner, uint32_t slot, ecl_slice *slice);
 bool ecl_has_room(const edgecl_learner *learner, uint32_t size);
-void ecl_offer(edgecl_learner *learner, uint32_t output, const uint8_t *payload, uint32_t length, const uint8_t *image);
+void ecl_offer(
+    edgecl_learner *learner, uint32_t output, const uint8_t *payload, uint32_t length, const uint8_t *image,
+    ecl_slice *slice);
 
 /* copies.c */
 bool ecl_is_copy(edgecl_learner *learner, uint32_t output, const uint8_t *image);
@@ -153,8 +214,8 @@ void ecl_copies_release(edgecl_learner *learner, uint32_t slot);
 /* ess.c */
 uint64_t ecl_ess_entry_macs(edgecl_learner *learner, uint32_t output);
 uint32_t ecl_ess_victim(edgecl_learner *learner, uint32_t output);
-bool ecl_ess_release(edgecl_learner *learner, uint32_t slot, uint32_t newcomer);
-void ecl_ess_note(edgecl_learner *learner, uint32_t slot, const uint8_t *image);
+void ecl_ess_release(edgecl_learner *learner, ecl_offering *offering, uint32_t newcomer, ecl_slice *slice);
+void ecl_ess_note(edgecl_learner *learner, uint32_t slot, const uint8_t *image, ecl_slice *slice);
 
 /* state.c */
 #define ECL_MAGIC 0x4B4C4345u /* "ECLK" */
@@ -206,7 +267,7 @@ uint32_t ecl_spare(const edgecl_learner *learner);
 uint32_t ecl_margin(const edgecl_learner *learner); /* the part of that which is kept free for the next worn pages */
 
 /* commit.c. A checkpoint is written by a state machine whose state is `writer`: begin, then step while that gives
- * true. `fault` then has the status. ecl_checkpoint is that loop.
+ * true. `fault` then has the status.
  *
  * A step makes at most one erase, and programs or compares at most 16 pages. Two steps also read a few bytes for each
  * example. Between steps the learner may predict and dump, but it must not change unless the checkpoint is abandoned.
@@ -216,7 +277,6 @@ uint32_t ecl_margin(const edgecl_learner *learner); /* the part of that which is
 void ecl_checkpoint_begin(edgecl_learner *learner, bool for_journal);
 bool ecl_checkpoint_step(edgecl_learner *learner);
 void ecl_checkpoint_abandon(edgecl_learner *learner);
-edgecl_status ecl_checkpoint(edgecl_learner *learner, bool for_journal);
 uint32_t ecl_batch_record_bytes(void);
 bool ecl_journal_is_full(const edgecl_learner *learner);
 bool ecl_journal_erase_step(edgecl_learner *learner);

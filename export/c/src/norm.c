@@ -26,6 +26,11 @@ static int shares_for(const operands *of) {
     return ecl_shares((int64_t)of->pixels * of->channels * ECL_VALUE_MACS, of->pixels / BLOCK_PIXELS);
 }
 
+INLINE void for_all_pixels(ecl_task *task, const operands *of, ecl_slice *slice) {
+    if (slice) ecl_in_pieces(slice, task, of, of->pixels, BLOCK_PIXELS, of->channels);
+    else ecl_split(task, of, of->pixels, BLOCK_PIXELS, shares_for(of));
+}
+
 INLINE void add_to(float *sum, vector more, part lanes) { store_part(sum, load_part(sum, lanes) + more, lanes); }
 
 typedef void adder(const operands *of, ecl_range own, float *sums);
@@ -88,10 +93,20 @@ static void sum_each_block(const void *job, ecl_range own) {
     }
 }
 
+static void add_blocks(const void *job, ecl_range own) {
+    const block_sums *all = job;
+    all->add(all->of, own, all->sums);
+}
+
 /* Threads keep the blocks' sums apart, and then these are added in the order of a single thread. */
-INLINE void sum_over_pixels(adder *add, const operands *of, int count, float *sums, float *spare) {
+INLINE void sum_over_pixels(adder *add, const operands *of, int count, float *sums, float *spare, ecl_slice *slice) {
     const int shares = spare ? shares_for(of) : 1;
-    for (int i = 0; i < count; i++) sums[i] = 0;
+    if (ECL_DUE(slice, count))
+        for (int i = 0; i < count; i++) sums[i] = 0;
+    if (slice) {
+        ecl_in_pieces(slice, add_blocks, &(block_sums){add, of, count, sums}, of->pixels, BLOCK_PIXELS, of->channels);
+        return;
+    }
     if (shares == 1) {
         add(of, (ecl_range){0, of->pixels}, sums);
         return;
@@ -104,16 +119,18 @@ INLINE void sum_over_pixels(adder *add, const operands *of, int count, float *su
 
 void ecl_norm_measure(
     int pixels, int channels, const float *x, float momentum, float *vectors, float *mean, float *inverse,
-    float *spare) {
+    float *spare, ecl_slice *slice) {
     float *squares = inverse, *running_mean = vectors + 2 * channels, *running_variance = vectors + 3 * channels;
     const operands of = {.pixels = pixels, .channels = channels, .x = x, .mean = mean};
     if (pixels == 1) { /* A lone image that has shrunk to one pixel has no variance. */
-        ecl_norm_recall(channels, vectors, mean, inverse);
+        if (ECL_DUE(slice, 3 * channels * ECL_VALUE_MACS)) ecl_norm_recall(channels, vectors, mean, inverse);
         return;
     }
-    sum_over_pixels(add_values, &of, channels, mean, spare);
-    for (int c = 0; c < channels; c++) mean[c] /= (float)pixels;
-    sum_over_pixels(add_squared_deviations, &of, channels, squares, spare);
+    sum_over_pixels(add_values, &of, channels, mean, spare, slice);
+    if (ECL_DUE(slice, channels * ECL_VALUE_MACS))
+        for (int c = 0; c < channels; c++) mean[c] /= (float)pixels;
+    sum_over_pixels(add_squared_deviations, &of, channels, squares, spare, slice);
+    if (!ECL_DUE(slice, 3 * channels * ECL_VALUE_MACS)) return;
     for (int c = 0; c < channels; c++) {
         running_mean[c] += momentum * (mean[c] - running_mean[c]);
         running_variance[c] += momentum * (squares[c] / (float)(pixels - 1) - running_variance[c]);
@@ -141,9 +158,10 @@ static void normalise(const void *job, ecl_range own) {
 }
 
 void ecl_norm(
-    int pixels, int channels, const float *x, const float *vectors, const float *mean, const float *inverse, float *y) {
+    int pixels, int channels, const float *x, const float *vectors, const float *mean, const float *inverse, float *y,
+    ecl_slice *slice) {
     const operands of = {pixels, channels, x, NULL, vectors, mean, inverse, NULL, y};
-    ecl_split(normalise, &of, pixels, BLOCK_PIXELS, shares_for(&of));
+    for_all_pixels(normalise, &of, slice);
 }
 
 /* It is scale * dy + slope * (x - mean) + offset. */
@@ -167,9 +185,10 @@ static void input_gradient(const void *job, ecl_range own) {
 
 void ecl_norm_backward(
     int pixels, int channels, const float *dy, const float *x, const float *vectors, const float *mean,
-    const float *inverse, float *dx, float *sums, float *spare) {
+    const float *inverse, float *dx, float *sums, float *spare, ecl_slice *slice) {
     const operands of = {pixels, channels, x, dy, vectors, mean, inverse, sums, dx};
-    sum_over_pixels(add_gradients, &of, 2 * channels, sums, spare);
-    for (int c = 0; c < channels; c++) sums[c] *= inverse[c];
-    ecl_split(input_gradient, &of, pixels, BLOCK_PIXELS, shares_for(&of));
+    sum_over_pixels(add_gradients, &of, 2 * channels, sums, spare, slice);
+    if (ECL_DUE(slice, channels * ECL_VALUE_MACS))
+        for (int c = 0; c < channels; c++) sums[c] *= inverse[c];
+    for_all_pixels(input_gradient, &of, slice);
 }

@@ -44,9 +44,9 @@ static int pooled_from(const ecl_layer *layer, int n, int at, int place) {
     return ((row * n + line % n) * in.width + column) * in.channels + at % in.channels;
 }
 
-void ecl_pool(const ecl_layer *layer, int n, const float *x, float *y, uint8_t *places) {
+void ecl_pool(const ecl_layer *layer, int n, const float *x, float *y, uint8_t *places, ecl_slice *slice) {
     const int channels = layer->output.channels;
-    for (int at = 0; at < n * ecl_values(layer->output); at += channels)
+    ECL_FOR_EACH_DUE(at, slice, n * ecl_values(layer->output), channels, 9)
         for (int place = 0, seen = 0; place < 9; place++) {
             int from = pooled_from(layer, n, at, place);
             if (from < 0) continue;
@@ -59,18 +59,22 @@ void ecl_pool(const ecl_layer *layer, int n, const float *x, float *y, uint8_t *
         }
 }
 
-void ecl_pool_backward(const ecl_layer *layer, int n, const float *dy, const uint8_t *places, float *dx) {
-    memset(dx, 0, (size_t)(n * ecl_values(layer->input)) * sizeof(float));
-    for (int at = 0; at < n * ecl_values(layer->output); at++) dx[pooled_from(layer, n, at, places[at])] += dy[at];
+void ecl_pool_backward(
+    const ecl_layer *layer, int n, const float *dy, const uint8_t *places, float *dx, ecl_slice *slice) {
+    ecl_clear(n * ecl_values(layer->input), dx, slice);
+    ECL_FOR_EACH_DUE(at, slice, n * ecl_values(layer->output), 1, 3)
+        dx[pooled_from(layer, n, at, places[at])] += dy[at];
 }
 
-/* Runs the next statement for each input `i`, with `at` the output of its image and channel. */
-#define FOR_EACH_INPUT \
-    for (int line = 0, i = 0; line < layer->input.height * n; line++) \
-        for (int column = 0, own = line % n * layer->input.channels; column < layer->input.width; column++) \
-            for (int at = own; at < own + layer->input.channels; at++, i++)
+static int line_values(ecl_shape shape) { return shape.width * shape.channels; }
 
-void ecl_max(const ecl_layer *layer, int n, const float *x, float *y, uint32_t *places) {
+/* Runs the next statement for each input `i` that is due, with `at` the output of its image and channel. */
+#define FOR_EACH_INPUT \
+    ECL_FOR_EACH_DUE(line, slice, layer->input.height * n, 1, line_values(layer->input)) \
+        for (int column = 0, i = line * line_values(layer->input); column < layer->input.width; column++) \
+            for (int at = line % n * layer->input.channels, end = at + layer->input.channels; at < end; at++, i++)
+
+void ecl_max(const ecl_layer *layer, int n, const float *x, float *y, uint32_t *places, ecl_slice *slice) {
     FOR_EACH_INPUT {
         if ((line >= n || column) && !(x[i] > y[at])) continue;
         y[at] = x[i];
@@ -78,18 +82,19 @@ void ecl_max(const ecl_layer *layer, int n, const float *x, float *y, uint32_t *
     }
 }
 
-void ecl_max_backward(const ecl_layer *layer, int n, const float *dy, const uint32_t *places, float *dx) {
-    memset(dx, 0, (size_t)(n * ecl_values(layer->input)) * sizeof(float));
-    for (int at = 0; at < n * layer->input.channels; at++) dx[places[at]] = dy[at];
+void ecl_max_backward(
+    const ecl_layer *layer, int n, const float *dy, const uint32_t *places, float *dx, ecl_slice *slice) {
+    ecl_clear(n * ecl_values(layer->input), dx, slice);
+    ECL_FOR_EACH_DUE(at, slice, n * layer->input.channels, 1, 1) dx[places[at]] = dy[at];
 }
 
-void ecl_mean(const ecl_layer *layer, int n, const float *x, float *y) {
+void ecl_mean(const ecl_layer *layer, int n, const float *x, float *y, ecl_slice *slice) {
     const float share = 1 / (float)(layer->input.height * layer->input.width);
-    memset(y, 0, (size_t)(n * layer->input.channels) * sizeof(float));
+    ecl_clear(n * layer->input.channels, y, slice);
     FOR_EACH_INPUT y[at] += share * x[i];
 }
 
-void ecl_mean_backward(const ecl_layer *layer, int n, const float *dy, float *dx) {
+void ecl_mean_backward(const ecl_layer *layer, int n, const float *dy, float *dx, ecl_slice *slice) {
     const float share = 1 / (float)(layer->input.height * layer->input.width);
     FOR_EACH_INPUT dx[i] = share * dy[at];
 }
@@ -108,15 +113,15 @@ float ecl_interpolate(const float *x, ecl_between down, int row_step, ecl_betwee
     return above + down.share * (below - above);
 }
 
-void ecl_enlarge(const ecl_layer *layer, int n, const float *x, float *y) {
+void ecl_enlarge(const ecl_layer *layer, int n, const float *x, float *y, ecl_slice *slice) {
     const ecl_shape in = layer->input, out = layer->output;
-    const int line_values = in.width * in.channels;
-    for (int line = 0; line < out.height * n; line++) {
-        ecl_between down = ecl_stretch(line / n, in.height, out.height);
-        for (int column = 0; column < out.width; column++) {
+    ECL_FOR_EACH_DUE(line, slice, out.height * n, 1, 4 * line_values(out)) {
+        const ecl_between down = ecl_stretch(line / n, in.height, out.height);
+        const float *image = x + line % n * line_values(in);
+        for (int column = 0, at = line * line_values(out); column < out.width; column++) {
             ecl_between across = ecl_stretch(column, in.width, out.width);
             for (int c = 0; c < in.channels; c++)
-                *y++ = ecl_interpolate(x + line % n * line_values + c, down, n * line_values, across, in.channels);
+                y[at++] = ecl_interpolate(image + c, down, n * line_values(in), across, in.channels);
         }
     }
 }

@@ -15,10 +15,13 @@
 /* Tries a kernel that works in the bytes that are idle during a convolution. */
 #ifdef LARGE_CORE
 #define IDLE ((ecl_idle){WRITE(float, 1), (operation->writes[2] - operation->writes[1]) / sizeof(float)})
-#define DONE_BY(kernel, ...) (layer->kind == ECL_CONV && kernel(layer, __VA_ARGS__, IDLE))
+#define DONE_BY(kernel, ...) (layer->kind == ECL_CONV && kernel(layer, __VA_ARGS__, IDLE, pass->slice))
 #else
 #define DONE_BY(kernel, ...) false
 #endif
+
+/* Whether a piece that passes over this many values is due. */
+#define DUE(values) ECL_DUE(pass->slice, (values) * ECL_VALUE_MACS)
 
 static int matrix_values(const ecl_layer *layer) {
     return layer->output.channels * layer->kernel * layer->kernel * layer->input.channels;
@@ -42,6 +45,7 @@ static void load_input(ecl_shape shape, const ecl_pass *pass, float *restrict y)
     for (int row = 0; row < shape.height; row++)
         for (int image = 0; image < pass->images; image++, y += row_values) {
             int from = (image * shape.height + row) * row_values;
+            if (!DUE(row_values)) continue;
             if (pass->pixels) bytes_to_floats(row_values, pass->pixels + from, y);
             else memcpy(y, pass->latents + from, (size_t)row_values * sizeof(float));
         }
@@ -54,26 +58,29 @@ static void forward_norm(
     const float *x = READ(float, 0), *mean = READ(float, 1), *inverse = READ(float, 2);
     if (operation->action == ECL_FORWARD) {
         float *learning = pass->weights + layer->vectors;
-        ecl_norm_measure(pixels, channels, x, pass->norm_momentum, learning, WRITE(float, 1), WRITE(float, 2), SPARE);
+        ecl_norm_measure(
+            pixels, channels, x, pass->norm_momentum, learning, WRITE(float, 1), WRITE(float, 2), SPARE, pass->slice);
         mean = WRITE(float, 1), inverse = WRITE(float, 2);
     } else if (operation->action == ECL_INFER) {
-        ecl_norm_recall(channels, vectors, SCRATCH, SCRATCH + channels);
+        if (DUE(channels)) ecl_norm_recall(channels, vectors, SCRATCH, SCRATCH + channels);
         mean = SCRATCH, inverse = SCRATCH + channels;
     }
-    ecl_norm(pixels, channels, x, vectors, mean, inverse, WRITE(float, 0));
+    ecl_norm(pixels, channels, x, vectors, mean, inverse, WRITE(float, 0), pass->slice);
 }
 
 static void forward_conv(
-    edgecl_learner *learner, const ecl_operation *operation, const ecl_layer *layer, int n, const float *matrix,
-    uint8_t *places) {
-    const int pooled = layer->kind == ECL_CONV_POOL;
+    edgecl_learner *learner, const ecl_operation *operation, const ecl_layer *layer, const ecl_pass *pass,
+    const float *matrix, uint8_t *places) {
+    const int n = pass->images, pooled = layer->kind == ECL_CONV_POOL;
     const int height = pooled ? layer->output.height / 2 * 2 : layer->output.height, together = pooled ? 1 : height;
     float *y = WRITE(float, 0);
     if (DONE_BY(ecl_winograd, n, READ(float, 0), matrix, y)) return;
-    const float *transposed = ecl_transposed(layer, n, matrix, SPARE);
+    const float *transposed = ecl_transposed(layer, n, matrix, SPARE, pass->slice);
     for (int row = 0; row < height; row += together) {
-        ecl_conv(layer, n, (ecl_range){row, row + together}, READ(float, 0), matrix, transposed, pooled ? SCRATCH : y);
-        if (pooled) ecl_pool_row(layer, n, row, SCRATCH, y, places);
+        const ecl_range rows = {row, row + together};
+        ecl_conv(layer, n, rows, READ(float, 0), matrix, transposed, pooled ? SCRATCH : y, pass->slice);
+        if (pooled && DUE(n * layer->output.width * layer->output.channels))
+            ecl_pool_row(layer, n, row, SCRATCH, y, places);
     }
 }
 
@@ -87,23 +94,23 @@ static void forward(
     case ECL_CONV:
     case ECL_DENSE:
     case ECL_CONV_POOL:
-        forward_conv(learner, operation, layer, n, weights + layer->matrix, places);
+        forward_conv(learner, operation, layer, pass, weights + layer->matrix, places);
         for (int at = 0; layer->kind == ECL_DENSE && at < count; at += channels)
-            ecl_blend(channels, layer->gain, y + at, 1, weights + layer->vectors, y + at);
+            ecl_blend(channels, layer->gain, y + at, 1, weights + layer->vectors, y + at, pass->slice);
         break;
     case ECL_NORM: forward_norm(learner, operation, layer, pass, weights + layer->vectors); break;
-    case ECL_RELU: ecl_gate(count, x, x, y); break;
-    case ECL_ADD: ecl_blend(count, 1, x, 1, READ(float, 1), y); break;
-    case ECL_POOL: ecl_pool(layer, n, x, y, places); break;
-    case ECL_MEAN: ecl_mean(layer, n, x, y); break;
-    case ECL_MAX: ecl_max(layer, n, x, y, places); break;
-    case ECL_ENLARGE: ecl_enlarge(layer, n, x, y); break;
+    case ECL_RELU: ecl_gate(count, x, x, y, pass->slice); break;
+    case ECL_ADD: ecl_blend(count, 1, x, 1, READ(float, 1), y, pass->slice); break;
+    case ECL_POOL: ecl_pool(layer, n, x, y, places, pass->slice); break;
+    case ECL_MEAN: ecl_mean(layer, n, x, y, pass->slice); break;
+    case ECL_MAX: ecl_max(layer, n, x, y, places, pass->slice); break;
+    case ECL_ENLARGE: ecl_enlarge(layer, n, x, y, pass->slice); break;
     }
 }
 
 static void decay(const ecl_pass *pass, int count, float *weights) {
     float shrink = pass->rate * ecl_model.recipe.weight_decay;
-    if (shrink > 0) ecl_blend(count, 1, weights, -shrink, weights, weights);
+    if (shrink > 0) ecl_blend(count, 1, weights, -shrink, weights, weights, pass->slice);
 }
 
 /* Writes the gradient of the input to `dx`, or else adds `scale` times that of the weights to `sum`. */
@@ -115,7 +122,7 @@ static void conv_gradient(
     const float *matrix = pass->weights + layer->matrix, *x = READ(float, 1);
     if (dx) {
         if (DONE_BY(ecl_winograd_input_gradient, n, READ(float, 0), matrix, dx)) return;
-        ecl_clear(n * ecl_values(layer->input), dx);
+        ecl_clear(n * ecl_values(layer->input), dx, pass->slice);
     } else {
         if (DONE_BY(ecl_bands_add_weight_gradient, n, READ(float, 0), x, scale, sum)) return;
         if (DONE_BY(ecl_winograd_add_weight_gradient, n, (ecl_range){0, height}, READ(float, 0), x, scale, sum)) return;
@@ -123,9 +130,10 @@ static void conv_gradient(
     for (int row = 0; row < height; row += together) {
         const float *dy = pooled ? SCRATCH : READ(float, 0);
         ecl_range rows = {row, row + together};
-        if (pooled) ecl_unpool_row(layer, n, row, READ(float, 0), READ(uint8_t, 2), SCRATCH);
-        if (dx) ecl_conv_add_input_gradient(layer, n, rows, dy, matrix, dx);
-        else ecl_conv_add_weight_gradient(layer, n, rows, dy, x, scale, sum);
+        if (pooled && DUE(n * layer->output.width * layer->output.channels))
+            ecl_unpool_row(layer, n, row, READ(float, 0), READ(uint8_t, 2), SCRATCH);
+        if (dx) ecl_conv_add_input_gradient(layer, n, rows, dy, matrix, dx, pass->slice);
+        else ecl_conv_add_weight_gradient(layer, n, rows, dy, x, scale, sum, pass->slice);
     }
 }
 
@@ -137,11 +145,12 @@ static void backward_conv(
     decay(pass, count, matrix);
     if (layer->whitened) {
         float *gradient = WRITE(float, 0); /* it is the first layer, so its input has none */
-        memset(gradient, 0, (size_t)count * sizeof(float));
+        if (DUE(count)) memset(gradient, 0, (size_t)count * sizeof(float));
         conv_gradient(learner, operation, layer, pass, NULL, 1, gradient);
         for (int i = 0; i < count; i++) {
             float *row = matrix + i / patch * patch;
-            ecl_blend(patch, 1, row, -pass->rate * gradient[i], ecl_model.whitening + i % patch * patch, row);
+            const float *along = ecl_model.whitening + i % patch * patch;
+            if (DUE(patch)) ecl_blend(patch, 1, row, -pass->rate * gradient[i], along, row, NULL);
         }
     } else {
         conv_gradient(learner, operation, layer, pass, NULL, -pass->rate, matrix);
@@ -150,34 +159,37 @@ static void backward_conv(
     float *bias = pass->weights + layer->vectors;
     decay(pass, channels, bias);
     for (int image = 0; image < pass->images; image++)
-        ecl_blend(channels, 1, bias, -pass->rate, READ(float, 0) + image * channels, bias);
+        ecl_blend(channels, 1, bias, -pass->rate, READ(float, 0) + image * channels, bias, pass->slice);
 }
 
 static void backward(
     edgecl_learner *learner, const ecl_operation *operation, const ecl_layer *layer, const ecl_pass *pass) {
     const int n = pass->images, channels = layer->output.channels, pixels = output_pixels(layer, n);
+    const int inputs = n * ecl_values(layer->input);
     const float *dy = READ(float, 0);
     float *dx = WRITE(float, 0), *vectors = pass->weights + layer->vectors;
     switch (layer->kind) {
     case ECL_NORM:
         ecl_norm_backward(
-            pixels, channels, dy, READ(float, 1), vectors, READ(float, 2), READ(float, 3), dx, SCRATCH, SPARE);
+            pixels, channels, dy, READ(float, 1), vectors, READ(float, 2), READ(float, 3), dx, SCRATCH, SPARE,
+            pass->slice);
         decay(pass, 2 * channels, vectors);
-        ecl_blend(2 * channels, 1, vectors, -pass->rate, SCRATCH, vectors);
+        ecl_blend(2 * channels, 1, vectors, -pass->rate, SCRATCH, vectors, pass->slice);
         break;
     case ECL_RELU:
-        if (operation->bits == 1) ecl_gate_by_mask(pixels * channels, READ(uint8_t, 1), dy, dx);
-        else ecl_gate(pixels * channels, READ(float, 1), dy, dx);
+        if (operation->bits != 1) ecl_gate(inputs, READ(float, 1), dy, dx, pass->slice);
+        else ecl_gate_by_mask(inputs, READ(uint8_t, 1), dy, dx, pass->slice);
         break;
-    case ECL_POOL: ecl_pool_backward(layer, n, dy, READ(uint8_t, 1), dx); break;
-    case ECL_MEAN: ecl_mean_backward(layer, n, dy, dx); break;
-    case ECL_MAX: ecl_max_backward(layer, n, dy, READ(uint32_t, 1), dx); break;
+    case ECL_POOL: ecl_pool_backward(layer, n, dy, READ(uint8_t, 1), dx, pass->slice); break;
+    case ECL_MEAN: ecl_mean_backward(layer, n, dy, dx, pass->slice); break;
+    case ECL_MAX: ecl_max_backward(layer, n, dy, READ(uint32_t, 1), dx, pass->slice); break;
     default: backward_conv(learner, operation, layer, pass);
     }
 }
 
 float *ecl_run(edgecl_learner *learner, const ecl_program *program, const ecl_pass *pass) {
     for (int index = 0; index < program->count; index++) {
+        if (!ECL_OPENS(pass->slice, ECL_OPERATION)) continue;
         const ecl_operation *operation = &program->operations[index];
         const ecl_layer *layer = &ecl_model.layers[operation->layer];
         const int pixels = output_pixels(layer, pass->images), channels = layer->output.channels;
@@ -185,16 +197,22 @@ float *ecl_run(edgecl_learner *learner, const ecl_program *program, const ecl_pa
         case ECL_LOAD: load_input(layer->input, pass, WRITE(float, 0)); break;
         case ECL_PACK:
             ecl_pack(
-                pixels, channels, operation->bits, READ(float, 0), WRITE(uint8_t, 0), WRITE(float, 1), WRITE(float, 2));
+                pixels, channels, operation->bits, READ(float, 0), WRITE(uint8_t, 0), WRITE(float, 1), WRITE(float, 2),
+                pass->slice);
             break;
         case ECL_UNPACK:
             ecl_unpack(
-                pixels, channels, operation->bits, READ(uint8_t, 0), READ(float, 1), READ(float, 2), WRITE(float, 0));
+                pixels, channels, operation->bits, READ(uint8_t, 0), READ(float, 1), READ(float, 2), WRITE(float, 0),
+                pass->slice);
             break;
-        case ECL_LOSS: ecl_loss_gradient(learner, pass, READ(float, 0), WRITE(float, 0)); break;
+        case ECL_LOSS:
+            if (DUE(8 * pixels * channels)) ecl_loss_gradient(learner, pass, READ(float, 0), WRITE(float, 0));
+            break;
         case ECL_BACKWARD: backward(learner, operation, layer, pass); break;
         case ECL_ACCUMULATE:
-            ecl_blend(pass->images * ecl_values(layer->input), 1, READ(float, 0), 1, READ(float, 1), WRITE(float, 0));
+            ecl_blend(
+                pass->images * ecl_values(layer->input), 1, READ(float, 0), 1, READ(float, 1), WRITE(float, 0),
+                pass->slice);
             break;
         default: forward(learner, operation, layer, pass);
         }

@@ -5,7 +5,7 @@
 
 #include "learner.h"
 
-enum { OWN = 5, OTHERS = 15, EXAMPLES = OWN + OTHERS };
+enum { EXAMPLES = ECL_FITTED_EXAMPLES, OWN = 5, OTHERS = EXAMPLES - OWN };
 #define RATE 9.f
 #define RATE_ROUNDS 4.f
 #define LEAST_BIAS_RATE 0.07f
@@ -34,37 +34,42 @@ static float dot(int count, const float *a, const float *b) {
     return sum;
 }
 
-/* Predicts a drawn example of the class `drawn`, and gives how far `output` is above the best other one. */
-static float measure(edgecl_learner *learner, uint32_t drawn, uint32_t output, int width, float *features) {
+/* Predicts a drawn example of the class `output` or of another, and notes how far `output` is above the best other. */
+static void measure(edgecl_learner *learner, int row, uint32_t output, int width, float *features, ecl_slice *slice) {
     uint8_t *decoded = ECL_PART(uint8_t, learner, decoded);
     uint8_t *pixels = (uint8_t *)(ECL_PART(float, learner, pixels) + (EXAMPLES + 2) * width);
-    ecl_decode_stored(learner, ecl_draw_of_class(learner, drawn), decoded);
-    ecl_crop_and_flip(&learner->now.augment_generator, decoded, pixels);
-    if (recipe->jitter > 0) ecl_jitter(&learner->now.augment_generator, pixels);
+    if (ECL_DUE(slice, ECL_CODEC_MACS + 2 * ECL_IMAGE_MACS + 2 * ECL_INDEX_MACS)) {
+        const uint32_t drawn = row < OWN ? output : ecl_draw_class(learner, output);
+        ecl_decode_stored(learner, ecl_draw_of_class(learner, drawn), decoded);
+        ecl_crop_and_flip(&learner->now.augment_generator, decoded, pixels);
+        if (recipe->jitter > 0) ecl_jitter(&learner->now.augment_generator, pixels);
+    }
     float *weights = recipe->average ? ECL_PART(float, learner, average) : ECL_PART(float, learner, weights);
-    ecl_pass pass = {1, 0, pixels, NULL, weights, 0, 0};
+    ecl_pass pass = {1, 0, pixels, NULL, weights, 0, 0, slice};
     const float *logits = ecl_run(learner, &ecl_model.prediction, &pass);
+    if (!ECL_DUE(slice, width * ECL_VALUE_MACS)) return;
     memcpy(features, ECL_AT(float, learner, last_operation()->reads[0]), (size_t)width * sizeof(float));
     float best = -FLT_MAX;
     for (uint32_t other = 0; other < learner->now.classes; other++)
         if (other != output) best = ECL_GREATER(logits[other], best);
-    return logits[output] - best;
+    learner->work.of.margins[row] = logits[output] - best;
 }
+
+static uint32_t period_of(const edgecl_learner *learner) { return recipe->fitting_period * learner->work.new_classes; }
 
 /* A step of logistic regression on centred features. The bias is then set by the others' margins, which bounds what
  * their classes lose. */
-static void fit_round(edgecl_learner *learner, uint32_t output, uint32_t rounds, uint32_t taught) {
+int ecl_fit_round(edgecl_learner *learner, ecl_slice *slice) {
     const ecl_layer *head = &ecl_model.layers[last_operation()->layer];
     const int width = head->input.channels;
+    const uint32_t output = learner->work.row, rounds = learner->work.step, due = rounds * period_of(learner);
+    const uint32_t size = ecl_class_size(learner, output);
+    const uint32_t taught = ecl_has_few_examples(learner, output) ? ECL_LESSER(size, due) : due;
     /* No step runs meanwhile, so these borrow its pixels. One image follows them there. */
     float *features = ECL_PART(float, learner, pixels), *centre = features + EXAMPLES * width, *step = centre + width;
-    float margins[EXAMPLES], moved[OTHERS], *after = margins + OWN;
-    ecl_spend(learner, recipe->fitting_macs);
-    for (int row = 0; row < EXAMPLES; row++) {
-        uint32_t drawn = row < OWN ? output : ecl_draw_class(learner, output);
-        margins[row] = measure(learner, drawn, output, width, features + row * width);
-    }
-    if (learner->fault) return;
+    float *margins = learner->work.of.margins, moved[OTHERS], *after = margins + OWN;
+    for (int row = 0; row < EXAMPLES; row++) measure(learner, row, output, width, features + row * width, slice);
+    if (!ECL_DUE(slice, 2 * EXAMPLES * width * ECL_VALUE_MACS) || learner->fault) return ECL_NEXT_ROUND;
 
     const float others = mean_of(after, OTHERS, 1), gap = mean_of(margins, OWN, 1) - others;
     for (int i = 0; i < width; i++) {
@@ -99,6 +104,7 @@ static void fit_round(edgecl_learner *learner, uint32_t output, uint32_t rounds,
         for (int i = 0; i < width; i++) weights[head->matrix + output * (uint32_t)width + (uint32_t)i] += step[i] / head->gain;
         weights[head->vectors + output] += bias;
     }
+    return ECL_NEXT_ROUND;
 }
 
 static bool is_new_among(edgecl_learner *learner, uint32_t output, int images) {
@@ -115,19 +121,23 @@ uint32_t ecl_new_classes(edgecl_learner *learner, int images) {
     return count;
 }
 
-/* Fits the new classes of the images just stored, with the MACs that their steps would have taken. */
-void ecl_fit_new_classes(edgecl_learner *learner, int images, uint32_t new_classes) {
-    const uint32_t period = recipe->fitting_period * new_classes;
-    for (uint32_t output = 0; output < learner->now.classes; output++) {
-        if (!is_new_among(learner, output, images)) continue;
-        const uint32_t age = (uint32_t)ECL_GREATER(ECL_PART(float, learner, shares)[output], 0);
-        const uint32_t size = ecl_class_size(learner, output);
-        for (uint32_t rounds = age / period + 1; rounds <= (age + (uint32_t)images) / period; rounds++) {
-            uint32_t taught = ecl_has_few_examples(learner, output) ? ECL_LESSER(size, rounds * period) : rounds * period;
-            bool can_fit = size >= 2 && size < ecl_memory_size(learner) && learner->now.credit >= recipe->fitting_macs;
-            if (can_fit && !learner->fault) fit_round(learner, output, rounds, taught);
-        }
+/* Finds the next round for the new classes of the images just stored. They have the MACs that their steps would have
+ * taken. */
+int ecl_next_round(edgecl_learner *learner) {
+    ecl_work *work = &learner->work;
+    const uint32_t period = period_of(learner);
+    for (; work->row < learner->now.classes; work->row++, work->step = 0) {
+        if (!is_new_among(learner, work->row, work->pending)) continue;
+        const uint32_t age = (uint32_t)ECL_GREATER(ECL_PART(float, learner, shares)[work->row], 0);
+        const uint32_t size = ecl_class_size(learner, work->row);
+        const bool affords = learner->now.credit >= recipe->fitting_macs;
+        const bool can_fit = affords && size >= 2 && size < ecl_memory_size(learner);
+        work->step = ECL_GREATER(work->step, age / period) + 1;
+        if (!can_fit || learner->fault || work->step > (age + (uint32_t)work->pending) / period) continue;
+        ecl_spend(learner, recipe->fitting_macs);
+        return ECL_FITTING;
     }
-    ecl_grow_older(learner, images);
-    learner->now.images_trained += (uint64_t)images;
+    ecl_grow_older(learner, work->pending);
+    learner->now.images_trained += (uint64_t)work->pending;
+    return ECL_ENDED;
 }

@@ -174,22 +174,15 @@ ecl_condition ecl_check(edgecl_learner *learner, const ecl_place *place) {
     return model_is_whole ? ECL_MODEL_WHOLE : ECL_BROKEN;
 }
 
-/* Loads a checkpoint. The selection's caches are rebuilt outside the MAC limit: they were paid for when the images
- * came. */
+/* Loads a checkpoint. The selection's caches are left for the first job that trains. */
 bool ecl_load(edgecl_learner *learner, const ecl_place *place, bool skip_damaged) {
     reader r = {learner, place, true, 0, 0};
     ecl_counters counters;
     memset(ECL_PART(uint32_t, learner, class_sizes), 0, ecl_model.outputs * sizeof(uint32_t));
     if (!read_model(&r, &counters) || !read_records(&r, &counters, skip_damaged) || learner->fault) return false;
     learner->now = counters, learner->exported = !place->ring_bytes;
-    uint8_t *decoded = ECL_PART(uint8_t, learner, decoded);
-    for (uint32_t slot = 0; slot < learner->now.examples && (buffer->select == ECL_ESS || buffer->finds_copies); slot++) {
-        ecl_decode_stored(learner, slot, decoded);
-        if (learner->fault == EDGECL_BAD_EXAMPLE) learner->fault = EDGECL_OK; /* it is reported when it is replayed */
-        if (buffer->select == ECL_ESS) ecl_ess_note(learner, slot, decoded);
-        if (buffer->finds_copies) ecl_copies_note(learner, slot, decoded);
-    }
-    return !learner->fault;
+    learner->has_caches = buffer->select != ECL_ESS && !buffer->finds_copies;
+    return true;
 }
 
 void ecl_load_exported(edgecl_learner *learner) {

@@ -15,8 +15,6 @@ typedef struct {
 /* Does the `own` part of a job. */
 typedef void ecl_task(const void *job, ecl_range own);
 
-enum { ECL_VALUE_MACS = 8 }; /* a pass over one value takes about as long as this many MACs */
-
 /* One of `shares` nearly equal ranges of `count` things. Each starts at a multiple of `unit`. */
 static inline ecl_range ecl_share(int count, int unit, int share, int shares) {
     const int64_t units = (count + unit - 1) / unit;

@@ -45,6 +45,7 @@ struct job {
     weights_transform *transform;
     const float *x, *weights, *dy;
     float *result, scale;
+    ecl_slice *slice;
 };
 
 static int pieces(int count, int most) { return (count + most - 1) / most; }
@@ -153,13 +154,18 @@ static void turned_weights_to_points(const job *work, ecl_range inputs, ecl_rang
 }
 
 /* The sizes and `a`'s steps are in `product`. */
-static void multiply_points(ecl_product product, matrices a, matrices b, matrices c) {
+static void multiply_points(ecl_product product, matrices a, matrices b, matrices c, ecl_slice *slice) {
     product.b_row = b.width, product.c_row = c.width;
     for (int point = 0; point < POINTS; point++) {
         product.a = a.values + point * a.step, product.b = b.values + point * b.step;
         product.c = c.values + point * c.step;
-        ecl_multiply(&product);
+        if (ECL_DUE(slice, product.rows * product.depth * product.columns)) ecl_multiply(&product);
     }
+}
+
+/* For a slice, each transform of a block is a piece, and so is its product at each point. */
+static bool is_due(const job *work, ecl_range rows, ecl_range columns) {
+    return ECL_DUE(work->slice, POINTS * length(rows) * length(columns) * ECL_VALUE_MACS);
 }
 
 static job share_of(const void *whole, int share) {
@@ -178,15 +184,16 @@ static void convolve(const void *whole, ecl_range share) {
     FOR_EACH_BLOCK(outputs, work.outputs, room.outputs)
         FOR_EACH_BLOCK_OF_TILES(tiles, work.tiles) {
             FOR_EACH_BLOCK(inputs, all_inputs, room.inputs) {
-                if (tiles.from == work.tiles.from || room.inputs < work.in.channels)
+                const bool has_kernels = tiles.from > work.tiles.from && room.inputs >= work.in.channels;
+                if (!has_kernels && is_due(&work, inputs, outputs))
                     work.transform(&work, inputs, outputs, room.kernels);
-                inputs_to_points(&work, tiles, inputs, room.x);
+                if (is_due(&work, tiles, inputs)) inputs_to_points(&work, tiles, inputs, room.x);
                 const ecl_product sizes = {
                     .rows = length(tiles), .depth = length(inputs), .columns = in_vectors(length(outputs)),
                     .a_row = room.x.width, .a_column = 1, .continues = inputs.from > 0};
-                multiply_points(sizes, room.x, room.kernels, room.y);
+                multiply_points(sizes, room.x, room.kernels, room.y, work.slice);
             }
-            outputs_from_points(&work, tiles, outputs, room.y);
+            if (is_due(&work, tiles, outputs)) outputs_from_points(&work, tiles, outputs, room.y);
         }
 }
 
@@ -198,19 +205,19 @@ static void add_gradient(const void *whole, ecl_range share) {
     FOR_EACH_BLOCK(outputs, work.outputs, room.outputs)
         FOR_EACH_BLOCK(inputs, all_inputs, room.inputs) {
             FOR_EACH_BLOCK_OF_TILES(tiles, work.tiles) {
-                inputs_to_points(&work, tiles, inputs, room.x);
-                gradients_to_points(&work, tiles, outputs, room.y);
+                if (is_due(&work, tiles, inputs)) inputs_to_points(&work, tiles, inputs, room.x);
+                if (is_due(&work, tiles, outputs)) gradients_to_points(&work, tiles, outputs, room.y);
                 const ecl_product sizes = {
                     .rows = length(outputs), .depth = length(tiles), .columns = in_vectors(length(inputs)),
                     .a_row = 1, .a_column = room.y.width, .continues = tiles.from > work.tiles.from};
-                multiply_points(sizes, room.y, room.x, sums);
+                multiply_points(sizes, room.y, room.x, sums, work.slice);
             }
-            add_weights_from_points(&work, inputs, outputs, sums);
+            if (is_due(&work, inputs, outputs)) add_weights_from_points(&work, inputs, outputs, sums);
         }
 }
 
 /* The number of threads, each with room for the least blocks; or 0 if conv.c is quicker or the room is lacking. */
-static int shares_for(const ecl_layer *layer, int n, ecl_idle idle) {
+static int shares_for(const ecl_layer *layer, int n, ecl_idle idle, const ecl_slice *slice) {
     const int tiles = tile_count(layer->output, n), pixels = n * layer->output.height * layer->output.width;
     const int inputs = layer->input.channels, outputs = layer->output.channels;
     const int rooms = (int)(idle.count / block_floats(LEAST_BLOCK, LEAST_BLOCK));
@@ -218,38 +225,41 @@ static int shares_for(const ecl_layer *layer, int n, ecl_idle idle) {
     if (tiles < LEAST_TILES || ECL_LESSER(inputs, outputs) < LEAST_CHANNELS) return 0;
     /* Tiles must be 3/5 full. Then, with the transforms, there are still fewer multiplications than were counted. */
     if (5 * (int64_t)pixels < 3 * TILE * TILE * (int64_t)tiles) return 0;
-    return ecl_shares((int64_t)POINTS * tiles * inputs * outputs, rooms);
+    return slice ? 1 : ecl_shares((int64_t)POINTS * tiles * inputs * outputs, rooms);
 }
 
 static bool convolve_layer(
-    const ecl_layer *layer, int n, bool backward, const float *x, const float *weights, float *y, ecl_idle idle) {
+    const ecl_layer *layer, int n, bool backward, const float *x, const float *weights, float *y, ecl_idle idle,
+    ecl_slice *slice) {
     const ecl_shape in = backward ? layer->output : layer->input, out = backward ? layer->input : layer->output;
-    const int tiles = tile_count(out, n), shares = shares_for(layer, n, idle);
+    const int tiles = tile_count(out, n), shares = shares_for(layer, n, idle, slice);
     const job all = {
         .in = in, .out = out, .n = n, .tiles = {0, tiles}, .outputs = {0, out.channels}, .idle = idle, .shares = shares,
         .unit = 2 * tiles <= out.channels ? LANES : 0, /* each thread transforms either all tiles or all weights */
-        .transform = backward ? turned_weights_to_points : weights_to_points, .x = x, .weights = weights, .result = y};
+        .transform = backward ? turned_weights_to_points : weights_to_points, .x = x, .weights = weights, .result = y,
+        .slice = slice};
     if (shares) ecl_split(convolve, &all, shares, 1, shares);
     return shares > 0;
 }
 
-bool ecl_winograd(const ecl_layer *layer, int n, const float *x, const float *weights, float *y, ecl_idle idle) {
-    return convolve_layer(layer, n, false, x, weights, y, idle);
+bool ecl_winograd(
+    const ecl_layer *layer, int n, const float *x, const float *weights, float *y, ecl_idle idle, ecl_slice *slice) {
+    return convolve_layer(layer, n, false, x, weights, y, idle, slice);
 }
 
 bool ecl_winograd_input_gradient(
-    const ecl_layer *layer, int n, const float *dy, const float *weights, float *dx, ecl_idle idle) {
-    return convolve_layer(layer, n, true, dy, weights, dx, idle);
+    const ecl_layer *layer, int n, const float *dy, const float *weights, float *dx, ecl_idle idle, ecl_slice *slice) {
+    return convolve_layer(layer, n, true, dy, weights, dx, idle, slice);
 }
 
 bool ecl_winograd_add_weight_gradient(
     const ecl_layer *layer, int n, ecl_range rows, const float *dy, const float *x, float scale, float *sum,
-    ecl_idle idle) {
-    const int shares = shares_for(layer, n, idle), across = n * pieces(layer->output.width, TILE);
+    ecl_idle idle, ecl_slice *slice) {
+    const int shares = shares_for(layer, n, idle, slice), across = n * pieces(layer->output.width, TILE);
     const job all = {
         .in = layer->input, .out = layer->output, .n = n,
         .tiles = {rows.from / TILE * across, pieces(rows.to, TILE) * across}, .outputs = {0, layer->output.channels},
-        .idle = idle, .shares = shares, .unit = 2, .x = x, .dy = dy, .result = sum, .scale = scale};
+        .idle = idle, .shares = shares, .unit = 2, .x = x, .dy = dy, .result = sum, .scale = scale, .slice = slice};
     if (shares) ecl_split(add_gradient, &all, shares, 1, shares);
     return shares > 0;
 }

@@ -1,4 +1,5 @@
-/* Teaches and names a class, undoes a photo, starts again and predicts. An array stands in for the flash. */
+/* Teaches and names a class, undoes a photo, starts again and predicts, all under a watchdog. An array stands in for
+ * the flash. */
 #include <stdio.h>
 #include <string.h>
 
@@ -26,13 +27,27 @@ static int erase_sector(void *context, uint32_t address) {
     return 0;
 }
 
+static void feed_watchdog(void) {} /* your board's own call goes here */
+
+/* Does a job in slices. Calls such as edgecl_learn and edgecl_flush do the same in one go. */
+static edgecl_status work(edgecl_learner *learner, edgecl_status begun) {
+    edgecl_status status = begun ? begun : EDGECL_WORKING;
+    while (status == EDGECL_WORKING) {
+        status = edgecl_work(learner, EDGECL_WORK_MACS);
+        feed_watchdog();
+        /* The rest of the main loop goes here. It may predict if edgecl_can_predict says so, and at any time with a
+         * copy from edgecl_copy_predictor. */
+    }
+    return status;
+}
+
 #ifdef EDGECL_IMAGE_BYTES
 /* Stripes stand in for the camera. edgecl_learn and edgecl_predict take an image directly. */
 static edgecl_status look(edgecl_learner *learner, uint32_t number) {
     static uint8_t image[EDGECL_IMAGE_BYTES];
     for (uint32_t i = 0; i < EDGECL_IMAGE_BYTES; i++)
         image[i] = (i / (EDGECL_IMAGE_WIDTH * EDGECL_IMAGE_CHANNELS) + number) % 8 < 4 ? 220 : 30;
-    return edgecl_embed(learner, image, features);
+    return work(learner, edgecl_begin_embed(learner, image, features));
 }
 
 /* On a device, put test_photo.ppm through your own cropping and resizing, and compare that image too. */
@@ -63,18 +78,19 @@ static edgecl_status start(edgecl_learner **learner) {
     status = edgecl_restore(*learner);
     if (status == EDGECL_OK) printf("restored, with %lu photos\n", (unsigned long)edgecl_used(*learner).examples);
     else printf("nothing whole to restore (status %d)\n", (int)status);
-    return status == EDGECL_FLASH_FAILED ? status : EDGECL_OK;
+    return status == EDGECL_FLASH_FAILED ? status : work(*learner, edgecl_begin_solve(*learner));
 }
 
 static edgecl_status teach(edgecl_learner *learner) {
-    edgecl_status status =
-        edgecl_name_of(learner, NEW_LABEL) ? EDGECL_OK : edgecl_name_class(learner, NEW_LABEL, "taught here");
+    edgecl_status status = EDGECL_OK;
+    if (!edgecl_name_of(learner, NEW_LABEL))
+        status = work(learner, edgecl_begin_name_class(learner, NEW_LABEL, "taught here"));
     for (uint32_t number = 0; !status && number < 5; number++) {
         status = look(learner, number);
-        if (!status) status = edgecl_learn_features(learner, features, NEW_LABEL);
-        if (!status) status = edgecl_flush(learner);
+        if (!status) status = work(learner, edgecl_begin_learn_features(learner, features, NEW_LABEL));
+        if (!status) status = work(learner, edgecl_begin_flush(learner));
     }
-    if (!status) status = edgecl_undo(learner, 1);
+    if (!status) status = work(learner, edgecl_begin_undo(learner, 1));
     return status == EDGECL_CANNOT_UNDO ? EDGECL_OK : status; /* as it is once the buffer is full */
 }
 
