@@ -16,6 +16,7 @@ from bench.table import Case, Figures, Measured, Table
 NEW_CLASS, MISTYPED, MAX_CLASSES, BASE_IMAGES = 9, 99, 12, 8000
 # By the images in a lesson, each followed by a flush: the images taught when it is scored.
 LESSONS = {1: (1, 10, 20, 50, 100), 20: (20, 40, 100, 200)}
+MODELS = ("auto", "compact", "mlp", "reduced-resnet18")
 FRAMES, NOISE = (100, 1000, 3000), 3  # of the parked camera, when it is scored; in grey levels
 
 Opener = Callable[[], edgecl.Learner]
@@ -115,22 +116,15 @@ def lay_out(measured: Measured) -> list[list[str]]:
     return rows
 
 
-def _case(data: str, model: str, **fields: Any) -> Case:
+def _case(data: str, model: str) -> Case:
     limits = {"buffer": "100KB"} | ({"ram": "1MiB", "macs": "20M"} if model == "auto" else {})
-    row = f"{DATA_NAMES[data]}, `{model}`" + " without `steady`" * bool(fields)
-    return Case(row, {"data": data, "recipe": {"model": model, **fields}, "limits": limits, "engine": "c"}, 3)
+    row = f"{DATA_NAMES[data]}, `{model}`"
+    return Case(row, {"data": data, "recipe": {"model": model}, "limits": limits, "engine": "c"}, 3)
 
 
 STEADY = Table(
     "CIFAR-10 and MNIST: a new class, a mistyped label and a parked camera, after 8,000 images",
-    [
-        case
-        for data in ("cifar10", "mnist")
-        for case in (
-            *(_case(data, model) for model in ("auto", "compact", "mlp", "reduced-resnet18")),
-            _case(data, "compact", steady=False),
-        )
-    ],
+    [_case(data, model) for data in ("cifar10", "mnist") for model in MODELS],
     disturb,
     lay_out,
 )
