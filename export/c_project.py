@@ -21,7 +21,7 @@ from edgecl.engines.c.sections import model_file, section_macros
 from edgecl.engines.c.states import with_outputs
 from edgecl.engines.c.tables import model_source
 from edgecl.engines.c.toolchain import MODEL_HEADER, MODEL_SOURCE, library_files
-from edgecl.errors import InputError
+from edgecl.errors import DoesNotFit, InputError
 from edgecl.learner.learner import Learner, learner_from, network_view
 
 HEADER = """\
@@ -207,5 +207,6 @@ def plan_project(
     project = CProject(learner_from(state, view.engine.name), arena, device)
     allowance = allowance or Allowance(device=device)
     if needed := allowance.flash_shortfall(project.flash):
-        raise too_little_flash(allowance, needed, "in C, this learner")
+        hint = "; if the board has more, give it as --program-flash" * ("program_flash" in needed)
+        raise DoesNotFit(f"{too_little_flash(allowance, needed, 'in C, this learner')}{hint}", needed)
     return project

@@ -135,6 +135,19 @@ def test_it_carries_on_from_format_1_in_a_region_of_that_size(firmware, flash, n
 
 
 @pytest.mark.parametrize("name", ["old", "in flash"])
+@pytest.mark.parametrize("area", [0, 1])
+def test_it_carries_on_from_format_1_in_a_region_that_has_grown_at_its_start(firmware, flash, name, area):
+    """A program that puts EDGECL_FLASH_BYTES at the end of its flash has such a region."""
+    own, size = firmware[name], firmware[name].project.arena.area_bytes(SECTOR)
+    dumps = [own.wake(flash, 45)[1].ljust(size, b"\xff") for _ in range(2)]
+    unbroken = own.wake(flash, *[5] * 12)[1]
+    grown = replace(flash, size=2 * size + 2 * SECTOR)
+    grown.fill(b"".join(dumps if area else dumps[::-1]).rjust(grown.size, b"\xff"))
+    assert own.wake(grown, 0)[0].images == 90
+    assert own.wake(grown, *[5] * 12)[1][PAGE_BYTES:] == unbroken[PAGE_BYTES:]
+
+
+@pytest.mark.parametrize("name", ["old", "in flash"])
 def test_python_reads_a_copy_of_the_flash_round_its_end_and_past_worn_pages(firmware, flash, name):
     own = firmware[name]
     FlashFaults(stuck=[StuckBit(at, 0, 0) for at in (2 * SECTOR + 100, 7 * SECTOR + 300)]).give_to(flash)

@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import ExitStack, suppress
 from itertools import pairwise
+from unittest.mock import ANY
 
 import numpy as np
 import psutil
@@ -64,7 +65,7 @@ def test_the_ladders_choice_is_in_every_round_and_a_round_that_is_cut_short_does
         if seeds.count(2) > 1:
             raise OutOfTime
         return {
-            "final_accuracy": (trial.recipe["model"] != "reduced-resnet18") / len(seeds),
+            "final_accuracy": (trial.recipe.get("model") == "compact-max") / len(seeds),
             "macs_per_image": 1,
         }
 
@@ -157,7 +158,10 @@ def test_a_process_that_dies_fails_its_own_run_alone(sweep, monkeypatch):
 def test_no_worker_outlives_the_sweep(stop, tmp_path):
     (tmp_path / "sweep.toml").write_text("seeds = 3\nepochs = 100")  # hours of work
     command = [sys.executable, "-m", "edgecl", "sweep", "sweep.toml", "--out", "out", "--workers", "1"]
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, start_new_session=True) as process:
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    process = subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, start_new_session=True)
+    signal.signal(signal.SIGINT, previous)
+    with process:
         try:
             children = psutil.Process(process.pid).children
             while process.poll() is None and not any(each.memory_info().rss > 100e6 for each in children()):
@@ -167,10 +171,8 @@ def test_no_worker_outlives_the_sweep(stop, tmp_path):
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-    assert (process.returncode, said) == (
-        1,
-        b"edgecl: interrupted\n",
-    ) or process.returncode == -signal.SIGKILL
+    ending = (1, [b"edgecl: interrupted"]) if stop == signal.SIGINT else (-stop, ANY)
+    assert (process.returncode, said.splitlines()[1:]) == ending  # the first line says what it found
     assert b"Traceback" not in said
 
 

@@ -82,9 +82,11 @@ static bool locate(edgecl_learner *learner, uint32_t address, const log_head *he
     const uint32_t sector = learner->flash.sector_bytes, region = learner->region_bytes;
     if (head->version == ECL_VERSION) {
         if (!ecl_locate_format_1(learner, region, address, &head->first, place)) return false;
-        /* Writing goes on in the other of the first two areas, where firmware of format 1 will see the new head. */
-        place->end = address ? 0 : (uint32_t)area_bytes(learner);
-        place->span = address ? region - address : place->end;
+        /* Writing goes on in the other of the two areas, where firmware of format 1 will see the new head. The first
+         * is not at 0 if the region has grown at its start. */
+        const uint32_t area = (uint32_t)area_bytes(learner);
+        place->end = address < area ? address + area : 0;
+        place->span = address < area ? area : region - address;
         return true;
     }
     *place = head->place;
