@@ -38,16 +38,16 @@ def simulate(path: Path, settings: dict[str, Any], seed: int) -> Figures:
 
 
 def lay_out_simulations(measured: Measured) -> list[list[str]]:
-    rows = [["options", "network", "step", "accuracy", "cuts recovered", "RAM", "flash", "MACs an image"]]
+    rows = [["options", "network", "step", "accuracy", "cuts recovered", "RAM", "MACs an image"]]
     for case, runs in measured:
-        cells = ["not run", *[""] * 6]
+        cells = ["not run", *[""] * 5]
         for run in runs[:1]:
             cells = [
                 run["network"],
                 run["step"],
                 accuracy_cell(runs),
                 str(min(each["recovered"] for each in runs)),
-                *(show(run[name], BINARY) for name in ("ram_bytes", "flash_bytes")),
+                show(run["ram_bytes"], BINARY),
                 show(fmean(each["macs_per_image"] for each in runs), COUNTS),
             ]
         rows.append([f"`{case.row}`", *cells])

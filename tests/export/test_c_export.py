@@ -166,7 +166,7 @@ def test_without_a_compiler_it_is_written_and_says_so(state, cli, tmp_path, monk
 def dump(state):
     """Labels 4 and 2 are new, and come in that order."""
     with switched_on(plan_project(edgecl.load(state), None, None, 5), host_toolchain()) as (supply, _):
-        teach(supply, np.full((43, 12, 12, 3), 250, np.uint8), [4] * 40 + [2] * 3)
+        teach(supply, np.full((83, 12, 12, 3), 250, np.uint8), [4] * 80 + [2] * 3)
         state.with_name("dump.bin").write_bytes(b"log of a serial port\n" + supply.dump())
     return state.with_name("dump.bin")
 
@@ -174,7 +174,7 @@ def dump(state):
 def test_import_gives_a_learner_that_exports_to_onnx(state, dump, cli, tmp_path):
     out = tmp_path / "back.ecl"
     result = json.loads(cli("import", state, dump, "--names", "two", "three", "day", "--out", out, "--json"))
-    assert (result["images"], result["new_classes"]) == (43, ["day", "two"])
+    assert (result["images"], result["new_classes"]) == (83, ["day", "two"])
     assert edgecl.load(out).predict(np.full((1, 12, 12, 3), 250, np.uint8)) == ["day"]
     assert "4 classes" in cli("export", out, "--out", tmp_path / "back.onnx")
     assert "new: 4, 2" in cli("import", state, dump, "--out", out)
@@ -190,7 +190,7 @@ def test_a_devices_labels_and_its_last_state_outlive_the_next_export(folder, dum
     assert (result["classes"][2:], result["labels"]) == (["day", "two", "later"], [0, 1, 4, 2, 3])
     (earlier,) = folder.glob("earlier/*")
     assert "earlier/" in cli("import", folder / "learner.ecl", dump, "--out", back, status=2)
-    assert "43 images" in cli("import", earlier, dump, "--out", back)
+    assert "83 images" in cli("import", earlier, dump, "--out", back)
 
 
 def test_a_class_that_is_a_small_number_has_that_label(cli, tmp_path):
