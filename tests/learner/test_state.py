@@ -32,6 +32,10 @@ def test_released_states_open_whole(name, tmp_path):
     (_, stored), (_, again) = (
         state.read_state(path) for path in (RELEASED / f"{name}.ecl", tmp_path / "again.ecl")
     )
+    if "photos" in stored:  # its logits are computed again, by this machine's kernels
+        np.testing.assert_allclose(
+            *(each["photos"].pop("test_logits") for each in (again, stored)), atol=1e-4
+        )
     np.testing.assert_equal(
         {part: {key: again[part][key] for key in stored[part]} for part in stored}, stored
     )
