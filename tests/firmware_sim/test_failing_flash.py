@@ -10,7 +10,7 @@ from in_c import BUFFER_IN_FLASH, needs, project_of, sanitised
 import edgecl
 from edgecl.firmware_sim.build import SOURCES, link
 
-pytestmark = needs("cc")
+pytestmark = [needs("cc"), pytest.mark.slow]
 
 PROGRAM = Path(__file__).parents[1] / "c/failing_flash.c"
 PLACES = {"in RAM": None, "in flash": BUFFER_IN_FLASH}

@@ -19,7 +19,7 @@ from edgecl.firmware_sim.build import build
 from edgecl.firmware_sim.flash_faults import FlashFaults, StuckBit
 from edgecl.firmware_sim.flash_file import FlashFile
 
-pytestmark = needs("cc")
+pytestmark = [needs("cc"), pytest.mark.slow]
 
 SHAPE, SECTOR = (1, 8, 8), 512
 STREAM = lessons(*patterns(400, SHAPE, classes=3))
